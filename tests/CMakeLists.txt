@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Test programs stay out of bin/, which the lab puts on PATH.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+# berth_unit_test(NAME SOURCES file... LIBRARIES target...) makes the GoogleTest program NAME_test.
+function(berth_unit_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # GoogleTest's macros are slow to optimize, and the code under test is in the libraries.
+  target_compile_options(${name}_test PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS unit/*/CMakeLists.txt programs/*/CMakeLists.txt
+     fuzz/CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

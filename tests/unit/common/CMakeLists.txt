@@ -1,0 +1,1 @@
+berth_unit_test(common SOURCES file_test.cpp text_test.cpp LIBRARIES berth_common)
