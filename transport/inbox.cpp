@@ -1,0 +1,89 @@
+#include "transport/inbox.hpp"
+
+#include <bit>
+#include <new>
+
+namespace berth::transport {
+namespace {
+
+// Blocks are powers of two, from this size up.
+constexpr size_t kSmallestBlock = 128;
+// Free blocks kept for reuse, so that steady traffic allocates nothing and a burst is given back.
+constexpr size_t kMaxSpareBytes = size_t{512} << 10;
+
+}  // namespace
+
+Inbox::~Inbox() {
+    while (Waiting* message = waiting_.pop()) ::operator delete(message);
+    for (Waiting* block : spare_) {
+        while (block != nullptr) ::operator delete(std::exchange(block, block->next));
+    }
+}
+
+bool Inbox::announce(const Envelope& envelope, Transport& carrier, uint64_t cookie) {
+    Request* receive = claim(envelope);
+    if (receive == nullptr) return keep(envelope, {}, &carrier, cookie);
+    carrier.fetch(*receive, cookie);
+    return true;
+}
+
+bool Inbox::match_waiting(Request& receive) {
+    Waiting* message =
+        waiting_.take_first([&](const Waiting& each) { return matches(receive, each.envelope); });
+    if (message == nullptr) return false;
+    bind(receive, message->envelope);
+    if (message->carrier == nullptr) {
+        fill(receive, message->bytes());
+    } else {
+        message->carrier->fetch(receive, message->cookie);
+    }
+    recycle(*message);
+    return true;
+}
+
+bool Inbox::withdraw(Request& receive) {
+    return posted_.take_first([&](const Request& each) { return &each == &receive; }) != nullptr;
+}
+
+void Inbox::abandon(int rank) {
+    posted_.take_all([&](const Request& receive) { return receive.peer == rank; },
+                     [](Request& receive) { receive.fail(Code::kPeerDead); });
+    waiting_.take_all(
+        [&](const Waiting& each) { return each.envelope.source == rank && each.carrier; },
+        [&](Waiting& message) { recycle(message); });
+}
+
+bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
+                 uint64_t cookie) {
+    if (full()) return false;
+    const size_t size_class = std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock);
+    const size_t block_bytes = kSmallestBlock << size_class;
+    void* block = spare_.at(size_class);
+    if (block != nullptr) {
+        spare_[size_class] = spare_[size_class]->next;
+        spare_bytes_ -= block_bytes;
+    } else {
+        block = ::operator new(block_bytes, std::nothrow);
+        if (block == nullptr) return false;
+    }
+    auto* message = new (block) Waiting{nullptr, envelope, carrier, cookie, size_class};
+    if (!bytes.empty()) std::memcpy(message->bytes(), bytes.data(), bytes.size());
+    waiting_.push(*message);
+    waiting_bytes_ += block_bytes;
+    ++waiting_messages_;
+    return true;
+}
+
+void Inbox::recycle(Waiting& message) {
+    const size_t block_bytes = kSmallestBlock << message.size_class;
+    waiting_bytes_ -= block_bytes;
+    --waiting_messages_;
+    if (spare_bytes_ + block_bytes > kMaxSpareBytes) {
+        ::operator delete(&message);
+        return;
+    }
+    message.next = std::exchange(spare_[message.size_class], &message);
+    spare_bytes_ += block_bytes;
+}
+
+}  // namespace berth::transport

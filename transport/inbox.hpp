@@ -1,0 +1,112 @@
+// Tag matching for one endpoint, across all of its transports. It does no I/O.
+//
+// A message goes to the oldest posted receive that it matches, and a receive takes the oldest
+// waiting message that it matches. Transports hand each peer's messages over in the order sent.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+#include "transport/request.hpp"
+#include "transport/transport.hpp"
+
+namespace berth::transport {
+
+class Inbox {
+  public:
+    // The most that deliver() takes at once.
+    static constexpr size_t kMaxEagerBytes = size_t{64} << 10;
+    // Memory for messages that no receive has asked for: two million small ones. At the limit,
+    // senders are held back and nothing is lost.
+    static constexpr size_t kMaxWaitingBytes = size_t{256} << 20;
+
+    explicit Inbox(size_t max_waiting_bytes = kMaxWaitingBytes) : limit_(max_waiting_bytes) {}
+    Inbox(const Inbox&) = delete;
+    Inbox& operator=(const Inbox&) = delete;
+    ~Inbox();
+
+    // A whole message has arrived, and is copied. False if no receive wants it and the inbox is
+    // full: the transport offers it again later, before any other from that peer.
+    [[nodiscard]] bool deliver(int source, uint64_t tag, std::span<const std::byte> bytes) {
+        const Envelope envelope{source, tag, bytes.size()};
+        Request* receive = claim(envelope);
+        if (receive == nullptr) return keep(envelope, bytes, nullptr, 0);
+        fill(*receive, bytes.data());
+        return true;
+    }
+
+    // A message is ready at its sender. Once a receive matches it, now or later,
+    // `carrier.fetch(receive, cookie)` is called. False as for deliver().
+    [[nodiscard]] bool announce(const Envelope& envelope, Transport& carrier, uint64_t cookie);
+
+    // Matches a receive with a waiting message, or keeps it until one arrives.
+    void post(Request& receive) {
+        if (waiting_.empty() || !match_waiting(receive)) posted_.push(receive);
+    }
+
+    // Matches a receive with a waiting message, if there is one.
+    bool match_waiting(Request& receive);
+
+    // Takes back a receive that has not been matched. False if it has.
+    bool withdraw(Request& receive);
+
+    // Fails the receives that name a dead peer, and forgets what it announced. Whole messages from
+    // it can still be received.
+    void abandon(int rank);
+
+    const Queue<Request>& posted() const { return posted_; }
+    bool has_waiting() const { return !waiting_.empty(); }
+    bool full() const { return waiting_bytes_ >= limit_; }
+    size_t waiting_messages() const { return waiting_messages_; }
+    size_t memory_bytes() const { return waiting_bytes_ + spare_bytes_; }
+
+  private:
+    // A message that came before its receive. Its bytes, if they came too, follow it in memory.
+    struct Waiting {
+        Waiting* next;
+        Envelope envelope;
+        Transport* carrier;  // Null when the bytes are here.
+        uint64_t cookie;
+        size_t size_class;
+
+        std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
+    };
+
+    static bool matches(const Request& receive, const Envelope& envelope) {
+        return ((receive.tag ^ envelope.tag) & receive.mask) == 0 &&
+               (receive.peer == envelope.source || receive.peer == kAnySource);
+    }
+
+    static void bind(Request& receive, const Envelope& envelope) {
+        receive.peer = envelope.source;
+        receive.tag = envelope.tag;
+        receive.length = envelope.length;
+    }
+
+    static void fill(Request& receive, const std::byte* bytes) {
+        if (receive.wanted() != 0) std::memcpy(receive.data, bytes, receive.wanted());
+        receive.finish_receive();
+    }
+
+    Request* claim(const Envelope& envelope) {
+        Request* receive =
+            posted_.take_first([&](const Request& posted) { return matches(posted, envelope); });
+        if (receive != nullptr) bind(*receive, envelope);
+        return receive;
+    }
+
+    bool keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
+              uint64_t cookie);
+    void recycle(Waiting& message);
+
+    Queue<Request> posted_;
+    Queue<Waiting> waiting_;
+    std::array<Waiting*, 12> spare_{};  // A stack of free blocks for each size class.
+    size_t limit_;
+    size_t waiting_messages_ = 0;
+    size_t waiting_bytes_ = 0;
+    size_t spare_bytes_ = 0;
+};
+
+}  // namespace berth::transport
