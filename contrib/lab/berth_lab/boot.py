@@ -1,0 +1,168 @@
+"""The first process of the head and of each node.
+
+Each is process 1 of a PID namespace, and the nodes' namespaces lie inside the head's. So when
+the head's process ends, the kernel ends every other, and drops all mounts and interfaces.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from . import LabError, config, daemons, hfi, linux, mounts
+from .spec import HEAD, LOGS, Node, Spec
+
+_READY = "ready"
+_PIDS_APART = 100  # Between nodes' first ids, since programs name files in /tmp after them.
+_MAX_SYSLOG_BYTES = 65536
+
+
+def _fork(body: Callable[[], None], keep: list[int], complaints: int) -> int:
+    """Runs `body` in a child with no other descriptors. Its failure is written to `complaints`."""
+    if pid := os.fork():
+        return pid
+    try:
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            if fd not in (*keep, complaints, null):
+                with contextlib.suppress(OSError):
+                    os.dup2(null, fd) if fd <= 2 else os.close(fd)
+        body()
+    except Exception as error:
+        os.write(complaints, f"{error}\n".encode(errors="replace"))
+    finally:
+        os._exit(1)
+
+
+class _Syslog:
+    """This machine's /dev/log. Messages go to one file for the whole lab."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind("/dev/log")
+        os.chmod("/dev/log", 0o666)
+        self._file = (LOGS / "syslog.log").open("ab", buffering=0)
+
+    def relay_until(self, fds: list[int]) -> list[int]:
+        """Returns those of `fds` that have become readable."""
+        host = socket.gethostname().encode()
+        while True:
+            readable = select.select([self._socket.fileno(), *fds], [], [])[0]
+            if self._socket.fileno() not in readable:
+                return readable
+            message = self._socket.recv(_MAX_SYSLOG_BYTES).rstrip(b"\0\n")
+            self._file.write(b"%s %s\n" % (host, message.replace(b"\n", b"#012")))
+
+
+def _become_init(name: str) -> None:
+    linux.unshare("mnt", "uts", "ipc")
+    linux.name_process(f"lab-{name}")
+    socket.sethostname(name)
+
+
+def _reap_orphans() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+def _run_node(spec: Spec, node: Node, controller_up: int, lab_up: int) -> None:
+    _become_init(node.name)
+    mounts.set_up_node(node)
+    with contextlib.suppress(OSError):  # A kernel without checkpoint support lacks the file.
+        Path("/proc/sys/kernel/ns_last_pid").write_text(str((node.number + 10) * _PIDS_APART))
+    syslog = _Syslog()
+    os.read(controller_up, 1)
+    daemons.run("ip", "-batch", "-", lines=config.node_network(node, spec.nodes))
+    slurmd = os.pidfd_open(daemons.start_slurmd(node))
+    _reap_orphans()
+    if lab_up in syslog.relay_until([slurmd, lab_up]):
+        syslog.relay_until([])
+
+
+def _fork_node(spec: Spec, node: Node, gates: list[int]) -> int:
+    # Made here rather than in the child, so that the cable can be laid without waiting for it.
+    own = linux.open_namespaces(Path("/proc/self"), "pid", "net")
+    linux.unshare("pid", "net")
+    with daemons.output_file(node.name).open("ab") as output:
+        pid = _fork(lambda: _run_node(spec, node, *gates), gates, output.fileno())
+    linux.join(own)
+    for fd in own:
+        os.close(fd)
+    (node.folder / "pid").write_text(str(pid))
+    return pid
+
+
+def _run_head(spec: Spec, report: int, owner: list[int]) -> None:
+    os.setsid()
+    os.umask(0o022)
+    os.chdir("/")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _become_init(HEAD)
+    mounts.set_up_head(spec)
+
+    children = {"munged": daemons.start_munge()}
+    if spec.berth.emulator:
+        children["driver"] = daemons.start_driver(spec.nodes)
+    # Nodes wait at these pipes until the head closes them.
+    controller_up, lab_up = os.pipe(), os.pipe()
+    pids = [_fork_node(spec, node, [controller_up[0], lab_up[0]]) for node in spec.nodes]
+    children |= {node.name: pid for node, pid in zip(spec.nodes, pids, strict=True)}
+    daemons.run("ip", "-batch", "-", lines=config.head_network(spec.nodes, pids))
+
+    daemons.wait_for("munged", daemons.munge_is_ready, children)
+    children["slurmctld"] = daemons.start_controller()
+    daemons.wait_for("slurmctld", daemons.controller_is_ready, children)
+    if spec.berth.emulator:
+        daemons.wait_for("the hfi1 driver", hfi.SOCKET.exists, children)
+    os.close(controller_up[1])
+    daemons.wait_for("the nodes", daemons.nodes_have_registered, children)
+    os.close(lab_up[1])
+
+    syslog = _Syslog()
+    _reap_orphans()
+    os.write(report, _READY.encode())
+    os.close(report)
+    syslog.relay_until(owner)
+
+
+def _unshare() -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    try:
+        if uid != 0:
+            linux.unshare("user")
+            Path("/proc/self/setgroups").write_text("deny")
+            Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+            Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+            linux.keep_capabilities()
+        linux.unshare("pid", "net")
+    except OSError as error:
+        raise LabError(
+            f"cannot make namespaces ({error.strerror}). The lab needs root with CAP_SYS_ADMIN,"
+            " or a kernel that lets ordinary users make user namespaces"
+        ) from error
+
+
+def boot(spec: Spec, lock: int, owner: int | None, started: Callable[[int], None]) -> None:
+    """Returns once every node has registered, or leaves no process behind.
+
+    The head holds `lock` for as long as it lives, and ends when the pidfd `owner` does.
+    `started` is told the head's process id.
+    """
+    _unshare()
+    reader, report = os.pipe()
+    owners = [] if owner is None else [owner]
+    pid = _fork(lambda: _run_head(spec, report, owners), [lock, *owners], report)
+    os.close(report)
+    try:
+        started(pid)
+        with open(reader, errors="replace") as pipe:
+            answer = pipe.read().strip()
+        if answer != _READY:
+            raise LabError(answer or "the lab was ended while it started")
+    except BaseException:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        raise

@@ -1,0 +1,83 @@
+"""Fixtures, markers and rules for all Python tests. support/lab.py explains the fixtures."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+
+pytest.register_assert_rewrite("support.lab")
+
+from support.lab import Lab, make_shared_folder  # noqa: E402
+
+MARKERS = {
+    "soak": "a long run, left out unless -m names it",
+    "guest": "runs in the QEMU guest",
+}
+LOG_LINES = 15
+LOGGED_NODES = 4
+
+running_labs = []
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "soak" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
+def forbid_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI every test must run. {report.longrepr[-1]}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    forbid_skip_in_ci((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.failed:
+        for lab in (lab for lab in running_labs if lab.folder.exists()):
+            for name in ("slurmctld", "syslog", *lab.nodes[:LOGGED_NODES]):
+                lines = lab.command("log", name, check=False).stdout.splitlines()
+                report.sections.append((f"end of {name}'s log", "\n".join(lines[-LOG_LINES:])))
+    forbid_skip_in_ci(report)
+
+
+def lab_factory():
+    with contextlib.ExitStack() as endings:
+
+        def start(**settings):
+            lab = Lab(**settings)
+            running_labs.append(lab)
+            endings.callback(running_labs.remove, lab)
+            endings.callback(lab.down)
+            return lab
+
+        yield start
+
+
+@pytest.fixture
+def start_lab():
+    yield from lab_factory()
+
+
+@pytest.fixture(scope="module")
+def start_module_lab():
+    yield from lab_factory()
+
+
+@pytest.fixture
+def shared_folder():
+    folder = make_shared_folder()
+    yield folder
+    shutil.rmtree(folder)

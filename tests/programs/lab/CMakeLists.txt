@@ -1,0 +1,8 @@
+add_executable(open_endpoints open_endpoints.c)
+target_link_libraries(open_endpoints PRIVATE psm2)
+
+if(TARGET mpi_allreduce)
+  # The demo runs it from lab/, and tests find it beside their other programs.
+  file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  file(CREATE_LINK ../../lab/mpi_allreduce ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpi_allreduce SYMBOLIC)
+endif()

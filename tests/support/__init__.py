@@ -1,0 +1,1 @@
+"""What the cluster tests share. lab.py explains the fixtures."""
