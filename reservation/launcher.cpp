@@ -1,0 +1,93 @@
+#include "reservation/launcher.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "common/text.hpp"
+#include "reservation/verbs_budget.hpp"
+
+namespace berth {
+namespace {
+
+constexpr std::array<std::string_view, 5> kMpirunDaemons{"orted", "prted", "hydra_pmi_proxy",
+                                                         "hydra_bstrap_proxy", "pmi_proxy"};
+
+// libpsm2 has one cap for all HFIs, and each rank picks its own HFI. So the ranks either use all
+// HFIs under the smallest part of the quota, or are pinned to the HFI with the largest.
+void set_cap(LauncherCap& cap, const Inventory& inventory, const Amounts& quota) {
+    int smallest = INT32_MAX;
+    int largest = 0;
+    int active = 0;
+    for (const Device& device : inventory.devices) {
+        cap.node_has_hfi |= device.hfi;
+        if (!device.hfi || !device.active) continue;
+        ++active;
+        const int part = amount_on(quota, device.name);
+        smallest = std::min(smallest, part);
+        if (part > largest) cap.unit = device.unit;
+        largest = std::max(largest, part);
+    }
+    if (active > 1 && smallest * active >= largest) {
+        cap.each_hfi = smallest;
+        cap.hfis = active;
+        cap.unit.reset();
+    } else {
+        cap.each_hfi = largest;
+        cap.hfis = largest > 0 ? 1 : 0;
+    }
+}
+
+}  // namespace
+
+bool is_parallel(const StepShape& shape, const Options& options) {
+    const std::string_view program =
+        std::string_view(shape.command).substr(shape.command.rfind('/') + 1);
+    if (shape.step == kBatchStep || shape.step == kInteractiveStep || shape.pty ||
+        shape.external_launcher ||
+        std::find(kMpirunDaemons.begin(), kMpirunDaemons.end(), program) != kMpirunDaemons.end()) {
+        return false;
+    }
+    // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.
+    return shape.has_mpi_type || options.pmi == true || options.asks_for_contexts() ||
+           options.qps || options.progress_cores || (options.quota && shape.own_allocation) ||
+           (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes);
+}
+
+LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance,
+                          const Request& request, std::optional<int> tasks) {
+    const Resources& quota = allowance.entry.quota;
+    LauncherCap cap{.quota = total_of(quota.contexts),
+                    .endpoints = request.options.endpoints.value_or(1),
+                    .ranks = std::max(1, tasks.value_or(situation.job.cores)),
+                    .several_nodes = situation.job.several_nodes,
+                    .world = request.world};
+    set_cap(cap, situation.inventory, quota.contexts);
+    if (!quota.qps.empty()) cap.qps_each = total_of(quota.qps) / cap.ranks;
+    if (!tasks) return cap;
+
+    const std::string& node = situation.inventory.node;
+    if (cap.node_has_hfi && request.options.quota > cap.quota) {
+        cap.notes.push_back(fmt::format("warning: --hfi-quota={}, but the job has {} on {}",
+                                        request.options.quota.value_or(0),
+                                        count_of(cap.quota, "context"), node));
+    }
+    const int contexts = cap.each_hfi * cap.hfis;
+    const int holds =
+        cap.endpoints > 1 ? contexts / cap.endpoints : contexts * situation.policy.max_share;
+    // Ranks on one node with no contexts at all use shared memory.
+    if (cap.node_has_hfi && *tasks > holds && (cap.several_nodes || contexts > 0)) {
+        cap.notes.push_back(fmt::format(
+            "warning: {} cannot fit on {}: the job's {} there can hold {}. Start fewer on this "
+            "node, or ask for more with {}.",
+            count_of(*tasks, "task"), node, count_of(contexts, "context"), count_of(holds, "rank"),
+            situation.policy.gres.empty() ? "--exclusive"
+                                          : "--gres=" + situation.policy.gres + ":N"));
+    }
+    if (const auto shortage = locked_memory_shortage(situation.inventory, request);
+        shortage && cap.several_nodes) {
+        cap.notes.push_back(fmt::format("warning: {}: {}", node, *shortage));
+    }
+    return cap;
+}
+
+}  // namespace berth

@@ -1,0 +1,26 @@
+// Berth marks the variables that it exports, so that a step started from inside another can tell
+// them from the user's own and compute them afresh.
+//
+// BERTH_EXPORTED lists each name with a hash of Berth's value. A value that Berth replaced is kept
+// in BERTH_SAVED_name. Each export has an APPTAINERENV_ twin, which survives --cleanenv.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/environment.hpp"
+
+namespace berth {
+
+struct Edits {
+    Environment set;
+    std::vector<std::string> unset;
+};
+
+// `environment` as it would be had Berth never touched it. What the user changed since, stays.
+Environment without_exports(Environment environment);
+
+// The user's own `environment` after `edits`, marked.
+Environment with_exports(Environment environment, const Edits& edits);
+
+}  // namespace berth

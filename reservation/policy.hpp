@@ -1,0 +1,61 @@
+// The site's policy: the plugin's words in plugstack.conf.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace berth {
+
+// The most subcontexts that the hfi1 driver puts on a context.
+inline constexpr int kMaxSharers = 8;
+
+enum class Mode { observe, manage, enforce };
+const char* name_of(Mode mode);
+
+struct Policy {
+    Mode mode = Mode::manage;
+    int keep_free = 0;
+    int max_share = 4;  // Debian's libpsm2 11.2.185 can crash at 5 to 8 ranks on a context.
+    std::optional<int> max_per_job;
+    std::optional<int> max_per_user;
+    bool borrow = false;
+    std::string gres;
+    std::optional<int> qps;
+    std::optional<int> verbs_objects;
+    bool bind = true;
+    bool pmi_by_default = false;
+    int wait = 300;
+    int vote_timeout = 20;
+    bool fail_closed = false;
+    std::string state_dir = "/run/berth";
+    std::string log;  // Empty: syslog.
+    std::string metrics;
+
+    bool operator==(const Policy&) const = default;
+};
+
+class SitePolicy {
+  public:
+    // A bad word is left out and named in errors(). A bad mode becomes `observe`, so that a slip
+    // of the hand never turns Berth on.
+    explicit SitePolicy(const std::vector<std::string>& words);
+
+    // With `partition`'s overrides. The empty name gives the policy without any.
+    Policy in(const std::string& partition) const;
+
+    bool depends_on_partition() const;
+    bool enforces_anywhere() const;
+    const std::vector<std::string>& errors() const { return errors_; }
+
+  private:
+    struct Setting {
+        std::string key;
+        std::string partition;
+        std::string value;
+    };
+    std::vector<Setting> settings_;
+    std::vector<std::string> errors_;
+};
+
+}  // namespace berth
