@@ -1,0 +1,6 @@
+# Apart from the test program, which is never optimized.
+add_library(verbs_simulation STATIC simulated_network.cpp simulation.cpp)
+target_link_libraries(verbs_simulation PUBLIC berth_verbs)
+
+berth_unit_test(verbs SOURCES engine_test.cpp limits_test.cpp simulation_test.cpp
+  LIBRARIES verbs_simulation)

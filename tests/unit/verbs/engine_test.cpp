@@ -1,0 +1,207 @@
+// The engine's policies, in fair weather and with the real thresholds.
+#include <gmock/gmock.h>
+
+#include <list>
+
+#include "tests/unit/verbs/simulated_rank.hpp"
+
+namespace berth::transport::verbs::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class VerbsEngine : public testing::Test {
+  protected:
+    struct Transfer {
+        std::vector<std::byte> source;
+        std::vector<std::byte> destination;
+        Request send;
+        Request receive;
+
+        bool arrived() const { return receive.code == Code::kOk && destination == source; }
+    };
+
+    // Each rank's number of connections.
+    void start(const std::vector<size_t>& links, size_t inbox_bytes = Inbox::kMaxWaitingBytes) {
+        for (const size_t most : links) {
+            ranks.push_back(std::make_unique<SimulatedRank>(ranks.size(), links.size(), network,
+                                                            tuning, most, inbox_bytes));
+        }
+    }
+
+    Transfer& send(int from, int to, size_t size, uint64_t tag = 0) {
+        Transfer& transfer = transfers.emplace_back();
+        for (size_t at = 0; at < size; ++at) transfer.source.push_back(std::byte(at % 251));
+        transfer.destination.resize(size);
+        transfer.send = {.peer = to, .tag = tag, .data = transfer.source.data(), .size = size};
+        transfer.receive = {.peer = from,
+                            .tag = tag,
+                            .mask = ~uint64_t{0},
+                            .data = transfer.destination.data(),
+                            .size = size};
+        ranks[from]->engine.send(transfer.send);
+        return transfer;
+    }
+
+    void exchange(int from, int to, size_t size, int times = 1) {
+        for (int round = 0; round < times; ++round) {
+            Transfer& transfer = send(from, to, size);
+            ranks[to]->inbox.post(transfer.receive);
+            run();
+            ASSERT_TRUE(transfer.arrived());
+        }
+    }
+
+    // Until nothing more happens without time passing.
+    void run() {
+        for (bool moved = true; moved;) {
+            moved = network.step();
+            for (size_t rank = 0; rank < ranks.size(); ++rank) {
+                if (rank != absent) moved |= ranks[rank]->engine.progress();
+            }
+        }
+        EXPECT_EQ(network.misuse(), "");
+    }
+
+    void pass(Time span) {
+        for (const Time end = now + span; now < end; now += 10ms) {
+            for (size_t rank = 0; rank < ranks.size(); ++rank) {
+                if (rank != absent) ranks[rank]->engine.tick(now);
+            }
+            run();
+        }
+    }
+
+    Dice dice{1};
+    Weather weather;
+    Tally tally;
+    Tuning tuning;
+    Network network{dice, weather, tally};
+    std::list<Transfer> transfers;
+    std::vector<std::unique_ptr<SimulatedRank>> ranks;
+    size_t absent = -1;  // A rank that makes no call.
+    Time now{};
+};
+
+TEST_F(VerbsEngine, AQuietPeerGetsNoConnectionAndABusyOneDoes) {
+    start({4, 4, 4});
+    exchange(0, 1, 8, 3);
+    exchange(0, 2, 8, 20);
+    EXPECT_EQ(ranks[1]->usage().connections, 0);
+    EXPECT_EQ(ranks[2]->usage().connections, 1);
+}
+
+TEST_F(VerbsEngine, ABusyPeerTakesOverAStalePeersConnection) {
+    start({1, 1, 1});
+    exchange(0, 1, 8, 20);
+    exchange(0, 2, 8, 300);
+    EXPECT_EQ(ranks[0]->usage().evictions, 1);
+    EXPECT_EQ(ranks[1]->usage().connections, 0);
+    EXPECT_EQ(ranks[2]->usage().connections, 1);
+}
+
+TEST_F(VerbsEngine, MoreBusyPeersThanConnectionsCauseNoEviction) {
+    start({1, 1, 1, 1});
+    for (int round = 0; round < 400; ++round) {
+        for (const int peer : {1, 2, 3}) exchange(0, peer, 8);
+    }
+    EXPECT_EQ(ranks[0]->usage().connections, 1);
+    EXPECT_EQ(ranks[0]->usage().evictions, 0);
+}
+
+TEST_F(VerbsEngine, TheFirstLargeMessageAlreadyGoesByRdma) {
+    start({1, 1});
+    exchange(0, 1, tuning.rdma_bytes);
+    EXPECT_EQ(tally.rdma_writes, 1);
+}
+
+TEST_F(VerbsEngine, ALargeMessageArrivesWithNoConnection) {
+    start({0, 1});
+    exchange(0, 1, tuning.rdma_bytes);
+    EXPECT_EQ(tally.rdma_writes, 0);
+    EXPECT_EQ(ranks[1]->usage().connections, 0);
+}
+
+TEST_F(VerbsEngine, AMatchedTransferFinishesWhileTheInboxIsFull) {
+    start({0, 0}, 1);
+    Transfer& large = send(0, 1, tuning.eager_bytes + 1, 1);
+    ranks[1]->inbox.post(large.receive);
+    send(0, 1, 8, 2);
+    Transfer& refused = send(0, 1, 8, 3);
+    run();
+    EXPECT_TRUE(large.arrived());
+    EXPECT_FALSE(ranks[0]->engine.settled());
+
+    ranks[1]->inbox.post(refused.receive);
+    run();
+    EXPECT_TRUE(refused.arrived());
+}
+
+TEST_F(VerbsEngine, APeerThatComputesForMinutesIsNotDeadAndIsRarelyDisturbed) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    pass(1s);
+    absent = 1;
+    Transfer& transfer = send(0, 1, 8);
+    ranks[0]->engine.check_peer(1);
+    pass(120s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+    EXPECT_LE(ranks[0]->usage().retransmissions, 130);
+
+    absent = -1;
+    ranks[1]->inbox.post(transfer.receive);
+    run();
+    EXPECT_TRUE(transfer.arrived());
+    EXPECT_FALSE(ranks[1]->inbox.has_waiting());
+}
+
+TEST_F(VerbsEngine, AConnectedPeerThatIsGoneIsReportedAndItsRequestsFail) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    network.unplug(1);
+    absent = 1;
+    Transfer& transfer = send(0, 1, tuning.rdma_bytes);
+    pass(tuning.grace + 1s);
+    EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+
+    ranks[0]->engine.abandon(1);
+    EXPECT_EQ(transfer.send.code, Code::kPeerDead);
+    EXPECT_EQ(ranks[0]->usage().connections, 0);
+    EXPECT_TRUE(ranks[0]->engine.settled());
+}
+
+TEST_F(VerbsEngine, ABrokenConnectionToALivePeerIsNoDeath) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    weather.breakage = 100;
+    ranks[0]->engine.check_peer(1);
+    pass(tuning.grace + 1s);
+    EXPECT_GE(tally.broken_links, 1);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+}
+
+TEST_F(VerbsEngine, PacketsOfAnotherJobAndDamagedOnesDeliverNothing) {
+    start({1, 1});
+    const Header good{.job = SimulatedRank::kJob, .version = kWireVersion, .type = Type::kMessage};
+    const auto offer = [&](auto damage, size_t size = sizeof(Header) + sizeof(Opening)) {
+        struct {
+            Header header;
+            Opening opening;
+        } packet{good, {}};
+        damage(packet.header);
+        ranks[0]->fabric.send_datagram(Network::address_of(1), bytes_of(packet).first(size));
+        run();
+        return ranks[1]->inbox.has_waiting();
+    };
+    EXPECT_FALSE(offer([](Header& header) { ++header.job; }));
+    EXPECT_FALSE(offer([](Header& header) { ++header.version; }));
+    EXPECT_FALSE(offer([](Header& header) { header.source = 2; }));
+    EXPECT_FALSE(offer([](Header& header) { header.channel = Channel{2}; }));
+    EXPECT_FALSE(offer([](Header& /*header*/) {}, sizeof(Header) - 1));
+    EXPECT_TRUE(offer([](Header& /*header*/) {}));
+}
+
+}  // namespace
+}  // namespace berth::transport::verbs::simulation

@@ -1,0 +1,80 @@
+// An open verbs device with one active port, and the only place that makes objects on it. Each is
+// counted against the budget for as long as it lives, and must go before the device does.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "transport/budget.hpp"
+#include "transport/verbs.hpp"
+#include "transport/verbs/fabric.hpp"
+#include "transport/verbs/library.hpp"
+#include "transport/verbs/settings.hpp"
+
+namespace berth::transport::verbs {
+
+// What one endpoint locks before any large message: its buffers, and a real device's queues.
+inline constexpr size_t kLockedBytes = size_t{2} << 20;
+
+template <class T>
+struct Destroyer {
+    int (*destroy)(T*) = nullptr;
+    Budget::Hold as_object;
+    Budget::Hold as_queue_pair;
+
+    void operator()(T* object) {
+        destroy(object);
+        as_object = {};
+        as_queue_pair = {};
+    }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Destroyer<T>>;
+
+class Device {
+  public:
+    // The first that has an active port and speaks InfiniBand's transport, as RoCE does.
+    static std::optional<VerbsDevice> find();
+    static Outcome<Device> open(const std::string& name, Budget& budget);
+
+    const Library& calls() const { return *calls_; }
+    Budget& budget() const { return *budget_; }
+    const std::string& name() const { return name_; }
+    ibv_context* context() const { return context_.get(); }
+    ibv_pd* protection_domain() const { return domain_.get(); }
+    const Settings& settings() const { return settings_; }  // With the port and GID as chosen.
+    const Address& address() const { return address_; }     // With no queue pair.
+
+    // The path to a peer, for an address handle or a connection.
+    ibv_ah_attr path_to(const Address& peer) const;
+
+    // kOverGrant past the budget; kExhausted if the device refuses.
+    Outcome<Owned<ibv_comp_channel>> create_channel() const;
+    Outcome<Owned<ibv_cq>> create_cq(int entries, ibv_comp_channel* channel) const;
+    Outcome<Owned<ibv_srq>> create_srq(uint32_t entries) const;
+    Outcome<Owned<ibv_qp>> create_qp(ibv_qp_init_attr& attributes) const;
+    Outcome<Owned<ibv_ah>> create_ah(const Address& peer) const;
+    Outcome<Owned<ibv_mr>> register_memory(Bytes memory, int access) const;
+
+  private:
+    Device() = default;
+
+    Outcome<> choose_port();
+    Outcome<> choose_gid(const ibv_port_attr& port);
+    template <class T, class Create>
+    Outcome<Owned<T>> make(const char* what, int (*destroy)(T*), Create create) const;
+    tl::unexpected<Fault> refusal(const char* what) const;
+
+    const Library* calls_ = nullptr;
+    Budget* budget_ = nullptr;
+    std::string name_;
+    Settings settings_;
+    Address address_;
+    bool always_routed_ = false;  // Every packet carries a global route header.
+    Owned<ibv_context> context_;
+    Owned<ibv_pd> domain_;
+};
+
+}  // namespace berth::transport::verbs

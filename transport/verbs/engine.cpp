@@ -1,0 +1,289 @@
+#include "transport/verbs/engine.hpp"
+
+namespace berth::transport::verbs {
+namespace {
+
+// Room for the header and the largest body.
+constexpr size_t kSmallestMtu = sizeof(Header) + sizeof(Pull);
+
+bool needs_timer(const Peer& peer) {
+    return peer.suspect || !peer.out[kMessages].idle() || !peer.out[kControl].idle() ||
+           peer.in[kMessages].owes_ack() || peer.in[kControl].owes_ack();
+}
+
+}  // namespace
+
+Engine::Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const Address& self,
+               size_t most_connections)
+    : wiring_(wiring),
+      tuning_(tuning),
+      self_(self),
+      fabric_(fabric),
+      outbox_(wiring.rank, static_cast<uint32_t>(wiring.job_id), tuning_, pool_, fabric),
+      connections_(most_connections, tuning_, fabric, outbox_),
+      transfers_(tuning_, fabric, outbox_, connections_),
+      messages_(tuning_, pool_, outbox_, connections_, transfers_, wiring.inbox, *this) {}
+
+std::string Engine::address() const {
+    return {reinterpret_cast<const char*>(&self_), sizeof self_};
+}
+
+Peer* Engine::find(int rank) {
+    if (latest_ != nullptr && latest_->rank == rank) return latest_;
+    const auto found = peers_.find(rank);
+    if (found == peers_.end()) return nullptr;
+    return latest_ = &found->second;
+}
+
+Outcome<Peer*> Engine::meet(int rank) {
+    if (Peer* known = find(rank)) return known;
+    const auto published = wiring_.peers.address_of(rank, Kind::kVerbs);
+    if (!published) return pass_on(published);
+    Bytes bytes = std::as_bytes(std::span(*published));
+    const auto address = take<Address>(bytes);
+    if (!address || address->version != kWireVersion || address->mtu < kSmallestMtu) {
+        return fault(Code::kUnreachable, "rank {} has another version of libberth", rank);
+    }
+    if ((address->lid == 0) != (self_.lid == 0)) {
+        return fault(Code::kUnreachable, "only one of ranks {} and {} is on InfiniBand",
+                     wiring_.rank, rank);
+    }
+    const size_t mtu = std::min(address->mtu, self_.mtu);
+    return &peers_.try_emplace(rank, rank, *address, mtu, tuning_).first->second;
+}
+
+void Engine::send(Request& request) {
+    if (!failure_.empty()) {
+        wiring_.peers.report_dead(request.peer, failure_);
+        return request.fail(Code::kPeerDead);
+    }
+    const auto peer = meet(request.peer);
+    if (!peer) return request.fail(peer.error().code);
+    Messages::queue(**peer, request);
+    in_progress_ = true;
+    serve(**peer);
+    in_progress_ = false;
+}
+
+void Engine::fetch(Request& receive, uint64_t cookie) {
+    Peer& peer = *find(receive.peer);
+    transfers_.fetch(peer, receive, cookie);
+    // The inbox is in the middle of a call, so nothing may be delivered to it from here.
+    if (!in_progress_) {
+        if (Peer* evicted = connections_.advance(peer)) wake(*evicted);
+        transfers_.pump(peer);
+        outbox_.flush(peer, kControl);
+    }
+    wake(peer);
+}
+
+bool Engine::progress() {
+    in_progress_ = true;
+    bool worked = fabric_.poll(*this);
+    if (!ready_.empty()) worked |= serve_ready();
+    in_progress_ = false;
+    return worked;
+}
+
+void Engine::on_packet(Bytes packet) {
+    Bytes body = packet;
+    const auto header = take<Header>(body);
+    if (!header || header->version != kWireVersion ||
+        header->job != static_cast<uint32_t>(wiring_.job_id) || header->source < 0 ||
+        header->source >= wiring_.size || header->source == wiring_.rank ||
+        header->channel >= kChannels.size() || packet.size() > self_.mtu) {
+        return;
+    }
+    const auto met = meet(header->source);
+    if (!met || (*met)->dead) return;
+    Peer& peer = **met;
+    peer.suspect = false;
+
+    const Channel channel = header->channel;
+    peer.out[channel].acknowledge(header->acked, pool_);
+    if (header->type != Type::kReport) {
+        peer.in[channel].accept(*header, packet, pool_,
+                                [&](Bytes next) { return consume(peer, next); });
+        drain(peer, channel);
+    } else if (const auto report = take<Report>(body)) {
+        peer.out[channel].take_report(header->acked, *report);
+    }
+    wake(peer);
+}
+
+bool Engine::drain(Peer& peer, Channel channel) {
+    return peer.in[channel].drain(pool_, [&](Bytes next) { return consume(peer, next); });
+}
+
+bool Engine::consume(Peer& peer, Bytes packet) {
+    const Type type = take<Header>(packet)->type;
+    switch (type) {
+        case Type::kMessage:
+        case Type::kMore:
+        case Type::kAnnounce:
+            return messages_.take(peer, type, packet);
+        case Type::kPull:
+            transfers_.take_pull(peer, packet);
+            break;
+        case Type::kData:
+            transfers_.take_data(peer, packet);
+            break;
+        case Type::kWritten:
+            transfers_.take_written(peer, packet);
+            break;
+        case Type::kHandshake:
+            if (const auto greeting = take<Greeting>(packet)) connections_.take(peer, *greeting);
+            break;
+        case Type::kReport:
+            break;
+    }
+    return true;
+}
+
+void Engine::on_written(int rank, uint32_t slot) {
+    Peer& peer = *find(rank);
+    transfers_.on_written(peer, slot);
+    wake(peer);
+}
+
+// A broken connection is no proof of death: a link may have been down for a moment. The peer is
+// told over datagrams, and has a while to answer.
+void Engine::on_broken(int rank) {
+    Peer& peer = *find(rank);
+    if (peer.connection.phase == Phase::kOpen) {
+        peer.suspect = true;
+        peer.suspect_since = kNever;
+    }
+    Transfers::on_broken(peer);
+    connections_.on_broken(peer);
+    wake(peer);
+}
+
+void Engine::on_failure(const std::string& reason) {
+    failure_ = reason;
+    for (const auto& [rank, peer] : peers_) {
+        if (!peer.dead) wiring_.peers.report_dead(rank, reason);
+    }
+}
+
+void Engine::wake(Peer& peer) {
+    if (!std::exchange(peer.ready, true)) ready_.push_back(&peer);
+}
+
+bool Engine::serve_ready() {
+    const uint64_t transmissions = outbox_.transmissions();
+    bool delivered = false;
+    congested_ = false;
+    ready_.swap(serving_);
+    for (Peer* peer : serving_) {
+        peer->ready = false;
+        if (!peer->dead) delivered |= serve(*peer);
+    }
+    serving_.clear();
+    return delivered || outbox_.transmissions() != transmissions;
+}
+
+// Says whether the inbox took something that it had refused before.
+bool Engine::serve(Peer& peer) {
+    const bool delivered = drain(peer, kMessages);
+    messages_.pump(peer);
+    if (Peer* evicted = connections_.advance(peer)) {
+        outbox_.flush(*evicted, kControl);
+        wake(*evicted);
+    }
+    transfers_.pump(peer);
+
+    const uint64_t pumped = outbox_.transmissions();
+    bool flushed = true;
+    for (const Channel channel : kChannels) {
+        if (peer.out[channel].has_work()) flushed &= outbox_.flush(peer, channel);
+    }
+    // What has only now gone out may have made room for more, or finished a send.
+    const bool moved = outbox_.transmissions() != pumped;
+    for (const Channel channel : kChannels) {
+        if (peer.in[channel].report_due()) flushed &= outbox_.report(peer, channel);
+    }
+
+    congested_ |= !flushed;
+    if (!flushed || moved || peer.in[kMessages].stalled()) wake(peer);
+    if (!peer.timed && needs_timer(peer)) {
+        peer.timed = true;
+        timed_.push_back(&peer);
+    }
+    return delivered;
+}
+
+Time Engine::tick(Time now) {
+    connections_.tick(now);
+    std::erase_if(timed_, [](Peer* peer) { return !(peer->timed = needs_timer(*peer)); });
+    Time next = kNever;
+    for (Peer* peer : timed_) next = std::min(next, tick(*peer, now));
+    return next;
+}
+
+Time Engine::tick(Peer& peer, Time now) {
+    Time next = kNever;
+    for (const Channel channel : kChannels) {
+        next = std::min(next, peer.out[channel].tick(now, timed_.size()));
+        peer.in[channel].tick();
+        if (peer.out[channel].has_work() || peer.in[channel].report_due()) wake(peer);
+    }
+    if (peer.suspect) {
+        if (peer.suspect_since == kNever) peer.suspect_since = now;
+        next = std::min(next, peer.suspect_since + tuning_.grace);
+        if (now >= peer.suspect_since + tuning_.grace) {
+            peer.suspect = false;
+            wiring_.peers.report_dead(peer.rank, "its queue pairs no longer answer");
+        }
+    }
+    return next;
+}
+
+void Engine::hurry() {
+    for (Peer* peer : timed_) {
+        for (const Channel channel : kChannels) {
+            peer->in[channel].hurry();
+            if (peer->in[channel].report_due() && !outbox_.report(*peer, channel)) wake(*peer);
+        }
+    }
+}
+
+void Engine::check_peer(int rank) {
+    if (!failure_.empty()) return wiring_.peers.report_dead(rank, failure_);
+    const Peer* peer = find(rank);
+    if (peer != nullptr && peer->connection.phase == Phase::kOpen) {
+        fabric_.probe(peer->connection.link->id);
+    }
+}
+
+void Engine::abandon(int rank) {
+    // Even a stranger is remembered, so that a late packet of its own starts nothing.
+    Peer& peer = peers_.try_emplace(rank, rank, Address{}, kSmallestMtu, tuning_).first->second;
+    peer.dead = true;
+    peer.suspect = false;
+    connections_.abandon(peer);
+    transfers_.abandon(peer);
+    messages_.abandon(peer);
+    for (const Channel channel : kChannels) {
+        peer.out[channel].clear(pool_);
+        peer.in[channel].clear(pool_);
+    }
+}
+
+// A handshake that is left unfinished costs nobody a message.
+bool Engine::settled() const {
+    const auto matters = [](const Header& header) { return header.type != Type::kHandshake; };
+    const auto unsettled = [&](const Peer* peer) {
+        return peer->out[kMessages].holds(matters) || peer->out[kControl].holds(matters);
+    };
+    return std::ranges::none_of(timed_, unsettled) && std::ranges::none_of(ready_, unsettled);
+}
+
+void Engine::add_usage(Usage& usage) const {
+    usage.connections += connections_.size();
+    usage.buffer_bytes += pool_.owned_bytes() + peers_.size() * sizeof(Peer);
+    usage.evictions += connections_.evictions();
+    usage.retransmissions += outbox_.retransmissions();
+}
+
+}  // namespace berth::transport::verbs

@@ -1,0 +1,71 @@
+// The verbs transport without its device or its clock: it knows the peers, routes each packet to
+// its state machine, and serves the peers that have something to do. A subclass calls tick() and
+// says how to sleep.
+#pragma once
+
+#include <unordered_map>
+
+#include "transport/verbs/messages.hpp"
+
+namespace berth::transport::verbs {
+
+class Engine : public Transport, private Fabric::Listener {
+  public:
+    // `fabric` takes datagrams at `self`, and must outlive every call.
+    Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const Address& self,
+           size_t most_connections);
+
+    std::string address() const override;
+    void send(Request& request) override;
+    void fetch(Request& receive, uint64_t cookie) override;
+    bool progress() override;
+    void check_peer(int rank) override;
+    void abandon(int rank) override;
+    bool settled() const override;
+    void add_usage(Usage& usage) const override;
+
+    // Whether tick() has anything to do.
+    bool has_timers() const { return !timed_.empty(); }
+    // Sends delayed acknowledgements and overdue packets. Returns when the next is overdue.
+    Time tick(Time now);
+    // Sends the acknowledgements that wait for a packet to ride on.
+    void hurry();
+    // Whether something waits for room on the device.
+    bool congested() const { return congested_; }
+
+  private:
+    void on_packet(Bytes packet) override;
+    void on_written(int rank, uint32_t slot) override;
+    void on_broken(int rank) override;
+    void on_failure(const std::string& reason) override;
+
+    Peer* find(int rank);
+    Outcome<Peer*> meet(int rank);
+    bool consume(Peer& peer, Bytes packet);
+    bool drain(Peer& peer, Channel channel);
+    void wake(Peer& peer);
+    bool serve_ready();
+    bool serve(Peer& peer);
+    Time tick(Peer& peer, Time now);
+
+    const Wiring wiring_;
+    const Tuning tuning_;
+    const Address self_;
+    Fabric& fabric_;
+    Pool pool_;
+    Outbox outbox_;
+    Connections connections_;
+    Transfers transfers_;
+    Messages messages_;
+
+    std::unordered_map<int, Peer> peers_;
+    Peer* latest_ = nullptr;
+    std::vector<Peer*> ready_;
+    std::vector<Peer*> serving_;
+    std::vector<Peer*> timed_;
+    std::string failure_;
+    bool in_progress_ = false;
+    bool congested_ = false;
+};
+
+}  // namespace berth::transport::verbs

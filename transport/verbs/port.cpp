@@ -1,0 +1,251 @@
+#include "transport/verbs/port.hpp"
+
+namespace berth::transport::verbs {
+namespace {
+
+// A connection to a peer that is computing can hold buffers for any time. Datagrams always
+// complete, so with these to themselves no peer can stop the traffic to another.
+constexpr size_t kBuffersForDatagrams = Buffers::kSending / 4;
+
+}  // namespace
+
+Port::Port(Device device, const Shares& shares, uint32_t key)
+    : device_(std::move(device)),
+      handles_(device_, shares.address_handles),
+      exposed_((shares.regions + 1) / 2),
+      connections_(shares.connections),
+      most_regions_(shares.regions),
+      key_(key & 0x7fffffff) {}  // Keys with the top bit are for privileged users.
+
+Outcome<> Port::open() {
+    auto channel = device_.create_channel();
+    if (!channel) return pass_on(channel);
+    channel_ = std::move(*channel);
+    // One queue's worth to spare, for what a destroyed connection leaves behind.
+    const auto entries = static_cast<int>((connections_.size() + 2) * QueuePair::kDepth);
+    auto sent = device_.create_cq(entries, channel_.get());
+    if (!sent) return pass_on(sent);
+    sent_ = std::move(*sent);
+    if (auto opened = buffers_.open(device_, channel_.get()); !opened) return opened;
+
+    auto datagrams = QueuePair::create(device_, buffers_, sent_.get(), IBV_QPT_UD, 0);
+    if (!datagrams) return pass_on(datagrams);
+    datagrams_ = std::move(*datagrams);
+    datagram_number_ = datagrams_->name().number;
+    if (!datagrams_->start_datagrams(key_)) {
+        return fault_errno("{}: cannot start the datagram queue pair", device_.name());
+    }
+    // With one handle in hand there is always one to exchange, however full the device gets.
+    if (const auto handle = handles_.use(address(), -1, 0); !handle) return pass_on(handle);
+    return {};
+}
+
+Address Port::address() const {
+    Address address = device_.address();
+    address.queue_pair = datagram_number_;
+    return address;
+}
+
+size_t Port::regions() const {
+    return writes_ + std::ranges::count_if(exposed_, [](const auto& each) { return !!each; });
+}
+
+void Port::add_usage(Usage& usage) const {
+    usage.address_handles += handles_.size();
+    usage.memory_regions += 1 + regions();
+    usage.buffer_bytes += buffers_.bytes();
+    usage.registered_bytes += buffers_.bytes();
+    for (const auto& region : exposed_) usage.registered_bytes += region ? region->length : 0;
+    for (const Connection& connection : connections_) {
+        for (const Write& write : connection.writes) {
+            usage.registered_bytes += write.source ? write.source->length : 0;
+        }
+    }
+}
+
+int Port::arm(bool any_send) {
+    ibv_cq* queue = nullptr;
+    void* context = nullptr;
+    while (device_.calls().get_cq_event(channel_.get(), &queue, &context) == 0) {
+        device_.calls().ack_cq_events(queue, 1);
+    }
+    ibv_req_notify_cq(buffers_.completions(), 0);
+    if (any_send || writes_ != 0) ibv_req_notify_cq(sent_.get(), 0);
+    return channel_->fd;
+}
+
+bool Port::poll(Listener& listener) {
+    const bool received =
+        buffers_.receive(datagram_number_, [&](Bytes packet) { listener.on_packet(packet); });
+    const bool reaped = (!received || writes_ != 0) && reap();
+    if (!has_news_) return received || reaped;
+    tell(listener);
+    return true;
+}
+
+void Port::tell(Listener& listener) {
+    has_news_ = false;
+    for (Connection& connection : connections_) {
+        for (uint32_t slot = 0; slot < kSlots; ++slot) {
+            if (std::exchange(connection.writes[slot].finished, false)) {
+                listener.on_written(connection.rank, slot);
+            }
+        }
+        if (connection.broken && !std::exchange(connection.told, true)) {
+            listener.on_broken(connection.rank);
+        }
+    }
+    if (!failure_.empty()) listener.on_failure(failure_);
+}
+
+// Takes in finished sends. What the listener must hear is kept for poll().
+bool Port::reap() {
+    std::array<ibv_wc, 32> completions;
+    const int count = ibv_poll_cq(sent_.get(), completions.size(), completions.data());
+    for (int index = 0; index < count; ++index) {
+        const ibv_wc& completion = completions[index];
+        const uint64_t serial = completion.wr_id >> 32;
+        if (serial == 0) {
+            complete_datagram(completion);
+            continue;
+        }
+        for (Connection& connection : connections_) {
+            if (connection.queue_pair && connection.queue_pair->serial() == serial) {
+                complete(connection, completion);
+            }
+        }
+    }
+    return count > 0;
+}
+
+void Port::complete_datagram(const ibv_wc& completion) {
+    datagrams_->retire(completion.wr_id);
+    if (completion.status == IBV_WC_SUCCESS || !failure_.empty()) return;
+    if (datagrams_->resume_datagrams()) return;
+    failure_ = fmt::format("this rank's own device, {}, has failed: {}", device_.name(),
+                           device_.calls().wc_status_str(completion.status));
+    has_news_ = true;
+}
+
+void Port::complete(Connection& connection, const ibv_wc& completion) {
+    connection.queue_pair->retire(completion.wr_id);
+    const bool failed = completion.status != IBV_WC_SUCCESS;
+    for (Write& write : connection.writes) {
+        if (!write.source || (!failed && write.work_id != completion.wr_id)) continue;
+        end_write(write);
+        write.finished = !failed;
+        has_news_ = true;
+    }
+    if (failed && !connection.broken) connection.broken = has_news_ = true;
+}
+
+void Port::end_write(Write& write) {
+    write.source.reset();
+    --writes_;
+}
+
+bool Port::make_room(QueuePair& queue_pair, size_t size, size_t spared) {
+    while (!queue_pair.has_room(size, spared)) {
+        if (!reap()) return false;
+    }
+    return true;
+}
+
+bool Port::send_datagram(const Address& to, Bytes packet) {
+    if (!make_room(*datagrams_, packet.size(), 0)) return false;
+    auto handle = handles_.use(to, datagrams_->posted(), datagrams_->completed());
+    while (handle && *handle == nullptr) {
+        if (!reap()) return false;
+        handle = handles_.use(to, datagrams_->posted(), datagrams_->completed());
+    }
+    // With no route to the peer the packet is as good as lost, and is tried again as rarely.
+    if (!handle) return true;
+
+    ibv_send_wr work{.send_flags = IBV_SEND_SIGNALED};
+    work.wr.ud = {*handle, to.queue_pair, key_};
+    return datagrams_->send(work, packet);
+}
+
+bool Port::send_connected(int link, Bytes packet) {
+    Connection& connection = connections_[link];
+    ibv_send_wr work{};
+    return make_room(*connection.queue_pair, packet.size(), kBuffersForDatagrams) &&
+           !connection.broken && connection.queue_pair->send(work, packet);
+}
+
+std::optional<Fabric::Link> Port::create_link(int rank) {
+    const auto place =
+        std::ranges::find_if(connections_, [](const Connection& each) { return !each.queue_pair; });
+    if (place == connections_.end()) return std::nullopt;
+    auto queue_pair = QueuePair::create(device_, buffers_, sent_.get(), IBV_QPT_RC, next_serial_);
+    if (!queue_pair) return std::nullopt;
+    next_serial_ = std::max(next_serial_ + 1, 1U);
+    *place = {.rank = rank, .queue_pair = std::move(*queue_pair)};
+    return Link{static_cast<int>(place - connections_.begin()), place->queue_pair->name()};
+}
+
+bool Port::join(int link, const Address& to, QueuePairName remote) {
+    return connections_[link].queue_pair->connect(to, remote);
+}
+
+void Port::destroy_link(int link) {
+    Connection& connection = connections_[link];
+    connection.queue_pair->stop();
+    buffers_.collect_all();
+    connection.queue_pair.reset();
+    for (Write& write : connection.writes) {
+        if (write.source) end_write(write);
+    }
+    connection = {};
+    while (reap()) {
+    }
+}
+
+// A write of no bytes is answered by the peer's device, whatever its program is doing.
+void Port::probe(int link) {
+    Connection& connection = connections_[link];
+    ibv_send_wr work{.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    if (make_room(*connection.queue_pair, 0, 0) && !connection.broken) {
+        connection.queue_pair->post(work);
+    }
+}
+
+Owned<ibv_mr> Port::register_chunk(Bytes memory, int access) {
+    if (regions() >= most_regions_) return nullptr;
+    auto region = device_.register_memory(memory, access);
+    return region ? std::move(*region) : nullptr;
+}
+
+std::optional<Fabric::Region> Port::expose(std::span<std::byte> memory) {
+    const auto place = std::ranges::find_if(exposed_, [](const auto& each) { return !each; });
+    if (place == exposed_.end()) return std::nullopt;
+    *place = register_chunk(memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    if (!*place) return std::nullopt;
+    return Region{static_cast<int>(place - exposed_.begin()),
+                  {reinterpret_cast<uintptr_t>(memory.data()), (*place)->rkey}};
+}
+
+void Port::conceal(int region) {
+    exposed_[region].reset();
+}
+
+bool Port::write(int link, Bytes source, Target target, uint32_t slot) {
+    Connection& connection = connections_[link];
+    if (!make_room(*connection.queue_pair, 0, 0) || connection.broken) return false;
+    Owned<ibv_mr> region = register_chunk(source, 0);
+    if (!region) return false;
+
+    ibv_sge place{reinterpret_cast<uintptr_t>(source.data()), static_cast<uint32_t>(source.size()),
+                  region->lkey};
+    ibv_send_wr work{.sg_list = &place,
+                     .num_sge = 1,
+                     .opcode = IBV_WR_RDMA_WRITE,
+                     .send_flags = IBV_SEND_SIGNALED};
+    work.wr.rdma = {target.address, static_cast<uint32_t>(target.key)};
+    if (!connection.queue_pair->post(work)) return false;
+    connection.writes[slot] = {std::move(region), work.wr_id};
+    ++writes_;
+    return true;
+}
+
+}  // namespace berth::transport::verbs

@@ -1,0 +1,40 @@
+#include "transport/verbs/settings.hpp"
+
+#include "common/text.hpp"
+
+namespace berth::transport::verbs {
+namespace {
+
+struct Variable {
+    const char* name;
+    int Settings::*field;
+    int least;
+    int most;
+};
+
+constexpr Variable kVariables[] = {
+    {"BERTH_VERBS_PORT", &Settings::port, 1, 255},
+    {"BERTH_VERBS_GID_INDEX", &Settings::gid_index, 0, 255},
+    {"BERTH_VERBS_PKEY_INDEX", &Settings::pkey_index, 0, 65535},
+    {"BERTH_VERBS_SERVICE_LEVEL", &Settings::service_level, 0, 15},
+    {"BERTH_VERBS_TRAFFIC_CLASS", &Settings::traffic_class, 0, 255},
+};
+
+}  // namespace
+
+Outcome<Settings> read_settings(const Environment& environment) {
+    Settings settings;
+    for (const auto& [name, field, least, most] : kVariables) {
+        const std::string text = lookup(environment, name).value_or("");
+        if (trim(text).empty()) continue;
+        const auto number = parse_number<int>(trim(text));
+        if (!number || *number < least || *number > most) {
+            return fault(Code::kInvalid, "{}={} is not a number from {} to {}", name,
+                         printable(text), least, most);
+        }
+        settings.*field = *number;
+    }
+    return settings;
+}
+
+}  // namespace berth::transport::verbs

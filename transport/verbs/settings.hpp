@@ -1,0 +1,22 @@
+// What a site or a user may choose about the path through the fabric, from BERTH_VERBS_*.
+#pragma once
+
+#include "common/environment.hpp"
+#include "transport/fault.hpp"
+
+namespace berth::transport::verbs {
+
+struct Settings {
+    static constexpr int kAny = -1;
+
+    int port = kAny;
+    int gid_index = kAny;
+    int pkey_index = 0;
+    int service_level = 0;
+    int traffic_class = 0;
+};
+
+// kInvalid, naming the variable, if one is not a number in its range. An empty one is unset.
+Outcome<Settings> read_settings(const Environment& environment);
+
+}  // namespace berth::transport::verbs
