@@ -26,6 +26,9 @@ pkg_check_modules(open_mpi IMPORTED_TARGET GLOBAL ompi-c)
 if(open_mpi_FOUND)
   add_executable(mpi_allreduce mpi_allreduce.c)
   target_link_libraries(mpi_allreduce PRIVATE PkgConfig::open_mpi)
+  # What Open MPI leaks is not Berth's to report.
+  target_compile_options(mpi_allreduce PRIVATE -fno-sanitize=all)
+  target_link_options(mpi_allreduce PRIVATE -fno-sanitize=all)
   add_dependencies(lab mpi_allreduce)
 endif()
 

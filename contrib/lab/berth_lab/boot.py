@@ -12,7 +12,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from . import LabError, config, daemons, hfi, linux, mounts
+from . import LabError, config, daemons, hfi, linux, mounts, state
 from .spec import HEAD, LOGS, Node, Spec
 
 _READY = "ready"
@@ -29,7 +29,10 @@ def _fork(body: Callable[[], None], keep: list[int], complaints: int) -> int:
         for fd in map(int, os.listdir("/proc/self/fd")):
             if fd not in (*keep, complaints, null):
                 with contextlib.suppress(OSError):
-                    os.dup2(null, fd) if fd <= 2 else os.close(fd)
+                    if fd <= 2:
+                        os.dup2(null, fd)
+                    else:
+                        os.close(fd)
         body()
     except Exception as error:
         os.write(complaints, f"{error}\n".encode(errors="replace"))
@@ -98,8 +101,9 @@ def _run_head(spec: Spec, report: int, owner: list[int]) -> None:
     os.setsid()
     os.umask(0o022)
     os.chdir("/")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # With no handler, process 1 is deaf to a stray `pkill` inside the lab.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
     _become_init(HEAD)
     mounts.set_up_head(spec)
 
@@ -126,6 +130,7 @@ def _run_head(spec: Spec, report: int, owner: list[int]) -> None:
     os.write(report, _READY.encode())
     os.close(report)
     syslog.relay_until(owner)
+    state.remove()
 
 
 def _unshare() -> None:
@@ -145,24 +150,24 @@ def _unshare() -> None:
         ) from error
 
 
-def boot(spec: Spec, lock: int, owner: int | None, started: Callable[[int], None]) -> None:
-    """Returns once every node has registered, or leaves no process behind.
+def boot(spec: Spec, owner: int | None) -> None:
+    """Returns once every node has registered, or leaves nothing behind.
 
-    The head holds `lock` for as long as it lives, and ends when the pidfd `owner` does.
-    `started` is told the head's process id.
+    The lab ends by itself when the process behind the pidfd `owner` does.
     """
-    _unshare()
-    reader, report = os.pipe()
-    owners = [] if owner is None else [owner]
-    pid = _fork(lambda: _run_head(spec, report, owners), [lock, *owners], report)
-    os.close(report)
-    try:
-        started(pid)
+    lock = state.claim()
+    with contextlib.ExitStack() as undo:
+        undo.callback(state.remove)
+        _unshare()
+        reader, report = os.pipe()
+        owners = [] if owner is None else [owner]
+        pid = _fork(lambda: _run_head(spec, report, owners), [lock, *owners], report)
+        undo.callback(os.waitpid, pid, 0)
+        undo.callback(os.kill, pid, signal.SIGKILL)
+        os.close(report)
+        state.record(lock, pid, spec)
         with open(reader, errors="replace") as pipe:
             answer = pipe.read().strip()
         if answer != _READY:
             raise LabError(answer or "the lab was ended while it started")
-    except BaseException:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-        raise
+        undo.pop_all()

@@ -29,9 +29,9 @@ def _environment(lab: Running, user: User | None) -> dict[bytes, bytes]:
     # Not os.environ, to which Python adds a locale.
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     environment = dict(entry.partition(b"=")[::2] for entry in entries if b"=" in entry)
-    path = [lab.programs, os.environ.get("PATH"), None if user else SYSTEM_PATH]
+    path = [lab.programs, os.environ.get("PATH") or SYSTEM_PATH, *([] if user else [SYSTEM_PATH])]
     ours = {
-        "PATH": ":".join(filter(None, path if path[1] else [lab.programs, SYSTEM_PATH])),
+        "PATH": ":".join(path),
         "SLURM_CONF": str(CONF / "slurm.conf"),
     }
     if user and user.uid != os.geteuid():
@@ -53,7 +53,7 @@ def _reveal_everywhere(lab: Running, folder: Path) -> None:
 
 
 def _wait(child: int) -> int:
-    """Passes signals on until `child` ends, then ends the way it did."""
+    """Passes signals on until `child` ends, and returns its status as a shell would."""
     while True:
         received = signal.sigwaitinfo({*_FORWARDED, signal.SIGCHLD})
         if received.si_signo != signal.SIGCHLD:
@@ -68,8 +68,8 @@ def _wait(child: int) -> int:
 
 def call(lab: Running, node: Node | None, body: Callable[[], int]) -> int:
     """Runs `body` in a child process on `node`, or on the head, and returns its exit status."""
-    kinds = ["pid", "net", "uts", "ipc", "mnt"]
-    linux.join(linux.open_namespaces(lab.process(node), *["user"] * (os.geteuid() != 0), *kinds))
+    kinds = [kind for kind in linux.NAMESPACES if kind != "user" or os.geteuid() != 0]
+    linux.join(linux.open_namespaces(lab.process(node), *kinds))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
     if child := os.fork():
@@ -104,7 +104,7 @@ def run(lab: Running, node: Node | None, user: User | None, command: list[str]) 
             os.execvpe(command[0], command, environment)
         except OSError as error:
             # A closed folder on PATH makes the search for a missing program end in EACCES.
-            places = [""] if "/" in command[0] else os.get_exec_path(environment)
+            places = [""] if "/" in command[0] else os.fsdecode(environment[b"PATH"]).split(":")
             found = any(os.path.exists(os.path.join(place, command[0])) for place in places)
             print(f"lab: {command[0]}: {error.strerror if found else 'not found'}", file=sys.stderr)
             return _CANNOT_RUN if found else _NOT_FOUND

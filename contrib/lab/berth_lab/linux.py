@@ -4,6 +4,7 @@ import ctypes
 import os
 from pathlib import Path
 
+# The user namespace comes first, since it gives the right to join the others.
 NAMESPACES = {
     "user": 0x10000000,
     "pid": 0x20000000,

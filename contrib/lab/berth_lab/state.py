@@ -1,4 +1,4 @@
-"""The one file that a lab keeps outside its namespaces: LAB_DIR/lab.json.
+"""What a lab keeps outside its namespaces: LAB_DIR/berth-lab.json.
 
 The head holds a lock on it for as long as it lives, so a file that a crash left behind is never
 mistaken for a lab, nor its process id for the head's.
@@ -6,6 +6,7 @@ mistaken for a lab, nor its process id for the head's.
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import select
@@ -17,6 +18,7 @@ from . import LabError
 from .spec import Node, Spec, User
 
 _VERSION = 1
+_MADE_BY_LAB = ".made-by-lab"
 
 
 class Running(NamedTuple):
@@ -41,12 +43,13 @@ class Running(NamedTuple):
         raise LabError(f"there is no node {name!r}: the last is {self.nodes[-1].name}")
 
 
+@functools.cache  # The head leaves the caller's directory.
 def folder() -> Path:
     return Path(os.environ.get("LAB_DIR") or f"/tmp/berth-lab-{os.geteuid()}").absolute()
 
 
 def _file() -> Path:
-    return folder() / "lab.json"
+    return folder() / "berth-lab.json"
 
 
 def _open(flags: int) -> int:
@@ -66,7 +69,9 @@ def _try_lock(fd: int, kind: int) -> bool:
 
 def claim() -> int:
     """Returns the locked, empty state file."""
-    folder().mkdir(parents=True, exist_ok=True)
+    if not folder().is_dir():
+        folder().mkdir(parents=True)
+        (folder() / _MADE_BY_LAB).touch()
     fd = _open(os.O_RDWR | os.O_CREAT)
     if not _try_lock(fd, fcntl.LOCK_EX):
         raise LabError(f"a lab is already up in {folder()}: run `lab down`, or set another LAB_DIR")
@@ -112,6 +117,8 @@ def end(lab: Running) -> None:
 
 
 def remove() -> None:
+    """The folder stays if the user made it, or keeps files in it."""
     _file().unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # The folder stays if the user keeps files in it.
+    with contextlib.suppress(OSError):
+        (folder() / _MADE_BY_LAB).unlink()
         folder().rmdir()

@@ -1,8 +1,10 @@
 """Starting and ending labs, and what `lab` says when it cannot."""
 
 import contextlib
+import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -115,11 +117,25 @@ def test_down_keeps_the_users_files_in_the_state_folder(cli, shared_folder):
     assert os.listdir(shared_folder / "state") == ["notes"]
 
 
-def test_a_lab_ends_with_its_owner_and_its_folder_serves_again(cli):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as owner:
-        assert cli("up", "--no-plugin", "--owner", owner.pid).returncode == 0
+def test_down_keeps_a_state_folder_that_the_user_made(cli, shared_folder):
+    (shared_folder / "state").mkdir()
+    cli("up", "--no-plugin")
+    cli("down")
+    assert os.listdir(shared_folder / "state") == []
+
+
+def test_the_folder_of_a_lab_that_was_killed_serves_again(cli, shared_folder):
+    cli("up", "--no-plugin")
+    os.kill(json.loads((shared_folder / "state/berth-lab.json").read_text())["pid"], signal.SIGKILL)
     wait_until(lambda: "no lab is up" in cli("contexts", "n0").stderr)
     assert cli("up", "--no-plugin").returncode == 0
+
+
+def test_a_lab_ends_with_its_owner(cli, shared_folder):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as owner:
+        assert cli("up", "--no-plugin", "--owner", owner.pid).returncode == 0
+        assert (shared_folder / "state").exists()
+    wait_until(lambda: not (shared_folder / "state").exists())
 
 
 def test_two_labs_run_at_once(start_lab):

@@ -67,7 +67,9 @@ def test_killing_exec_kills_its_command(lab):
     job = lab.start("sh", "-c", "echo $$; exec sleep 1000")
     job.wait_for_output("\n")
     job.signal(signal.SIGKILL)
-    wait_until(lambda: "sleep" not in lab.run("ps", job.stdout.strip(), check=False).stdout)
+    wait_until(
+        lambda: not lab.run("cat", f"/proc/{job.stdout.strip()}/cmdline", check=False).stdout
+    )
 
 
 @needs_root

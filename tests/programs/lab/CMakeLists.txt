@@ -1,5 +1,8 @@
 add_executable(open_endpoints open_endpoints.c)
 target_link_libraries(open_endpoints PRIVATE psm2)
+# What libpsm2 leaks is not Berth's to report.
+target_compile_options(open_endpoints PRIVATE -fno-sanitize=all)
+target_link_options(open_endpoints PRIVATE -fno-sanitize=all)
 
 if(TARGET mpi_allreduce)
   # The demo runs it from lab/, and tests find it beside their other programs.
