@@ -114,7 +114,10 @@ def _run_head(spec: Spec, report: int, owner: list[int]) -> None:
     controller_up, lab_up = os.pipe(), os.pipe()
     pids = [_fork_node(spec, node, [controller_up[0], lab_up[0]]) for node in spec.nodes]
     children |= {node.name: pid for node, pid in zip(spec.nodes, pids, strict=True)}
-    daemons.run("ip", "-batch", "-", lines=config.head_network(spec.nodes, pids))
+    try:
+        daemons.run("ip", "-batch", "-", lines=config.head_network(spec.nodes, pids))
+    except LabError as error:
+        raise LabError(f"the network needs the kernel modules bridge and veth: {error}") from error
 
     daemons.wait_for("munged", daemons.munge_is_ready, children)
     children["slurmctld"] = daemons.start_controller()
