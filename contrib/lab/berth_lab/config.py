@@ -103,7 +103,7 @@ def _interface(address: str, nodes: list[Node]) -> list[str]:
         f"link set eth0 address {_mac(address)} addrgenmode none",
         f"address add {address}/24 broadcast + dev eth0",
         "link set eth0 up",
-        *(f"neighbour add {peer} lladdr {_mac(peer)} dev eth0 nud permanent" for peer in peers),
+        *(f"neighbour replace {peer} lladdr {_mac(peer)} dev eth0 nud permanent" for peer in peers),
     ]
 
 
