@@ -3,6 +3,11 @@ add_library(berth_transport_base STATIC budget.cpp inbox.cpp)
 target_link_libraries(berth_transport_base PUBLIC berth_common)
 
 # It makes berth_verbs, which defines what verbs.hpp declares.
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/verbs/CMakeLists.txt)
-  add_subdirectory(verbs)
-endif()
+add_subdirectory(verbs)
+
+add_library(berth_transport STATIC
+            barrier.cpp endpoint.cpp missing.cpp wait.cpp
+            psm2/library.cpp psm2/peers.cpp psm2/psm2.cpp
+            shm/large.cpp shm/node_barrier.cpp shm/shm.cpp shm/sleep.cpp
+            tcp/socket.cpp tcp/tcp.cpp)
+target_link_libraries(berth_transport PUBLIC berth_transport_base Threads::Threads ${CMAKE_DL_LIBS})

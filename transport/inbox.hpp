@@ -8,6 +8,7 @@
 #include <cstring>
 #include <span>
 
+#include "transport/copy.hpp"
 #include "transport/request.hpp"
 #include "transport/transport.hpp"
 
@@ -85,7 +86,7 @@ class Inbox {
     }
 
     static void fill(Request& receive, const std::byte* bytes) {
-        if (receive.wanted() != 0) std::memcpy(receive.data, bytes, receive.wanted());
+        copy_bytes(receive.data, bytes, receive.wanted());
         receive.finish_receive();
     }
 

@@ -62,6 +62,12 @@ class Queue {
         end_ = &item.next;
     }
 
+    void push_front(T& item) {
+        if (empty()) end_ = &item.next;
+        item.next = head_;
+        head_ = &item;
+    }
+
     T* pop() { return empty() ? nullptr : unlink(&head_); }
 
     // Removes and returns the oldest item that `wanted` accepts, or null.

@@ -33,9 +33,15 @@ class Peers {
     // allocates, so ask once for each peer, when first needed. Not for use while opening.
     virtual Outcome<std::string> address_of(int rank, Kind kind) = 0;
 
+    // Whether traffic with that rank takes the transport of this kind.
+    virtual bool reached_by(int /*rank*/, Kind /*kind*/) const { return true; }
+
     // Tells of proof that a peer is gone. Transport::abandon() follows, after this transport's
     // current call has returned.
     virtual void report_dead(int rank, std::string reason) = 0;
+
+    // The same for a peer that has closed its endpoint in good order.
+    virtual void report_closed(int rank) { report_dead(rank, "it has closed its endpoint"); }
 };
 
 // What a transport is opened with. The references outlive it.

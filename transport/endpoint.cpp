@@ -1,0 +1,149 @@
+#include "transport/endpoint.hpp"
+
+#include <algorithm>
+
+#include "transport/missing.hpp"
+
+namespace berth::transport {
+namespace {
+
+// Enough to empty a mailbox or a socket's buffer, and an end to a flood from other peers.
+constexpr int kMaxDrainingPolls = 100'000;
+// Peers to look at in one check. Successive checks take turns, and a node's ranks share findings.
+constexpr size_t kPeersPerCheck = 32;
+
+}  // namespace
+
+void Endpoint::start(Transports transports, std::unique_ptr<Directory> directory,
+                     const WaitOptions& options) {
+    transports_ = std::move(transports);
+    directory_ = std::move(directory);
+    options_ = options;
+    check_cursor_ = static_cast<size_t>(rank());
+
+    std::array<bool, kSelf + 1> used{};
+    routes_.resize(static_cast<size_t>(size()));
+    for (int peer = 0; peer < size(); ++peer) {
+        const uint8_t route =
+            peer == rank() ? kSelf : static_cast<uint8_t>(directory_->route(peer));
+        routes_[static_cast<size_t>(peer)] = route;
+        used[route] = true;
+    }
+    const auto unused = [&](Kind kind) { return !used[static_cast<size_t>(kind)]; };
+    if (unused(Kind::kShm)) transports_.shm.reset();
+    if (unused(Kind::kPsm2)) transports_.psm2.reset();
+    if (unused(Kind::kVerbs)) transports_.verbs.reset();
+    if (unused(Kind::kTcp)) transports_.tcp.reset();
+
+    std::ranges::copy(transports_.all(), carriers_.begin());
+    carriers_[kSelf] = &loopback_;
+    for (Transport* transport : transports_.all()) {
+        if (transport != nullptr && transport != shm()) networks_.push_back(transport);
+    }
+    if (transports_.psm2) any_route_ = static_cast<uint8_t>(Kind::kPsm2);
+}
+
+void Endpoint::cancel(Request& request) {
+    if (request.code != Code::kPending || !is_receive(request)) return;
+    if (inbox_.withdraw(request)) {
+        request.fail(Code::kCancelled);
+    } else if (reached_by(request.peer, Kind::kPsm2)) {
+        transports_.psm2->cancel(request);
+    }
+}
+
+Outcome<std::string> Endpoint::address_of(int rank, Kind kind) {
+    std::string address = rank >= 0 && rank < size() ? directory_->address_of(rank, kind) : "";
+    if (!address.empty()) return address;
+    return fault(Code::kUnreachable, "rank {} has no {} address", rank,
+                 kKindNames[static_cast<size_t>(kind)]);
+}
+
+bool Endpoint::reached_by(int rank, Kind kind) const {
+    return routes_[static_cast<size_t>(rank)] == static_cast<uint8_t>(kind);
+}
+
+void Endpoint::report_dead(int rank, std::string reason) {
+    if (!is_gone(rank)) reported_.push_back({rank, std::move(reason), true});
+}
+
+void Endpoint::report_closed(int rank) {
+    if (!is_gone(rank)) reported_.push_back({rank, "it has closed its endpoint", false});
+}
+
+void Endpoint::check_peers(std::vector<int> ranks) {
+    // For a receive from any source, only the node's ranks are cheap enough to look at.
+    if (std::erase(ranks, kAnySource) != 0 && shm() != nullptr) {
+        ranks.insert(ranks.end(), shm()->ranks().begin(), shm()->ranks().end());
+    }
+    for (size_t count = std::min(ranks.size(), kPeersPerCheck); count > 0; --count) {
+        const int peer = ranks[check_cursor_++ % ranks.size()];
+        if (Transport* carrier = carriers_[routes_[static_cast<size_t>(peer)]])
+            carrier->check_peer(peer);
+    }
+    if (shm() != nullptr) shm()->notice_departures();
+    for (const int peer : directory_->dead_ranks()) {
+        if (peer >= 0 && peer < size()) report_dead(peer, "the launcher says that it has died");
+    }
+}
+
+void Endpoint::bury_losses() {
+    while (!reported_.empty()) {
+        const std::vector<Loss> losses = std::exchange(reported_, {});
+        // What they sent before they went is still delivered.
+        for (int polls = 0; polls < kMaxDrainingPolls && progress();) ++polls;
+        for (const Loss& loss : losses) bury(loss);
+    }
+}
+
+void Endpoint::bury(const Loss& loss) {
+    const uint8_t route = routes_[static_cast<size_t>(loss.rank)];
+    if (route == kGone || route == kSelf) return;
+    routes_[static_cast<size_t>(loss.rank)] = kGone;
+    losses_.emplace(loss.rank, loss.reason);
+    inbox_.abandon(loss.rank);
+    carriers_[route]->abandon(loss.rank);
+    if (route == static_cast<uint8_t>(Kind::kPsm2)) {
+        pool_.for_each_pending([&](Request& request) {
+            if (request.peer == loss.rank) transports_.psm2->forget(request);
+        });
+    }
+    if (loss.died && !first_death_) first_death_ = loss.rank;
+    const bool alone = losses_.size() + 1 == routes_.size();
+    if (alone) any_route_ = kGone;
+    if (alone || loss.died) inbox_.abandon(kAnySource);
+}
+
+std::string Endpoint::explain_loss(int rank) const {
+    if (rank == kAnySource && !first_death_) return "every other rank has closed its endpoint";
+    if (rank == kAnySource) rank = *first_death_;
+    const auto loss = losses_.find(rank);
+    return name({rank}) + " is gone" + (loss == losses_.end() ? "" : ": " + loss->second);
+}
+
+std::string Endpoint::name(std::vector<int> ranks) const {
+    return name_ranks(std::move(ranks), [&](int each) { return directory_->node_of(each); });
+}
+
+bool Endpoint::settled() const {
+    return std::ranges::all_of(transports_.all(), [](const Transport* each) {
+        return each == nullptr || each->settled();
+    });
+}
+
+Usage Endpoint::usage() const {
+    Usage usage;
+    usage.buffer_bytes = pool_.memory_bytes() + inbox_.memory_bytes() + routes_.size();
+    for (const Transport* transport : transports_.all()) {
+        if (transport != nullptr) transport->add_usage(usage);
+    }
+    return usage;
+}
+
+size_t Endpoint::pending_requests() {
+    size_t count = 0;
+    pool_.for_each_pending([&](const Request&) { ++count; });
+    return count;
+}
+
+}  // namespace berth::transport

@@ -1,0 +1,17 @@
+// Names the ranks that a wait depends on, for a person.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace berth::transport {
+
+// "ranks 3-4 on n0, rank 9 on n1". It stops after a few nodes, so the line stays short in any job.
+// kAnySource is "any rank".
+std::string name_ranks(std::vector<int> ranks, const std::function<std::string(int)>& node_of);
+
+// Writes "berth: TEXT" to stderr as one line, in one call.
+void tell_user(const std::string& text);
+
+}  // namespace berth::transport

@@ -1,0 +1,85 @@
+// Omni-Path, through libpsm2's matched queue. A peer is connected when it is first sent to.
+//
+// libpsm2 matches tags itself, so a receive that names a PSM2 peer goes straight to it. A receive
+// from any source may be matched by another transport, so it stays in the inbox, and so does every
+// receive after it. Until the inbox has none left, messages are pulled out of libpsm2 and
+// announced.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transport/inbox.hpp"
+#include "transport/psm2/library.hpp"
+#include "transport/transport.hpp"
+
+namespace berth::transport {
+
+class Psm2Connector;
+
+class Psm2 final : public Transport {
+  public:
+    static Outcome<std::unique_ptr<Psm2>> open(const Wiring& wiring, const Psm2Options& options);
+    ~Psm2() override;
+
+    std::string address() const override;
+    void send(Request& request) override;
+    void fetch(Request& receive, uint64_t cookie) override;
+    bool progress() override;
+    Sleep prepare_sleep() override;
+    void abandon(int rank) override;
+    // libpsm2 delivers what it still holds while the ranks wait for each other to close.
+    bool settled() const override { return !connector_; }
+    void add_usage(Usage& usage) const override;
+
+    // In place of Inbox::post(), for a receive that names a PSM2 peer or any source.
+    void post(Request& receive);
+    // Asks for a receive that is not in the inbox to be cancelled, if nothing has matched it.
+    void cancel(Request& receive);
+    // Fails a request that abandon() left, because libpsm2 has it.
+    void forget(Request& request);
+
+  private:
+    struct Pulled {
+        Envelope envelope;
+        psm2_mq_req_t handle;
+    };
+
+    Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue);
+
+    void send_slowly(Request& request);
+    void send_piece(Request& request);
+    void receive_piece(Request& receive, uint32_t series);
+    void complete(psm2_mq_req_t handle);
+    void complete_piece(Request& request, const psm2_mq_req_user& done);
+    bool take_completion();
+    bool pull();
+    bool progress_slowly();
+    void start_connecting();
+    void finish_connecting();
+    void fail_held_sends(int rank, Code why);
+    void give_up(int dead_rank);
+
+    Psm2Calls calls_;
+    psm2_mq_t queue_;
+    Wiring wiring_;
+    std::vector<psm2_epaddr_t> addresses_;  // Null until connected.
+    bool busy_ = false;                     // Connecting, or given up: libpsm2 must not be called.
+    bool pulling_ = false;  // The inbox may hold a receive that a PSM2 message matches.
+    bool active_ = false;   // Something has happened since the last sleep.
+    std::chrono::microseconds nap_{};
+
+    std::shared_ptr<Psm2Endpoint> endpoint_;
+    std::unique_ptr<Psm2Connector> connector_;
+    Queue<Request> held_sends_;
+    Queue<Request> held_fetches_;
+    std::vector<Request*> held_cancels_;
+    std::vector<Request*> held_forgets_;
+    std::optional<Pulled> refused_;          // By a full inbox.
+    std::map<int, uint64_t> series_in_use_;  // For each peer, a bit for each message in pieces.
+    uint64_t connections_ = 0;
+};
+
+}  // namespace berth::transport

@@ -1,0 +1,55 @@
+// An endpoint's requests. They are reused, so only a new peak of outstanding ones allocates.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "transport/request.hpp"
+
+namespace berth::transport {
+
+class RequestPool {
+  public:
+    // A send and a receive for each of two million peers.
+    static constexpr size_t kMaxRequests = size_t{1} << 22;
+
+    // Null at the limit.
+    Request* take() {
+        if (free_ == nullptr && !grow()) [[unlikely]] {
+            return nullptr;
+        }
+        return std::exchange(free_, free_->next);
+    }
+
+    // The request must have finished.
+    void give_back(Request& request) { request.next = std::exchange(free_, &request); }
+
+    template <class Action>
+    void for_each_pending(Action action) {
+        for (const auto& block : blocks_) {
+            for (Request& request : *block) {
+                if (request.code == Code::kPending) action(request);
+            }
+        }
+    }
+
+    size_t memory_bytes() const { return blocks_.size() * sizeof(Block); }
+
+  private:
+    using Block = std::array<Request, 64>;
+
+    [[gnu::noinline]] bool grow() {
+        if (blocks_.size() * std::tuple_size_v<Block> >= kMaxRequests) return false;
+        for (Request& request : *blocks_.emplace_back(std::make_unique<Block>())) {
+            request.code = Code::kOk;
+            give_back(request);
+        }
+        return true;
+    }
+
+    Request* free_ = nullptr;
+    std::vector<std::unique_ptr<Block>> blocks_;
+};
+
+}  // namespace berth::transport

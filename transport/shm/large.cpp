@@ -1,0 +1,196 @@
+// Large messages. They wait at the sender until a receive matches, and are then copied once, from
+// process to process. A sender that is awake copies half, so both cores work. Where the kernel
+// forbids that, as Yama and some containers do, they stream through the mailbox.
+#include <sys/uio.h>
+
+#include "transport/shm/shm.hpp"
+
+namespace berth::transport {
+namespace {
+
+// Below this, a second system call costs more than the help saves.
+constexpr size_t kSharedCopyBytes = 128 << 10;
+
+// Request::scratch, for a stream.
+enum : size_t { kStreamed, kStreamLength, kOtherRequest };
+
+uint64_t id_of(const Request& request) {
+    return reinterpret_cast<uint64_t>(&request);
+}
+
+// Null if it has been given up meanwhile.
+Request* take_by_id(Queue<Request>& queue, uint64_t id, int peer) {
+    return queue.take_first(
+        [&](const Request& each) { return id_of(each) == id && each.peer == peer; });
+}
+
+}  // namespace
+
+bool Shm::announce(size_t to, Request& request) {
+    const Transfer transfer{id_of(request), 0, reinterpret_cast<uint64_t>(request.data), 0,
+                            request.size};
+    if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer})) return false;
+    unfetched_.push(request);
+    return true;
+}
+
+bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) {
+    const size_t from = cell.sender;
+    const int peer = ranks()[from];
+    if (cell.record == shm::Record::kPiece) {
+        take_piece(peer, cell.word, bytes);
+        return true;
+    }
+    Transfer transfer{};
+    std::memcpy(&transfer, bytes.data(), sizeof transfer);
+    switch (cell.record) {
+        case shm::Record::kAnnounce: {
+            if (segment_.slot(from).presence != shm::Presence::kHere) break;
+            const uint64_t cookie = ++serial_;
+            announced_.emplace(cookie, Announced{from, transfer});
+            if (wiring_.inbox.announce({peer, cell.word, transfer.length}, *this, cookie)) break;
+            announced_.erase(cookie);
+            return false;
+        }
+        case shm::Record::kFetched:
+            if (Request* send = take_by_id(unfetched_, transfer.send, peer)) send->finish_send();
+            break;
+        case shm::Record::kHelp:
+            help(from, cell.word, transfer);
+            break;
+        case shm::Record::kHelped:
+            if (Request* receive = take_by_id(assisted_, transfer.receive, peer)) {
+                conclude(*receive, from, transfer.send, cell.word != 0 && receive->scratch[0] != 0);
+            }
+            break;
+        case shm::Record::kStream:
+            if (Request* send = take_by_id(unfetched_, transfer.send, peer)) {
+                send->scratch = {0, transfer.length, transfer.receive};
+                backlogs_[from].streams.push(*send);
+            }
+            break;
+        default:
+            break;
+    }
+    return true;
+}
+
+void Shm::fetch(Request& receive, uint64_t cookie) {
+    const Announced message = announced_.extract(cookie).mapped();
+    if (receive.wanted() != 0 && can_read(message.sender)) {
+        read_directly(receive, message);
+    } else {
+        conclude(receive, message.sender, message.transfer.send, receive.wanted() == 0);
+    }
+}
+
+bool Shm::can_read(size_t sender) {
+    Neighbour* other = options_.single_copy ? neighbour(sender) : nullptr;
+    if (other == nullptr) return false;
+    if (!other->readable) {
+        uint64_t id = 0;
+        other->readable = copy_remote(sender, false, reinterpret_cast<std::byte*>(&id),
+                                      other->address.id_address, sizeof id) &&
+                          id == other->address.id;
+    }
+    return *other->readable;
+}
+
+bool Shm::copy_remote(size_t other, bool write, std::byte* here, uint64_t there, size_t length) {
+    const auto pid = static_cast<pid_t>(neighbour(other)->address.pid);
+    // One call moves 2 GiB at most.
+    for (size_t done = 0; done < length;) {
+        const iovec mine{here + done, length - done};
+        const iovec theirs{reinterpret_cast<void*>(there + done), length - done};
+        const ssize_t moved = write ? ::process_vm_writev(pid, &mine, 1, &theirs, 1, 0)
+                                    : ::process_vm_readv(pid, &mine, 1, &theirs, 1, 0);
+        if (moved <= 0) return false;
+        done += static_cast<size_t>(moved);
+    }
+    return true;
+}
+
+void Shm::read_directly(Request& receive, const Announced& message) {
+    const auto& [sender, transfer] = message;
+    const size_t wanted = receive.wanted();
+    const auto read = [&](size_t from, size_t to) {
+        return copy_remote(message.sender, false, receive.data + from,
+                           message.transfer.address + from, to - from);
+    };
+    const bool awake = (segment_.slot(sender).head & shm::Position::kAsleepBits) == 0;
+    if (wanted < kSharedCopyBytes || !awake) {
+        conclude(receive, sender, transfer.send, read(0, wanted));
+        return;
+    }
+    const size_t half = wanted / 2 & ~size_t{4095};
+    std::atomic<uint64_t>& offer = segment_.slot(me_).offer;
+    offer = ++serial_;
+    // If the mailbox is full, the offer is simply not taken up.
+    push_control(sender, {shm::Record::kHelp,
+                          serial_,
+                          {transfer.send, id_of(receive), reinterpret_cast<uint64_t>(receive.data),
+                           half, wanted - half}});
+    const bool copied = read(0, half);
+    if (offer.exchange(0) != 0) {
+        conclude(receive, sender, transfer.send, copied && read(half, wanted));
+        return;
+    }
+    receive.scratch[0] = copied ? 1 : 0;
+    assisted_.push(receive);
+}
+
+void Shm::help(size_t receiver, uint64_t offer, const Transfer& transfer) {
+    if (!can_read(receiver) || !segment_.slot(receiver).offer.compare_exchange_strong(offer, 0))
+        return;
+    // The offer stood, so the receiver has not answered and the request is still in flight.
+    const Request& send = *reinterpret_cast<const Request*>(transfer.send);
+    const bool copied = copy_remote(receiver, true, send.data + transfer.offset,
+                                    transfer.address + transfer.offset, transfer.length);
+    send_control(receiver, {shm::Record::kHelped, copied ? 1U : 0U, transfer});
+}
+
+// Finishes a receive whose bytes were copied, or else asks for them as a stream.
+void Shm::conclude(Request& receive, size_t sender, uint64_t send, bool copied) {
+    // A sender that has gone may have reused the buffer while it was being read.
+    if (segment_.slot(sender).presence != shm::Presence::kHere) {
+        receive.fail(Code::kPeerDead);
+    } else if (copied) {
+        send_control(sender, {shm::Record::kFetched, 0, {send, 0, 0, 0, 0}});
+        receive.finish_receive();
+    } else {
+        receive.scratch[kStreamed] = 0;
+        streaming_.push(receive);
+        send_control(sender,
+                     {shm::Record::kStream, 0, {send, id_of(receive), 0, 0, receive.wanted()}});
+    }
+}
+
+bool Shm::stream(size_t to, Queue<Request>& sends) {
+    Request* send = sends.front();
+    if (send == nullptr) return false;
+    uint64_t& streamed = send->scratch[kStreamed];
+    const size_t length =
+        std::min<size_t>(shm::kMaxRecordBytes, send->scratch[kStreamLength] - streamed);
+    if (!push_record(to, shm::Record::kPiece, send->scratch[kOtherRequest],
+                     {send->data + streamed, length})) {
+        return false;
+    }
+    streamed += length;
+    if (streamed == send->scratch[kStreamLength]) sends.pop()->finish_send();
+    return true;
+}
+
+void Shm::take_piece(int peer, uint64_t id, std::span<const std::byte> bytes) {
+    Request* receive = take_by_id(streaming_, id, peer);
+    if (receive == nullptr) return;
+    uint64_t& streamed = receive->scratch[kStreamed];
+    std::memcpy(receive->data + streamed, bytes.data(), bytes.size());
+    streamed += bytes.size();
+    if (streamed == receive->wanted()) {
+        receive->finish_receive();
+    } else {
+        streaming_.push_front(*receive);
+    }
+}
+
+}  // namespace berth::transport

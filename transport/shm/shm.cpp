@@ -1,0 +1,199 @@
+// Opening and closing, and the path of small messages.
+#include "transport/shm/shm.hpp"
+
+#include <algorithm>
+
+#include "transport/bytes.hpp"
+#include "transport/local_socket.hpp"
+
+namespace berth::transport {
+
+using shm::Position;
+using shm::Record;
+
+Outcome<std::unique_ptr<Shm>> Shm::open(const Wiring& wiring, ShmOptions options) {
+    if (options.ranks.size() > shm::kMaxLocalRanks) {
+        return fault(Code::kInvalid, "{} ranks on one node is above the limit of {}",
+                     options.ranks.size(), shm::kMaxLocalRanks);
+    }
+    const auto id = random_value<uint64_t>();
+    if (!id) return pass_on(id);
+    Fd doorbell(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const LocalName name(*id);
+    if (!doorbell || ::bind(doorbell.get(), name.get(), name.size()) != 0) {
+        return fault_errno("cannot open a socket for shared memory");
+    }
+    return std::unique_ptr<Shm>(new Shm(wiring, std::move(options), std::move(doorbell), *id));
+}
+
+Shm::Shm(const Wiring& wiring, ShmOptions options, Fd doorbell, uint64_t id)
+    : wiring_(wiring), options_(std::move(options)), doorbell_(std::move(doorbell)), id_(id) {
+    consecutive_ = static_cast<size_t>(ranks().back() - ranks().front()) + 1 == ranks().size();
+    me_ = local(wiring.rank);
+}
+
+Outcome<> Shm::attach(int fd) {
+    auto mapping =
+        map_shared(fd, 0, shm::Segment::bytes_for(ranks().size()), PROT_READ | PROT_WRITE);
+    if (!mapping) return pass_on(mapping);
+    mapping_ = std::move(*mapping);
+    segment_ = shm::Segment(mapping_.get(), ranks().size());
+    next_ = &segment_.cell(me_, 0);
+    return {};
+}
+
+Shm::~Shm() {
+    if (mapping_) depart(me_, shm::Presence::kClosed);
+}
+
+std::string Shm::address() const {
+    return to_bytes(Address{id_, reinterpret_cast<uint64_t>(&id_), ::getpid()});
+}
+
+size_t Shm::local(int rank) const {
+    if (consecutive_) [[likely]] {
+        return static_cast<size_t>(rank - ranks().front());
+    }
+    return static_cast<size_t>(std::lower_bound(ranks().begin(), ranks().end(), rank) -
+                               ranks().begin());
+}
+
+Shm::Neighbour* Shm::neighbour(size_t index) {
+    const auto known = neighbours_.find(index);
+    if (known != neighbours_.end()) return &known->second;
+    const auto address =
+        from_bytes<Address>(wiring_.peers.address_of(ranks()[index], Kind::kShm).value_or(""));
+    if (!address) return nullptr;
+    return &neighbours_.emplace(index, Neighbour{*address, std::nullopt}).first->second;
+}
+
+[[gnu::always_inline]] inline bool Shm::push(size_t to, Record record, uint64_t word,
+                                             std::span<const std::byte> bytes) {
+    shm::Asleep asleep = shm::Asleep::kNo;
+    if (!segment_.push(me_, to, record, word, bytes, asleep)) return false;
+    if (asleep != shm::Asleep::kNo) wake(to, asleep);
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Shm::try_send(size_t to, Request& request) {
+    if (request.size > kEagerBytes) return announce(to, request);
+    if (!push(to, Record::kMessage, request.tag, {request.data, request.size})) return false;
+    request.finish_send();
+    return true;
+}
+
+void Shm::send(Request& request) {
+    const size_t to = local(request.peer);
+    if ((backlogs_.empty() || !backlogs_.contains(to)) && try_send(to, request)) [[likely]] {
+        return;
+    }
+    backlogs_[to].sends.push(request);
+}
+
+bool Shm::push_record(size_t to, Record record, uint64_t word, std::span<const std::byte> bytes) {
+    return push(to, record, word, bytes);
+}
+
+void Shm::send_control(size_t to, const Control& control) {
+    if (!push_control(to, control)) backlogs_[to].controls.push_back(control);
+}
+
+bool Shm::push_control(size_t to, const Control& control) {
+    return push_record(to, control.record, control.word,
+                       std::as_bytes(std::span(&control.transfer, 1)));
+}
+
+bool Shm::flush(size_t to, Backlog& backlog) {
+    bool moved = false;
+    while (!backlog.controls.empty() && push_control(to, backlog.controls.front())) {
+        backlog.controls.pop_front();
+        moved = true;
+    }
+    while (!backlog.sends.empty() && segment_.has_room(to, record_bytes(*backlog.sends.front()))) {
+        Request& request = *backlog.sends.pop();
+        if (!try_send(to, request)) {
+            backlog.sends.push_front(request);
+            break;
+        }
+        moved = true;
+    }
+    return stream(to, backlog.streams) || moved;
+}
+
+bool Shm::flush_backlogs() {
+    bool moved = false;
+    for (auto entry = backlogs_.begin(); entry != backlogs_.end();) {
+        moved |= flush(entry->first, entry->second);
+        entry = entry->second.empty() ? backlogs_.erase(entry) : std::next(entry);
+    }
+    return moved;
+}
+
+inline void Shm::advance(Position to) {
+    tail_ = to;
+    next_ = &segment_.cell(me_, to.cell);
+    if (to.cell - published_tail_.cell < shm::kCells * Position::kStep / 4 &&
+        to.payload - published_tail_.payload < shm::kPayloadBytes / 8) {
+        return;
+    }
+    published_tail_ = to;
+    segment_.slot(me_).tail = to.word();
+    if (segment_.slot(me_).crowded != 0) wake_senders();
+}
+
+bool Shm::drain() {
+    // A lap at most, so that a flood cannot keep the caller from its deadline.
+    for (uint32_t taken = 0; taken < shm::kCells; ++taken) {
+        const shm::Cell& cell = *next_;
+        const bool apart = cell.length > sizeof cell.bytes;
+        const std::span bytes(
+            apart ? segment_.payload(me_, cell.payload_end, cell.length) : cell.bytes.data(),
+            cell.length);
+        const bool accepted = cell.record == Record::kMessage
+                                  ? wiring_.inbox.deliver(ranks()[cell.sender], cell.word, bytes)
+                                  : handle_large(cell, bytes);
+        if (!accepted) return taken != 0;
+        advance({tail_.cell + Position::kStep, cell.payload_end});
+        // What no receive waits for is cheaper to leave here than to copy twice.
+        if (wiring_.inbox.posted().empty() || !has_mail()) break;
+    }
+    return true;
+}
+
+void Shm::skip_orphan() {
+    const uint64_t claim = shm::Segment::claim_of(me_, tail_.cell);
+    if (Position::of(segment_.slot(me_).head).cell == tail_.cell) return;
+    for (size_t rank = 0; rank < ranks().size(); ++rank) {
+        const shm::Slot& slot = segment_.slot(rank);
+        if (slot.writing != claim) continue;
+        check_peer(ranks()[rank]);
+        if (slot.presence == shm::Presence::kHere) return;
+    }
+    // A sender that finished this cell did so before it noted another claim.
+    if (!has_mail()) advance({tail_.cell + Position::kStep, tail_.payload});
+}
+
+void Shm::abandon(int rank) {
+    const auto theirs = [rank](const Request& request) { return request.peer == rank; };
+    const auto fail = [](Request& request) { request.fail(Code::kPeerDead); };
+    const size_t index = local(rank);
+    depart(index, shm::Presence::kDead);
+    if (auto backlog = backlogs_.extract(index)) {
+        backlog.mapped().sends.take_all(theirs, fail);
+        backlog.mapped().streams.take_all(theirs, fail);
+    }
+    for (auto* queue : {&unfetched_, &assisted_, &streaming_}) queue->take_all(theirs, fail);
+    std::erase_if(announced_, [&](const auto& entry) { return entry.second.sender == index; });
+}
+
+bool Shm::settled() const {
+    return assisted_.empty() &&
+           std::all_of(backlogs_.begin(), backlogs_.end(),
+                       [](const auto& entry) { return entry.second.controls.empty(); });
+}
+
+void Shm::add_usage(Usage& usage) const {
+    usage.buffer_bytes += shm::Segment::bytes_for(ranks().size()) / ranks().size();
+}
+
+}  // namespace berth::transport

@@ -1,0 +1,176 @@
+// Shared memory between the ranks of a node. It takes no queue pair and no context, and its memory
+// has no name, so nothing is left behind however the ranks end.
+//
+// shm.cpp moves small messages, large.cpp large ones, sleep.cpp sleeps, wakes and notices deaths,
+// and node_barrier.cpp is the node's part of a barrier.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/fd.hpp"
+#include "transport/inbox.hpp"
+#include "transport/mapping.hpp"
+#include "transport/shm/segment.hpp"
+#include "transport/transport.hpp"
+
+namespace berth::transport {
+
+struct ShmOptions {
+    std::vector<int> ranks;   // The node's, in rising order, this one among them.
+    bool single_copy = true;  // Whether to try process_vm_readv for large messages.
+};
+
+class Shm final : public Transport {
+  public:
+    // Up to here a message goes through the mailbox without waiting for its receive.
+    static constexpr size_t kEagerBytes = 16 << 10;
+
+    static Outcome<std::unique_ptr<Shm>> open(const Wiring& wiring, ShmOptions options);
+    // Comes before any other call but address(). `fd` is one file for the whole node, which
+    // starts with Segment::bytes_for() zeros.
+    Outcome<> attach(int fd);
+    ~Shm() override;
+
+    std::string address() const override;
+    void send(Request& request) override;
+    void fetch(Request& receive, uint64_t cookie) override;
+    bool progress() override {
+        const bool received = has_mail() && drain();
+        return (!backlogs_.empty() && flush_backlogs()) || received;
+    }
+    Sleep prepare_sleep() override;
+    void finish_sleep();
+    void check_peer(int rank) override;
+    void abandon(int rank) override;
+    bool settled() const override;
+    void add_usage(Usage& usage) const override;
+
+    // For an endpoint with no other transport, in place of prepare_sleep(): a futex is cheaper.
+    void sleep(std::chrono::microseconds at_most);
+    // Reports the ranks that others have found gone, and skips a cell that one left half written.
+    void notice_departures();
+
+    // The node's barrier. With `hold`, the node's first rank releases it; otherwise the last to
+    // come.
+    void enter_barrier(bool hold);
+    bool all_entered() const;
+    void release_barrier();
+    bool barrier_released() const {
+        return segment_.header().barriers_released.load(std::memory_order_acquire) == barriers_;
+    }
+    void leave_barrier() { barrier_role_ = BarrierRole::kOutside; }
+    std::vector<int> absent_from_barrier() const;
+    void break_barriers(int dead_rank);
+    std::optional<int> barriers_broken_by() const;
+    const std::vector<int>& ranks() const { return options_.ranks; }
+
+  private:
+    struct Address {
+        uint64_t id;          // Random. It names the doorbell socket.
+        uint64_t id_address;  // Reading `id` there proves that `pid` means the same process here.
+        int64_t pid;
+    };
+    struct Neighbour {
+        Address address;
+        std::optional<bool> readable;
+    };
+    // The body of every record about a large message.
+    struct Transfer {
+        uint64_t send;     // The sender's request.
+        uint64_t receive;  // The receiver's.
+        uint64_t address;  // Of the bytes, in the process that wrote the record.
+        uint64_t offset;
+        uint64_t length;
+    };
+    struct Control {
+        shm::Record record;
+        uint64_t word;
+        Transfer transfer;
+    };
+    // What waits for room in one mailbox.
+    struct Backlog {
+        std::deque<Control> controls;
+        Queue<Request> sends;
+        Queue<Request> streams;
+
+        bool empty() const { return controls.empty() && sends.empty() && streams.empty(); }
+    };
+    struct Announced {
+        size_t sender;
+        Transfer transfer;
+    };
+    enum class BarrierRole { kOutside, kAwaitingRelease, kAwaitingArrivals };
+
+    Shm(const Wiring& wiring, ShmOptions options, Fd doorbell, uint64_t id);
+
+    static uint32_t record_bytes(const Request& send) {
+        return static_cast<uint32_t>(send.size > kEagerBytes ? sizeof(Transfer) : send.size);
+    }
+    bool has_mail() const {
+        return next_->stamp.load(std::memory_order_acquire) == tail_.cell + shm::Position::kStep;
+    }
+    size_t local(int rank) const;
+    Neighbour* neighbour(size_t index);
+    bool push(size_t to, shm::Record record, uint64_t word, std::span<const std::byte> bytes);
+    bool push_record(size_t to, shm::Record record, uint64_t word,
+                     std::span<const std::byte> bytes);
+    bool push_control(size_t to, const Control& control);
+    bool try_send(size_t to, Request& request);
+    void send_control(size_t to, const Control& control);
+    bool drain();
+    void advance(shm::Position to);
+    bool flush_backlogs();
+    bool flush(size_t to, Backlog& backlog);
+
+    bool announce(size_t to, Request& request);
+    bool handle_large(const shm::Cell& cell, std::span<const std::byte> bytes);
+    bool can_read(size_t sender);
+    bool copy_remote(size_t other, bool write, std::byte* here, uint64_t there, size_t length);
+    void read_directly(Request& receive, const Announced& message);
+    void conclude(Request& receive, size_t sender, uint64_t send, bool copied);
+    void help(size_t receiver, uint64_t offer, const Transfer& transfer);
+    bool stream(size_t to, Queue<Request>& sends);
+    void take_piece(int peer, uint64_t id, std::span<const std::byte> bytes);
+
+    std::optional<std::chrono::microseconds> fall_asleep(shm::Asleep how);
+    void wake(size_t rank, shm::Asleep how);
+    void wake_if_asleep(size_t rank);
+    void wake_senders();
+    void wake_barrier();
+    void depart(size_t rank, shm::Presence presence);
+    void skip_orphan();
+    bool can_go_on() const;
+
+    shm::Segment segment_;
+    shm::Cell* next_ = nullptr;
+    shm::Position tail_;
+    shm::Position published_tail_;
+    size_t me_;
+    bool consecutive_;
+    Wiring wiring_;
+    ShmOptions options_;
+    std::map<size_t, Backlog> backlogs_;
+
+    Queue<Request> unfetched_;  // Large sends that have been announced.
+    Queue<Request> assisted_;   // Receives that their sender is writing to.
+    Queue<Request> streaming_;  // Receives that come in pieces.
+    std::map<uint64_t, Announced> announced_;
+    uint64_t serial_ = 0;
+
+    uint32_t barriers_ = 0;
+    uint64_t arrivals_needed_ = 0;
+    BarrierRole barrier_role_ = BarrierRole::kOutside;
+    uint32_t departures_seen_ = 0;
+    bool on_socket_ = false;
+
+    Mapping mapping_;
+    Fd doorbell_;
+    uint64_t id_;
+    std::map<size_t, Neighbour> neighbours_;
+};
+
+}  // namespace berth::transport

@@ -1,0 +1,107 @@
+#include "transport/tcp/socket.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <memory>
+
+#include "common/text.hpp"
+
+namespace berth::transport::tcp {
+namespace {
+
+// The kernel answers these for a rank that is computing, so silence means that its node is gone.
+constexpr int kKeepAliveSeconds = 10;
+
+union SocketAddress {
+    sockaddr any;
+    sockaddr_in v4;
+    sockaddr_in6 v6;
+};
+
+SocketAddress socket_address(const Place& place) {
+    SocketAddress address{};
+    if (place.family == AF_INET) {
+        address.v4 = {AF_INET, place.port};
+        std::memcpy(&address.v4.sin_addr, place.host.data(), sizeof address.v4.sin_addr);
+    } else {
+        address.v6 = {AF_INET6, place.port};
+        std::memcpy(&address.v6.sin6_addr, place.host.data(), sizeof address.v6.sin6_addr);
+    }
+    return address;
+}
+
+Outcome<Place> find_place(const std::string& interface) {
+    ifaddrs* list = nullptr;
+    if (::getifaddrs(&list) != 0) return fault_errno("cannot list the network interfaces");
+    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
+    for (const uint16_t family : {AF_INET, AF_INET6}) {
+        for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+            const bool wanted =
+                interface.empty() ? (each->ifa_flags & (IFF_LOOPBACK | IFF_RUNNING)) == IFF_RUNNING
+                                  : interface == each->ifa_name;
+            if (!wanted || each->ifa_addr == nullptr || each->ifa_addr->sa_family != family)
+                continue;
+            Place place{family, 0, {}};
+            if (family == AF_INET) {
+                std::memcpy(place.host.data(),
+                            &reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr,
+                            sizeof(in_addr));
+                return place;
+            }
+            const in6_addr& host = reinterpret_cast<sockaddr_in6*>(each->ifa_addr)->sin6_addr;
+            std::memcpy(place.host.data(), &host, sizeof host);
+            if (!IN6_IS_ADDR_LINKLOCAL(&host)) return place;
+        }
+    }
+    if (interface.empty())
+        return fault(Code::kUnavailable, "no network interface has an address for TCP");
+    return fault(Code::kInvalid, "BERTH_TCP_INTERFACE={} names no interface with an address",
+                 printable(interface));
+}
+
+Fd stream_socket(const Place& place) {
+    return Fd(::socket(place.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+void set_option(const Fd& socket, int level, int name, int value) {
+    ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+}  // namespace
+
+Outcome<Listener> listen_on(const std::string& interface) {
+    auto place = find_place(interface);
+    if (!place) return pass_on(place);
+    Fd socket = stream_socket(*place);
+    SocketAddress address = socket_address(*place);
+    socklen_t size = sizeof address;
+    if (!socket || ::bind(socket.get(), &address.any, size) != 0 ||
+        ::listen(socket.get(), SOMAXCONN) != 0 ||
+        ::getsockname(socket.get(), &address.any, &size) != 0) {
+        return fault_errno("cannot listen for TCP connections");
+    }
+    place->port = place->family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
+    return Listener{std::move(socket), *place};
+}
+
+Outcome<Fd> connect_to(const Place& place) {
+    Fd socket = stream_socket(place);
+    if (!socket) return fault_errno("cannot open a TCP socket");
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, kKeepAliveSeconds);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, kKeepAliveSeconds);
+    const SocketAddress address = socket_address(place);
+    if (::connect(socket.get(), &address.any, sizeof address) == 0 || errno == EINPROGRESS)
+        return socket;
+    if (errno == EADDRNOTAVAIL) return fault(Code::kExhausted, "no local TCP port is free");
+    return fault(Code::kPeerDead, "TCP cannot connect to it: {}",
+                 std::generic_category().message(errno));
+}
+
+}  // namespace berth::transport::tcp

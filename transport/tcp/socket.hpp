@@ -1,0 +1,30 @@
+// Listening and connecting, without blocking.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "common/fd.hpp"
+#include "transport/fault.hpp"
+
+namespace berth::transport::tcp {
+
+struct Place {
+    uint16_t family;
+    uint16_t port;  // In network order.
+    std::array<uint8_t, 16> host;
+};
+
+struct Listener {
+    Fd socket;
+    Place place;
+};
+
+// Listens on one address of the interface: IPv4 if it has one.
+Outcome<Listener> listen_on(const std::string& interface);
+
+// The connection is still being made. kPeerDead if it was refused at once.
+Outcome<Fd> connect_to(const Place& place);
+
+}  // namespace berth::transport::tcp
