@@ -1,0 +1,14 @@
+add_executable(berth-hello hello.cpp)
+target_link_libraries(berth-hello PRIVATE berth::berth)
+install(TARGETS berth-hello)
+
+add_executable(example-ring ring.c)
+target_link_libraries(example-ring PRIVATE berth::berth)
+
+add_executable(example-native native.c)
+target_link_libraries(example-native PRIVATE berth::berth ibverbs)
+
+set_target_properties(example-ring example-native PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+install(FILES hello.cpp native.c ring.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples
+        COMPONENT development)

@@ -1,0 +1,56 @@
+// What this rank may use, and which transports it opens. These are pure decisions.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reservation/rank_grant.hpp"
+#include "runtime/settings.hpp"
+#include "transport/psm2/library.hpp"
+#include "transport/verbs.hpp"
+
+namespace berth::runtime {
+
+// This process among the job's.
+struct Identity {
+    std::string job_name;
+    int rank = 0;
+    int size = 1;
+    std::vector<int> local_ranks{0};  // Its node's, in rising order.
+    std::string node;
+};
+
+struct Devices {
+    int hfis = 0;       // Those with an active port that libpsm2 can see.
+    int first_hfi = 0;  // The lowest unit among them.
+    std::optional<transport::VerbsDevice> verbs;
+};
+
+struct Allowance {
+    bool reserved = false;  // Whether `grant` is Slurm's, and not taken from the devices.
+    RankGrant grant;
+    bool has_fabric = false;  // Whether the node has a device, granted or not.
+    transport::Psm2Options psm2;
+};
+
+// With no grant: one PSM2 endpoint, and a few queue pairs.
+inline constexpr int kModestQps = 8;
+
+Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
+                           const Identity& identity, const Settings& settings,
+                           const Environment& environment);
+
+transport::Budget::Limits limits_of(const Allowance& allowance);
+
+// What to say, once for a job, when there is no grant.
+std::string describe_unreserved(const Allowance& allowance);
+
+// The transports to open. The peers' own choices then decide which are used.
+Kinds choose_transports(const Allowance& allowance, const Identity& identity,
+                        const Settings& settings);
+
+// A hash of the text, for names that all ranks must arrive at. It is no secret.
+uint64_t fingerprint(std::string_view text);
+
+}  // namespace berth::runtime

@@ -1,0 +1,219 @@
+// Sending, receiving and waiting. Failures are put into words out of line, away from the fast path.
+#include "runtime/api.hpp"
+
+using namespace berth::runtime;
+using berth::transport::Endpoint;
+using berth::transport::Request;
+using berth::transport::Timeout;
+
+namespace {
+
+Request& inside(berth_request* request) {
+    return *reinterpret_cast<Request*>(request);
+}
+
+[[gnu::cold, gnu::noinline]] berth_status refuse(const berth_endpoint* endpoint, int peer,
+                                                 uint64_t tag, const void* data, size_t size) {
+    if (endpoint == nullptr) return report(Code::kInvalid, "the endpoint is NULL");
+    if (data == nullptr && size != 0) return report(Code::kInvalid, "the buffer is NULL");
+    if (tag > BERTH_MAX_TAG)
+        return report({Code::kInvalid, fmt::format("tag {:#x} is above BERTH_MAX_TAG", tag)});
+    return report({Code::kInvalid, fmt::format("there is no rank {} in a job of {}", peer,
+                                               endpoint->session.endpoint().size())});
+}
+
+[[gnu::cold, gnu::noinline]] berth_status refuse_more_requests() {
+    return report(
+        {Code::kExhausted, fmt::format("{} requests have not been collected, which is the limit",
+                                       berth::transport::RequestPool::kMaxRequests)});
+}
+
+[[gnu::cold, gnu::noinline]] berth_status explain(const Endpoint& endpoint,
+                                                  const Request& request) {
+    switch (request.code) {
+        case Code::kPeerDead:
+            return report({request.code, endpoint.explain_loss(request.peer)});
+        case Code::kTruncated:
+            return report(
+                {request.code, fmt::format("rank {} sent {} bytes, and the buffer holds {}",
+                                           request.peer, request.length, request.size)});
+        case Code::kCancelled:
+            return report(request.code, "the receive was cancelled");
+        default:
+            return report(
+                {request.code, fmt::format("a message of {} bytes {} {} failed{}", request.length,
+                                           Endpoint::is_receive(request) ? "from" : "to",
+                                           endpoint.name({request.peer}),
+                                           request.code == Code::kExhausted
+                                               ? ": memory, open files or a queue ran out"
+                                               : "")});
+    }
+}
+
+[[gnu::cold, gnu::noinline]] berth_status explain_timeout(const Endpoint& endpoint,
+                                                          std::span<Request* const> requests) {
+    return report(
+        {Code::kTimeout, "still waiting for " + endpoint.name(Endpoint::pending_peers(requests))});
+}
+
+[[gnu::always_inline]] inline bool acceptable(const berth_endpoint* endpoint, int peer,
+                                              uint64_t tag, const void* data, size_t size) {
+    return endpoint != nullptr && tag <= BERTH_MAX_TAG && (data != nullptr || size == 0) &&
+           static_cast<unsigned>(peer) < static_cast<unsigned>(endpoint->session.endpoint().size());
+}
+
+[[gnu::always_inline]] inline berth_status start_send(berth_endpoint* endpoint, int peer,
+                                                      uint64_t tag, const void* data, size_t size,
+                                                      Request*& request) {
+    if (!acceptable(endpoint, peer, tag, data, size))
+        return refuse(endpoint, peer, tag, data, size);
+    request = endpoint->session.endpoint().send(peer, tag, data, size);
+    return request != nullptr ? BERTH_OK : refuse_more_requests();
+}
+
+[[gnu::always_inline]] inline berth_status start_receive(berth_endpoint* endpoint, int source,
+                                                         uint64_t tag, uint64_t mask, void* buffer,
+                                                         size_t size, Request*& request) {
+    if (!acceptable(endpoint, source == BERTH_ANY_SOURCE ? 0 : source, tag, buffer, size)) {
+        return refuse(endpoint, source, tag, buffer, size);
+    }
+    request = endpoint->session.endpoint().receive(source, tag, mask, buffer, size);
+    return request != nullptr ? BERTH_OK : refuse_more_requests();
+}
+
+[[gnu::always_inline]] inline void describe(const Request& request, berth_completion* completion) {
+    if (completion == nullptr) return;
+    *completion = {static_cast<berth_status>(request.code), request.peer, request.tag,
+                   request.length};
+}
+
+// Frees a finished request. Its fields stay as they are until another is started.
+[[gnu::always_inline]] inline berth_status collect(Endpoint& endpoint, Request& request,
+                                                   berth_completion* completion) {
+    describe(request, completion);
+    endpoint.release(request);
+    return request.code == Code::kOk ? BERTH_OK : explain(endpoint, request);
+}
+
+[[gnu::always_inline]] inline berth_status finish(berth_endpoint* endpoint, Request& request,
+                                                  berth_completion* completion) {
+    endpoint->session.endpoint().wait(request, berth::transport::kForever);
+    return collect(endpoint->session.endpoint(), request, completion);
+}
+
+[[gnu::always_inline]] inline berth_status wait_for(berth_endpoint* endpoint,
+                                                    berth_request** request, Timeout timeout,
+                                                    berth_completion* completion) {
+    if (endpoint == nullptr || request == nullptr || *request == nullptr) {
+        return report(Code::kInvalid, "the endpoint or the request is NULL");
+    }
+    Endpoint& inner = endpoint->session.endpoint();
+    if (!inner.wait(inside(*request), timeout)) return BERTH_PENDING;
+    return collect(inner, inside(std::exchange(*request, nullptr)), completion);
+}
+
+}  // namespace
+
+berth_status berth_isend(berth_endpoint* endpoint, int peer, uint64_t tag, const void* data,
+                         size_t size, berth_request** request) {
+    return guarded([&] {
+        if (request == nullptr) return report(Code::kInvalid, "berth_isend: request is NULL");
+        Request* started = nullptr;
+        const berth_status status = start_send(endpoint, peer, tag, data, size, started);
+        *request = reinterpret_cast<berth_request*>(started);
+        return status;
+    });
+}
+
+berth_status berth_irecv(berth_endpoint* endpoint, int source, uint64_t tag, uint64_t mask,
+                         void* buffer, size_t size, berth_request** request) {
+    return guarded([&] {
+        if (request == nullptr) return report(Code::kInvalid, "berth_irecv: request is NULL");
+        Request* started = nullptr;
+        const berth_status status =
+            start_receive(endpoint, source, tag, mask, buffer, size, started);
+        *request = reinterpret_cast<berth_request*>(started);
+        return status;
+    });
+}
+
+berth_status berth_send(berth_endpoint* endpoint, int peer, uint64_t tag, const void* data,
+                        size_t size) {
+    return guarded([&] {
+        Request* started = nullptr;
+        const berth_status status = start_send(endpoint, peer, tag, data, size, started);
+        return started == nullptr ? status : finish(endpoint, *started, nullptr);
+    });
+}
+
+berth_status berth_recv(berth_endpoint* endpoint, int source, uint64_t tag, uint64_t mask,
+                        void* buffer, size_t size, berth_completion* completion) {
+    return guarded([&] {
+        Request* started = nullptr;
+        const berth_status status =
+            start_receive(endpoint, source, tag, mask, buffer, size, started);
+        return started == nullptr ? status : finish(endpoint, *started, completion);
+    });
+}
+
+berth_status berth_wait(berth_endpoint* endpoint, berth_request** request, int64_t timeout_us,
+                        berth_completion* completion) {
+    return guarded([&] {
+        const berth_status status = wait_for(endpoint, request, Timeout(timeout_us), completion);
+        if (status != BERTH_PENDING) return status;
+        Request* const pending = &inside(*request);
+        return explain_timeout(endpoint->session.endpoint(), {&pending, 1});
+    });
+}
+
+berth_status berth_test(berth_endpoint* endpoint, berth_request** request,
+                        berth_completion* completion) {
+    return guarded([&] { return wait_for(endpoint, request, Timeout(0), completion); });
+}
+
+berth_status berth_wait_all(berth_endpoint* endpoint, size_t count, berth_request** requests,
+                            int64_t timeout_us, berth_completion* completions) {
+    return guarded([&] {
+        if (endpoint == nullptr || (requests == nullptr && count != 0)) {
+            return report(Code::kInvalid, "berth_wait_all: an argument is NULL");
+        }
+        Endpoint& inner = endpoint->session.endpoint();
+        const std::span all(reinterpret_cast<Request**>(requests), count);
+        if (!inner.wait_all(all, Timeout(timeout_us))) return explain_timeout(inner, all);
+        const Request* failed = nullptr;
+        for (size_t i = 0; i < count; ++i) {
+            Request* request = std::exchange(all[i], nullptr);
+            if (request == nullptr) continue;
+            describe(*request, completions == nullptr ? nullptr : &completions[i]);
+            inner.release(*request);
+            if (request->code != Code::kOk && failed == nullptr) failed = request;
+        }
+        return failed == nullptr ? BERTH_OK : explain(inner, *failed);
+    });
+}
+
+berth_status berth_cancel(berth_endpoint* endpoint, berth_request* request) {
+    return guarded([&] {
+        if (endpoint == nullptr || request == nullptr)
+            return report(Code::kInvalid, "berth_cancel: an argument is NULL");
+        endpoint->session.endpoint().cancel(inside(request));
+        return BERTH_OK;
+    });
+}
+
+berth_status berth_progress(berth_endpoint* endpoint) {
+    return guarded([&] {
+        if (endpoint == nullptr)
+            return report(Code::kInvalid, "berth_progress: the endpoint is NULL");
+        endpoint->session.endpoint().progress();
+        return BERTH_OK;
+    });
+}
+
+berth_status berth_barrier(berth_endpoint* endpoint, int64_t timeout_us) {
+    return guarded([&] {
+        if (endpoint == nullptr)
+            return report(Code::kInvalid, "berth_barrier: the endpoint is NULL");
+        return status_of(endpoint->session.barrier().run(Timeout(timeout_us)));
+    });
+}

@@ -1,0 +1,29 @@
+// What a process has once: its place in the job, its allowance, and the budget that counts it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "runtime/allowance.hpp"
+#include "runtime/launcher.hpp"
+
+namespace berth::runtime {
+
+struct Job {
+    Settings settings;
+    std::unique_ptr<Launcher> launcher;
+    Allowance allowance;
+    std::string grant_path;
+    std::string
+        server;  // Tells this node's PMIx server from any other that uses the same job name.
+    std::shared_ptr<transport::Budget> budget;
+
+    const Identity& identity() const { return launcher->identity(); }
+};
+
+Outcome<Job> join_job(const Environment& environment);
+
+// The HFIs under a sysfs folder such as /sys/class/infiniband.
+Devices find_hfis(const std::string& folder);
+
+}  // namespace berth::runtime

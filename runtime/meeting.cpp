@@ -1,0 +1,173 @@
+#include "runtime/meeting.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "transport/local_socket.hpp"
+
+namespace berth::runtime {
+namespace {
+
+using transport::LocalName;
+
+// Far above a card with four addresses, a long message and a list of scattered CPUs.
+constexpr size_t kMaxCardBytes = 64 << 10;
+// A caller speaks at once, so few are ever open, whatever the number of ranks.
+constexpr size_t kMaxOpenCalls = 64;
+constexpr int kLongestRetryMilliseconds = 64;
+
+Fd meeting_socket() {
+    return Fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+Outcome<Fd> open_door(uint64_t id) {
+    Fd door = meeting_socket();
+    const LocalName name(id);
+    if (door && ::bind(door.get(), name.get(), name.size()) == 0 &&
+        ::listen(door.get(), SOMAXCONN) == 0)
+        return door;
+    return fault_errno("cannot listen for the node's other ranks");
+}
+
+bool is_same_user(const Fd& socket) {
+    ucred other{};
+    socklen_t size = sizeof other;
+    return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 &&
+           other.uid == ::geteuid();
+}
+
+// No descriptor if nobody of ours was there.
+Outcome<Fd> admit(const Fd& door) {
+    Fd caller(::accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!caller && errno != EAGAIN) return fault_errno("cannot accept the node's other ranks");
+    return caller && is_same_user(caller) ? std::move(caller) : Fd();
+}
+
+// A one-byte message with room for one descriptor.
+struct FileMessage {
+    char byte = 0;
+    iovec part{&byte, 1};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr header{nullptr, 0, &part, 1, control.data(), control.size(), 0};
+
+    cmsghdr* item() { return CMSG_FIRSTHDR(&header); }
+};
+
+}  // namespace
+
+std::string Meeting::name(std::vector<int> ranks) const {
+    return transport::name_ranks(std::move(ranks), [&](int) { return identity_.node; });
+}
+
+Outcome<NodeCards> Meeting::collect(Card own) {
+    if (identity_.local_ranks.size() == 1) return NodeCards{identity_.node, {std::move(own)}};
+    auto second_door = open_door(id_ + 1);
+    if (!second_door) return pass_on(second_door);
+    second_door_ = std::move(*second_door);
+    const auto door = open_door(id_);
+    if (!door) return pass_on(door);
+
+    std::map<int, Card> cards;
+    cards[identity_.rank] = std::move(own);
+    const auto missing = [&] {
+        std::vector<int> ranks = identity_.local_ranks;
+        std::erase_if(ranks, [&](int rank) { return cards.contains(rank); });
+        return name(ranks);
+    };
+    std::vector<Fd> callers;
+    std::string bytes(kMaxCardBytes, '\0');
+    while (cards.size() < identity_.local_ranks.size()) {
+        std::vector<pollfd> fds{{callers.size() < kMaxOpenCalls ? door->get() : -1, POLLIN, 0}};
+        for (const Fd& caller : callers) fds.push_back({caller.get(), POLLIN, 0});
+        if (auto waited = patience_.wait(fds, Patience::kLookMilliseconds, missing); !waited)
+            return pass_on(waited);
+        for (size_t i = 0; i < callers.size(); ++i) {
+            if (fds[i + 1].revents == 0) continue;
+            const ssize_t count =
+                ::recv(Fd(callers[i].release()).get(), bytes.data(), bytes.size(), 0);
+            if (count <= 0) continue;
+            auto read = decode_cards({bytes.data(), static_cast<size_t>(count)});
+            if (!read) return pass_on(read);
+            Card& card = read->cards.front();
+            if (std::ranges::binary_search(identity_.local_ranks, card.rank))
+                cards.emplace(card.rank, card);
+        }
+        if (fds[0].revents != 0) {
+            auto caller = admit(*door);
+            if (!caller) return pass_on(caller);
+            callers.push_back(std::move(*caller));
+        }
+        std::erase_if(callers, [](const Fd& caller) { return !caller; });
+    }
+    NodeCards node{identity_.node, {}};
+    for (auto& [rank, card] : cards) node.cards.push_back(std::move(card));
+    return node;
+}
+
+Outcome<> Meeting::hand_out(const Fd& file) {
+    FileMessage message;
+    *message.item() = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    const int fd = file.get();
+    std::memcpy(CMSG_DATA(message.item()), &fd, sizeof fd);
+    for (size_t left = identity_.local_ranks.size() - 1; left > 0;) {
+        const auto missing = [&] { return fmt::format("{} more on its node", left); };
+        if (auto waited = patience_.wait_for(second_door_.get(), missing); !waited) return waited;
+        const auto caller = admit(second_door_);
+        if (!caller) return pass_on(caller);
+        if (!*caller) continue;
+        // The kernel limits how many descriptors a user may have on their way.
+        while (::sendmsg(caller->get(), &message.header, MSG_NOSIGNAL) < 0 &&
+               errno == ETOOMANYREFS) {
+            if (auto waited = patience_.wait({}, 1, missing); !waited) return waited;
+        }
+        --left;
+    }
+    return {};
+}
+
+// With `expected`, the host is known to have been listening.
+Outcome<Fd> Meeting::call_host(uint64_t id, bool expected) {
+    const LocalName door(id);
+    const std::string host = name({identity_.local_ranks.front()});
+    for (int pause = 1;; pause = std::min(2 * pause, kLongestRetryMilliseconds)) {
+        Fd socket = meeting_socket();
+        if (socket && ::connect(socket.get(), door.get(), door.size()) == 0) {
+            if (is_same_user(socket)) return socket;
+            return fault(Code::kSystem, "another user holds the socket on which {} should listen",
+                         host);
+        }
+        if (errno == ECONNREFUSED && expected)
+            return fault(Code::kPeerDead, "{} gave up opening its endpoint", host);
+        if (errno != ECONNREFUSED && errno != EAGAIN) return fault_errno("cannot reach {}", host);
+        const auto missing = [&] { return identity_.rank == identity_.local_ranks[1] ? host : ""; };
+        if (auto waited = patience_.wait({}, pause, missing); !waited) return pass_on(waited);
+    }
+}
+
+Outcome<> Meeting::hand_in(const Card& card) {
+    const auto socket = call_host(id_, false);
+    if (!socket) return pass_on(socket);
+    const std::string bytes = encode_cards({identity_.node, {card}});
+    if (::send(socket->get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return {};
+    return fault_errno("cannot send this rank's addresses to the node's first");
+}
+
+Outcome<Fd> Meeting::receive() {
+    const auto socket = call_host(id_ + 1, true);
+    if (!socket) return pass_on(socket);
+    // The host says who is missing.
+    if (auto waited = patience_.wait_for(socket->get(), [] { return ""; }); !waited)
+        return pass_on(waited);
+    FileMessage message;
+    if (::recvmsg(socket->get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) {
+        return fault(Code::kPeerDead, "{} gave up opening its endpoint",
+                     name({identity_.local_ranks.front()}));
+    }
+    if (message.item() == nullptr)
+        return fault(Code::kExhausted, "this rank has too many open files");
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(message.item()), sizeof fd);
+    return Fd(fd);
+}
+
+}  // namespace berth::runtime

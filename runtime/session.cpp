@@ -1,0 +1,164 @@
+#include "runtime/session.hpp"
+
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "runtime/devices.hpp"
+#include "runtime/exchange.hpp"
+#include "transport/mapping.hpp"
+
+namespace berth::runtime {
+namespace {
+
+// Peers hang up as soon as their own closing fence ends, which may be a little before this rank's.
+constexpr std::chrono::seconds kClosingGrace{5};
+
+class SharedDirectory final : public transport::Directory {
+  public:
+    SharedDirectory(transport::Mapping mapping, const Roster& roster, const Launcher& launcher)
+        : mapping_(std::move(mapping)), roster_(roster), launcher_(launcher) {}
+
+    static Outcome<std::unique_ptr<SharedDirectory>> map(const Fd& file, const Launcher& launcher) {
+        struct stat status {};
+        ::fstat(file.get(), &status);
+        const size_t offset = roster_offset(launcher.identity());
+        const size_t size = static_cast<size_t>(status.st_size) - offset;
+        auto mapping = transport::map_shared(file.get(), offset, size, PROT_READ);
+        if (!mapping) return pass_on(mapping);
+        const auto roster = Roster::read({reinterpret_cast<const char*>(mapping->get()), size});
+        if (!roster) return pass_on(roster);
+        return std::make_unique<SharedDirectory>(std::move(*mapping), *roster, launcher);
+    }
+
+    const Roster& roster() const { return roster_; }
+
+    Kind route(int rank) const override { return roster_.route(launcher_.identity().rank, rank); }
+    std::string address_of(int rank, Kind kind) const override {
+        return roster_.address_of(rank, kind);
+    }
+    std::string node_of(int rank) const override { return roster_.node_of(rank); }
+    std::vector<int> leaders() const override { return roster_.leaders(); }
+    std::vector<int> dead_ranks() const override { return launcher_.dead_ranks(); }
+
+  private:
+    transport::Mapping mapping_;
+    Roster roster_;
+    const Launcher& launcher_;
+};
+
+class ClosingGoal final : public transport::Goal {
+  public:
+    ClosingGoal(std::function<bool()> condition, int fd)
+        : condition_(std::move(condition)), fd_(fd) {}
+
+    bool reached() override { return condition_(); }
+    std::vector<int> missing() const override { return {transport::kAnySource}; }
+    std::string_view activity() const override { return "to close its endpoint,"; }
+    int fd() const override { return fd_; }
+
+  private:
+    std::function<bool()> condition_;
+    int fd_;
+};
+
+std::vector<int> allowed_cpus() {
+    // Room for the most CPUs that Linux supports.
+    std::array<cpu_set_t, 8> sets{};
+    ::sched_getaffinity(0, sizeof sets, sets.data());
+    std::vector<int> cpus;
+    for (size_t cpu = 0; cpu < 8 * sizeof sets; ++cpu) {
+        if (CPU_ISSET_S(cpu, sizeof sets, sets.data())) cpus.push_back(static_cast<int>(cpu));
+    }
+    return cpus;
+}
+
+Card card_of(int rank, const Outcome<Opened>& opened) {
+    Card card{rank};
+    card.cpus = allowed_cpus();
+    if (!opened) {
+        card.failure = opened.error();
+        return card;
+    }
+    const auto all = opened->transports.all();
+    for (size_t kind = 0; kind < all.size(); ++kind) {
+        if (all[kind] == nullptr) continue;
+        card.kinds.add(static_cast<Kind>(kind));
+        card.addresses[kind] = all[kind]->address();
+    }
+    return card;
+}
+
+uint64_t endpoint_id(const Job& job, uint64_t serial) {
+    return fingerprint(
+        fmt::format("{} {} {}", serial, job.identity().job_name, job.allowance.grant.job_key));
+}
+
+}  // namespace
+
+Session::Session(Job& job, uint64_t serial)
+    : job_(job),
+      serial_(serial),
+      endpoint_(job.identity().rank, job.identity().size, endpoint_id(job, serial), *job.budget) {}
+
+Outcome<> Session::open() {
+    const Identity& me = job_.identity();
+    const Kinds kinds = choose_transports(job_.allowance, me, job_.settings);
+    const bool wants_network =
+        me.local_ranks.size() < static_cast<size_t>(me.size) || !kinds.has(Kind::kShm);
+    Patience patience(*job_.launcher, job_.settings.stall);
+    if (wants_network) job_.launcher->watch_for_deaths();
+    // A shared context is free again only when all its ranks have closed their earlier endpoints.
+    if (wants_network && serial_ > 0) {
+        if (auto fenced = fence(job_, false, patience); !fenced) return fenced;
+    }
+
+    auto opened = open_transports(job_, endpoint_.wiring(), kinds);
+    const auto file = exchange(job_, endpoint_.wiring().job_id, card_of(me.rank, opened), patience);
+    if (!opened) return pass_on(opened);
+    if (!file) return pass_on(file);
+    auto directory = SharedDirectory::map(*file, *job_.launcher);
+    if (!directory) return pass_on(directory);
+    if (opened->transports.shm) {
+        if (auto attached = opened->transports.shm->attach(file->get()); !attached) return attached;
+    }
+
+    const Roster& roster = (*directory)->roster();
+    const Kinds in_use = roster.kinds_in_use();
+    transports_ = in_use.empty() ? "self" : in_use.names();
+    networked_ = !(in_use & kNetworks).empty();
+    const bool crowded = roster.oversubscribed() || job_.allowance.grant.oversubscribed;
+    const auto idling = job_.settings.idling.value_or(crowded ? transport::Idling::kSleep
+                                                              : transport::Idling::kAdaptive);
+    endpoint_.start(std::move(opened->transports), std::move(*directory),
+                    {idling, job_.settings.stall});
+    barrier_ = std::make_unique<transport::Barrier>(endpoint_, kinds.has(Kind::kShm));
+
+    if (!opened->notice.empty() && me.rank == me.local_ranks.front()) {
+        transport::tell_user(fmt::format("{}: {}", me.node, opened->notice));
+    }
+    const bool takes_device = in_use.has(Kind::kPsm2) || in_use.has(Kind::kVerbs);
+    if (!job_.allowance.reserved && takes_device && me.rank == 0 && serial_ == 0 &&
+        !job_.settings.quiet) {
+        transport::tell_user(describe_unreserved(job_.allowance));
+    }
+    return {};
+}
+
+Outcome<> Session::close() {
+    ClosingGoal settling([&] { return endpoint_.settled(); }, -1);
+    endpoint_.wait(settling, transport::kForever);
+    // What is in shared memory stays there for its receiver.
+    if (!networked_) return {};
+
+    const auto started = job_.launcher->start_fence(false);
+    if (!started) return pass_on(started);
+    const Fence& all_settled = **started;
+    const auto lost = [&] { return endpoint_.first_death().has_value(); };
+    ClosingGoal closing([&] { return all_settled.ended || lost(); }, all_settled.event.get());
+    endpoint_.wait(closing, transport::kForever);
+    ClosingGoal closing_late([&] { return all_settled.ended.load(); }, all_settled.event.get());
+    if (endpoint_.wait(closing_late, kClosingGrace)) return all_settled.outcome();
+    return fault(Code::kPeerDead, "{}", endpoint_.explain_loss(transport::kAnySource));
+}
+
+}  // namespace berth::runtime

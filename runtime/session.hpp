@@ -1,0 +1,37 @@
+// Opening and closing an endpoint together with the job's other ranks.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/job.hpp"
+#include "runtime/roster.hpp"
+#include "transport/barrier.hpp"
+#include "transport/endpoint.hpp"
+
+namespace berth::runtime {
+
+class Session {
+  public:
+    // `serial` counts the endpoints that this process has tried to open, as every rank does.
+    Session(Job& job, uint64_t serial);
+
+    Outcome<> open();
+    // Waits until no rank needs anything more of this one.
+    Outcome<> close();
+
+    transport::Endpoint& endpoint() { return endpoint_; }
+    const transport::Endpoint& endpoint() const { return endpoint_; }
+    transport::Barrier& barrier() { return *barrier_; }
+    const std::string& transports() const { return transports_; }
+
+  private:
+    Job& job_;
+    uint64_t serial_;
+    transport::Endpoint endpoint_;
+    std::unique_ptr<transport::Barrier> barrier_;
+    std::string transports_;
+    bool networked_ = false;
+};
+
+}  // namespace berth::runtime

@@ -1,0 +1,87 @@
+#include "runtime/settings.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace berth::runtime {
+namespace {
+
+using transport::Idling;
+using transport::kKindNames;
+
+bool read_transports(const std::string& text, Settings& settings) {
+    Kinds kinds;
+    for (const std::string_view name : split(text, ", \t")) {
+        const auto* known = std::find(kKindNames.begin(), kKindNames.end(), name);
+        if (known == kKindNames.end()) return false;
+        kinds.add(static_cast<Kind>(known - kKindNames.begin()));
+    }
+    settings.transports = kinds;
+    return !kinds.empty();
+}
+
+bool read_idling(const std::string& text, Settings& settings) {
+    if (text == "spin") settings.idling = Idling::kSpin;
+    if (text == "sleep") settings.idling = Idling::kSleep;
+    return settings.idling || text == "auto";
+}
+
+bool read_stall(const std::string& text, Settings& settings) {
+    const auto seconds = parse_number<uint32_t>(text);
+    settings.stall = std::chrono::seconds(std::min<uint32_t>(seconds.value_or(0), INT32_MAX));
+    return seconds.has_value();
+}
+
+template <std::optional<int> Settings::*Field>
+bool read_count(const std::string& text, Settings& settings) {
+    settings.*Field = parse_number<int>(text);
+    return (settings.*Field).value_or(0) > 0;
+}
+
+template <bool Settings::*Field>
+bool read_switch(const std::string& text, Settings& settings) {
+    settings.*Field = text == "yes" || text == "1";
+    return settings.*Field || text == "no" || text == "0";
+}
+
+struct SettingVariable {
+    const char* name;
+    bool (*read)(const std::string& text, Settings& settings);
+    const char* expected;
+};
+
+constexpr std::array<SettingVariable, 7> kSettingVariables{{
+    {"BERTH_TRANSPORTS", read_transports, "a list of shm, psm2, verbs and tcp"},
+    {"BERTH_IDLE", read_idling, "auto, spin or sleep"},
+    {"BERTH_STALL_SECONDS", read_stall, "a whole number of seconds"},
+    {"BERTH_QPS", read_count<&Settings::qps>, "a count above 0"},
+    {"BERTH_ENDPOINT_QPS", read_count<&Settings::endpoint_qps>, "a count above 0"},
+    {"BERTH_SHM_SINGLE_COPY", read_switch<&Settings::single_copy>, "yes or no"},
+    {"BERTH_QUIET", read_switch<&Settings::quiet>, "yes or no"},
+}};
+
+}  // namespace
+
+std::string Kinds::names() const {
+    std::vector<std::string> names;
+    for (size_t kind = 0; kind < kKindNames.size(); ++kind) {
+        if (has(static_cast<Kind>(kind))) names.emplace_back(kKindNames[kind]);
+    }
+    return join(names, ",");
+}
+
+Outcome<Settings> settings_from(const Environment& environment) {
+    Settings settings;
+    for (const auto& [name, read, expected] : kSettingVariables) {
+        const std::string given = lookup(environment, name).value_or("");
+        const std::string text = lower_case(trim(given));
+        if (!text.empty() && !read(text, settings)) {
+            return fault(Code::kInvalid, "{}={} is not {}", name, printable(given), expected);
+        }
+    }
+    settings.tcp_interface = trim(lookup(environment, "BERTH_TCP_INTERFACE").value_or(""));
+    return settings;
+}
+
+}  // namespace berth::runtime
