@@ -14,8 +14,8 @@
 
 namespace berth::transport::verbs {
 
-// What one endpoint locks before any large message: its buffers, and a real device's queues.
-inline constexpr size_t kLockedBytes = size_t{2} << 20;
+// What one endpoint needs to lock: its buffers, a real device's queues, and a chunk each way.
+inline constexpr size_t kLockedBytes = size_t{4} << 20;
 
 template <class T>
 struct Destroyer {

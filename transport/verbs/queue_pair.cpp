@@ -10,9 +10,10 @@ constexpr uint32_t kInlineBytes = 128;
 // Unsignalled work is known to have completed only when later work has.
 constexpr uint64_t kSignalEvery = 32;
 
-// 268 ms for each of 8 tries, so a connection breaks after about two seconds of silence.
+// 268 ms for each of 7 tries, so a connection breaks after about two seconds of silence. Soft-RoCE
+// would take 7 retries to mean for ever.
 constexpr uint8_t kAckTimeout = 16;
-constexpr uint8_t kRetries = 7;
+constexpr uint8_t kRetries = 6;
 // A peer that is computing may have no buffer for hours. Try every 1.28 ms, for ever.
 constexpr uint8_t kNotReadyTimer = 14;
 constexpr uint8_t kNotReadyRetries = 7;
