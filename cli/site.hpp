@@ -11,6 +11,7 @@
 namespace berth::cli {
 
 struct Site {
+    std::string node;  // Slurm's name for this machine, or else the host's.
     std::optional<std::string> slurm_conf_path;  // Nothing on a machine without Slurm.
     SlurmConf slurm;
     std::string plugstack_path;  // Empty on a machine without Slurm.

@@ -1,54 +1,91 @@
 #include "cli/slurm_conf.hpp"
 
+#include <algorithm>
+
+#include "cli/hostfile.hpp"
 #include "cli/lines.hpp"
 #include "common/text.hpp"
 
 namespace berth::cli {
 namespace {
 
-// Slurm lets spaces surround the equals sign, and quotes a value.
-void add_settings(SlurmConf& conf, std::string_view line) {
-    for (size_t equals = 0; (equals = line.find('=')) != std::string_view::npos;) {
-        const std::string key = lower_case(trim(line.substr(0, equals)));
-        if (key == "nodename" || key == "partitionname") return;
-        line = trim(line.substr(equals + 1));
-        const bool quoted = line.starts_with('"');
-        line.remove_prefix(quoted ? 1 : 0);
-        const std::string_view value = line.substr(0, line.find_first_of(quoted ? "\"" : kBlanks));
-        conf[key] = value;
-        line.remove_prefix(std::min(value.size() + 1, line.size()));
-    }
-}
+class SlurmConfReader {
+  public:
+    explicit SlurmConfReader(std::string host) : host_(std::move(host)) {}
 
-Result<> read_conf_file(SlurmConf& conf, const std::string& file, int& files) {
-    if (++files > kMaxIncludedFiles) {
-        return fail("{} is one of more than {} included files", file, kMaxIncludedFiles);
-    }
-    const auto text = read_text(file, kMaxSlurmConfBytes);
-    if (!text) return pass_on(text);
-    std::string whole;
-    for (Lines line(*text); line.next();) {
-        whole += trim(line.content());
-        if (whole.ends_with('\\')) {
-            whole.back() = ' ';
-            continue;
+    Result<> read(const std::string& file) {
+        if (++files_ > kMaxIncludedFiles) {
+            return fail("{} is one of more than {} included files", file, kMaxIncludedFiles);
         }
-        const size_t blank = std::min(whole.find_first_of(kBlanks), whole.size());
-        if (lower_case(whole.substr(0, blank)) == "include") {
-            std::string pattern(trim(std::string_view(whole).substr(blank)));
-            if (const size_t at = pattern.find("%c"); at != std::string::npos) {
-                pattern.replace(at, 2, lower_case(conf["clustername"]));
+        const auto text = read_text(file, kMaxSlurmConfBytes);
+        if (!text) return pass_on(text);
+        std::string whole;
+        for (Lines line(*text); line.next();) {
+            whole += trim(line.content());
+            if (whole.ends_with('\\')) {
+                whole.back() = ' ';
+            } else if (auto added = add_line(file, std::exchange(whole, {})); !added) {
+                return added;
             }
-            for (const std::string& other : included_by(file, pattern)) {
-                if (auto read = read_conf_file(conf, other, files); !read) return read;
-            }
+        }
+        return {};
+    }
+
+    SlurmConf conf;
+
+  private:
+    Result<> add_line(const std::string& file, std::string_view line) {
+        const size_t end = std::min(line.find_first_of(" \t="), line.size());
+        const std::string subject = lower_case(line.substr(0, end));
+        if (subject == "include") return include(file, std::string(trim(line.substr(end))));
+        if (subject == "nodename") {
+            if (!conf.node) add_nodes(settings_in(line));
+        } else if (subject == "partitionname") {
+            conf.partitions.insert(settings_in(line)[subject]);
         } else {
-            add_settings(conf, whole);
+            for (auto& [key, value] : settings_in(line)) conf.settings[key] = std::move(value);
         }
-        whole.clear();
+        return {};
     }
-    return {};
-}
+
+    Result<> include(const std::string& file, std::string pattern) {
+        if (const size_t at = pattern.find("%c"); at != std::string::npos) {
+            pattern.replace(at, 2, lower_case(conf.settings["clustername"]));
+        }
+        for (const std::string& other : included_by(file, pattern)) {
+            if (auto included = read(other); !included) return included;
+        }
+        return {};
+    }
+
+    void add_nodes(Settings line) {
+        line.insert(defaults_.begin(), defaults_.end());
+        if (lower_case(line["nodename"]) == "default") {
+            defaults_ = std::move(line);
+            return;
+        }
+        const auto listed = [&](const char* key) {
+            return expand_hostlist(line[key]).value_or(std::vector<std::string>{});
+        };
+        const auto names = listed("nodename");
+        for (const auto& hosts : {names, listed("nodehostname")}) {
+            const size_t at =
+                std::find_if(hosts.begin(), hosts.end(),
+                             [&](const std::string& name) {
+                                 return name == host_ || name.substr(0, name.find('.')) == host_;
+                             }) -
+                hosts.begin();
+            if (at >= std::min(hosts.size(), names.size())) continue;
+            conf.node = slurm_node_from(line);
+            conf.node->name = names[at];
+            return;
+        }
+    }
+
+    std::string host_;
+    Settings defaults_;
+    int files_ = 0;
+};
 
 }  // namespace
 
@@ -61,10 +98,9 @@ std::optional<std::string> find_slurm_conf(const Environment& environment) {
     return std::nullopt;
 }
 
-Result<SlurmConf> read_slurm_conf(const std::string& path) {
-    SlurmConf conf;
-    int files = 0;
-    return read_conf_file(conf, path, files).map([&] { return std::move(conf); });
+Result<SlurmConf> read_slurm_conf(const std::string& path, const std::string& host) {
+    SlurmConfReader reader(host);
+    return reader.read(path).map([&] { return std::move(reader.conf); });
 }
 
 }  // namespace berth::cli

@@ -1,11 +1,12 @@
-// The few settings of slurm.conf that the tools need. Reading the file asks nothing of the
-// controller, which a thousand health checks at once would burden.
+// What the tools need of slurm.conf. Reading the file asks nothing of the controller, which a
+// thousand health checks at once would burden.
 #pragma once
 
-#include <map>
 #include <optional>
+#include <set>
 #include <string>
 
+#include "cli/slurm_nodes.hpp"
 #include "common/environment.hpp"
 #include "common/result.hpp"
 
@@ -14,11 +15,16 @@ namespace berth::cli {
 // Where Slurm's own commands look: SLURM_CONF, the built-in path, then a configless node's copy.
 std::optional<std::string> find_slurm_conf(const Environment& environment);
 
-// Settings by their names in lower case. The lines of nodes and partitions are left out.
-using SlurmConf = std::map<std::string, std::string, std::less<>>;
+struct SlurmConf {
+    Settings settings;  // Those of the whole cluster.
+    std::set<std::string> partitions;
+    std::optional<SlurmNode> node;  // The one that was asked for.
+};
 
 // A file with a line for each of 100,000 nodes has about 20 MiB.
 inline constexpr size_t kMaxSlurmConfBytes = 64 << 20;
-Result<SlurmConf> read_slurm_conf(const std::string& path);
+
+// `host` is a node's NodeName or NodeHostname.
+Result<SlurmConf> read_slurm_conf(const std::string& path, const std::string& host);
 
 }  // namespace berth::cli

@@ -107,8 +107,8 @@ std::string openers_text(const std::vector<Opener>& openers) {
 
 }  // namespace
 
-Result<Status> read_status(const Site& site, const Environment& environment) {
-    Status status{node_name(environment), site.plugstack.berth.has_value(), site.policy.in("")};
+Result<Status> read_status(const Site& site) {
+    Status status{site.node, site.plugstack.berth.has_value(), site.policy.in("")};
     auto devices = read_devices();
     if (!devices) return pass_on(devices);
     const auto facts = stored_facts(status.policy, *devices);

@@ -20,7 +20,7 @@ struct Status {
     std::vector<Opener> openers;
 };
 
-Result<Status> read_status(const Site& site, const Environment& environment);
+Result<Status> read_status(const Site& site);
 
 std::string status_text(const Status& status);
 // A line for each device, starting with the node's name, so that many nodes' lines can be sorted.

@@ -1,7 +1,6 @@
 #include "cli/this_node.hpp"
 
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #include <filesystem>
 
@@ -17,7 +16,8 @@ namespace {
 // Linux gives a program at most a quarter of its stack for arguments and environment.
 constexpr size_t kMaxEnvironmentBytes = 8 << 20;
 
-// The entries of `folder` that are numbers. A process may end while they are listed.
+}  // namespace
+
 std::vector<int> numbered_entries(const std::string& folder) {
     std::vector<int> numbers;
     std::error_code error;
@@ -28,19 +28,6 @@ std::vector<int> numbered_entries(const std::string& folder) {
     return numbers;
 }
 
-}  // namespace
-
-std::string short_host_name() {
-    utsname host{};
-    ::uname(&host);
-    const std::string name = host.nodename;
-    return name.substr(0, name.find('.'));
-}
-
-std::string node_name(const Environment& environment) {
-    return lookup(environment, "SLURMD_NODENAME").value_or(short_host_name());
-}
-
 std::optional<NodeFacts> stored_facts(const Policy& policy, const std::vector<Device>& devices) {
     auto facts =
         read_file(node_facts_path(policy.state_dir), kMaxFactsBytes).and_then(parse_node_facts);
@@ -48,11 +35,24 @@ std::optional<NodeFacts> stored_facts(const Policy& policy, const std::vector<De
     return std::move(*facts);
 }
 
-Result<NodeFacts> node_facts(const Policy& policy, const std::vector<Device>& devices) {
-    if (auto stored = stored_facts(policy, devices)) return std::move(*stored);
-    return discover_machine().map([](Machine machine) {
-        return NodeFacts{.topology = std::move(machine.topology), .qps = query_qp_limits()};
-    });
+std::optional<int> schedulable_cores(const Site& site, const std::optional<NodeFacts>& stored) {
+    if (stored && stored->schedulable_cores > 0) return stored->schedulable_cores;
+    const auto& node = site.slurm.node;
+    if (node && node->schedulable_cores > 0) return node->schedulable_cores;
+    return std::nullopt;
+}
+
+Result<Inventory> read_inventory(const Site& site) {
+    auto devices = read_devices();
+    if (!devices) return pass_on(devices);
+    auto facts = stored_facts(site.policy.in(""), *devices);
+    if (!facts) {
+        auto machine = discover_machine();
+        if (!machine) return pass_on(machine);
+        facts = {.topology = std::move(machine->topology), .qps = query_qp_limits()};
+    }
+    facts->schedulable_cores = schedulable_cores(site, facts).value_or(0);
+    return make_inventory(site.node, std::move(*devices), *facts);
 }
 
 std::vector<Opener> openers_without_grant() {

@@ -5,23 +5,23 @@
 #include <string>
 #include <vector>
 
-#include "common/environment.hpp"
+#include "cli/site.hpp"
 #include "reservation/node_facts.hpp"
 #include "reservation/policy.hpp"
 
 namespace berth::cli {
 
-// The host's name up to its first dot, which is how slurmd finds its own node.
-std::string short_host_name();
-
-// Slurm's name for this node inside a task or a health check, and else the host's.
-std::string node_name(const Environment& environment);
-
 // What the plugin has stored about this node, if that still holds.
 std::optional<NodeFacts> stored_facts(const Policy& policy, const std::vector<Device>& devices);
 
-// The stored facts, or else fresh ones, in which Slurm's count of cores is missing.
-Result<NodeFacts> node_facts(const Policy& policy, const std::vector<Device>& devices);
+// The cores that Slurm hands to jobs here, if the plugin or slurm.conf has said.
+std::optional<int> schedulable_cores(const Site& site, const std::optional<NodeFacts>& stored);
+
+// What the plugin plans with, from the stored facts or else from fresh ones.
+Result<Inventory> read_inventory(const Site& site);
+
+// The processes in /proc, or the descriptors of one. It may end while they are listed.
+std::vector<int> numbered_entries(const std::string& folder);
 
 // A process that has an HFI open and no grant.
 struct Opener {

@@ -1,0 +1,29 @@
+// `berth explain`: what was decided for a job's steps, and why.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reservation/decision.hpp"
+
+namespace berth::cli {
+
+struct StepChoice {
+    uint32_t job = 0;
+    std::optional<uint32_t> step;
+
+    bool matches(const Decision& decision) const;
+};
+
+// "812", "812.3" or "812.batch".
+Result<StepChoice> parse_step_choice(std::string_view text);
+
+// In order of step, node and time. A line that was in two of the logs counts once.
+std::vector<Decision> in_order(std::vector<Decision> decisions);
+
+// Both take decisions of one job, in order.
+std::string explain_text(const std::vector<Decision>& decisions);
+std::string explain_json(const std::vector<Decision>& decisions);
+
+}  // namespace berth::cli

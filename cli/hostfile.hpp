@@ -1,0 +1,43 @@
+// Lists of hosts, in the forms of Slurm, Open MPI and Hydra. One file may mix them.
+//
+//     n0    n0*4    n[0-3],io      Slurm: a rank for each mention
+//     n0 slots=4 max_slots=8       Open MPI
+//     n0:4 user=ann                Hydra
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/result.hpp"
+
+namespace berth::cli {
+
+// The largest clusters have about 160,000 nodes, and the largest jobs a few million ranks.
+inline constexpr size_t kMaxHostfileBytes = 64 << 20;
+inline constexpr size_t kMaxHosts = 1'000'000;
+inline constexpr int kMaxRanks = 4'000'000;
+
+// One mention of a host.
+struct Host {
+    std::string name;
+    std::optional<int> ranks;  // Nothing where the file gives no count.
+    std::optional<int> most;   // max_slots
+
+    bool operator==(const Host&) const = default;
+};
+
+// "n[08-10],io" is n08, n09, n10 and io.
+Result<std::vector<std::string>> expand_hostlist(std::string_view text, size_t limit = kMaxHosts);
+
+// An error starts with the number of its line.
+Result<std::vector<Host>> parse_hostfile(std::string_view text);
+Result<std::vector<Host>> read_hostfile(const std::string& path);
+
+enum class HostfileFormat { slurm, openmpi, hydra };
+
+// Every host must have its count.
+std::string hostfile_text(const std::vector<Host>& hosts, HostfileFormat format);
+
+}  // namespace berth::cli
