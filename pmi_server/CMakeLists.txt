@@ -1,9 +1,59 @@
-add_library(berth_pmi_hub STATIC hub.cpp)
-target_link_libraries(berth_pmi_hub PUBLIC berth_rendezvous)
+# The messages, the collectives and the wire protocols. None of it does I/O.
+add_library(berth_pmi_protocol STATIC
+  protocol/collectives.cpp
+  protocol/group.cpp
+  protocol/layout.cpp
+  protocol/mailbox.cpp
+  protocol/reports.cpp
+  wire/codec.cpp
+  wire/pmix_framer.cpp
+  wire/session.cpp
+  wire/spawn_request.cpp)
+target_link_libraries(berth_pmi_protocol PUBLIC berth_rendezvous)
 
-add_library(berth_pmi_service STATIC service.cpp)
-target_link_libraries(berth_pmi_service PUBLIC berth_rendezvous berth_rank_grant)
+add_library(berth_pmi_hub STATIC
+  hub/child_srun.cpp
+  hub/estates.cpp
+  hub/hub.cpp
+  hub/meeting.cpp
+  hub/names.cpp
+  hub/placement.cpp
+  hub/roll_call.cpp
+  hub/spawner.cpp
+  hub/watchdog.cpp)
+target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol)
+
+add_library(berth_pmi_service STATIC
+  node/data_desk.cpp
+  node/directory.cpp
+  node/facts.cpp
+  node/router.cpp
+  node/service.cpp
+  node/socket_hooks.c
+  node/spawn_check.cpp
+  node/task_variables.cpp
+  node/waits.cpp
+  node/wire_server.cpp)
+target_link_libraries(berth_pmi_service PUBLIC berth_pmi_protocol berth_rank_grant ${CMAKE_DL_LIBS})
+
+# The agent finds these two in its own folder.
+add_library(berth_pmix MODULE
+  pmix/exchange_upcalls.cpp
+  pmix/gate.cpp
+  pmix/job_upcalls.cpp
+  pmix/name_upcalls.cpp
+  pmix/registration.cpp
+  pmix/server.cpp
+  pmix/tap.cpp
+  pmix/topology.cpp
+  pmix/values.cpp)
+target_link_libraries(berth_pmix PRIVATE berth_pmi_protocol PkgConfig::pmix PkgConfig::hwloc)
+set_target_properties(berth_pmix PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_executable(berth-exec exec/main.cpp)
+install(TARGETS berth_pmix berth-exec DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth COMPONENT plugin)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/agent/CMakeLists.txt)
   add_subdirectory(agent)
+  add_dependencies(berth-agent berth_pmix berth-exec)
 endif()

@@ -2,6 +2,8 @@
 
 #include <sodium.h>
 
+#include "rendezvous/bytes.hpp"
+
 namespace berth {
 
 Result<Secret> Secret::generate() {
@@ -26,6 +28,14 @@ std::string Secret::hex() const {
     std::string text(2 * bytes.size(), '\0');
     sodium_bin2hex(text.data(), text.size() + 1, bytes.data(), bytes.size());
     return text;
+}
+
+uint64_t digest(std::string_view bytes) {
+    std::array<char, crypto_generichash_BYTES_MIN> hash{};
+    crypto_generichash(reinterpret_cast<unsigned char*>(hash.data()), hash.size(),
+                       reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr,
+                       0);
+    return Reader({hash.data(), hash.size()}).get<uint64_t>();
 }
 
 }  // namespace berth

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -16,5 +17,8 @@ struct Secret {
     static Result<Secret> from_hex(std::string_view text);
     std::string hex() const;  // 64 digits.
 };
+
+// A hash of `bytes` that is the same on every host and gives nothing away about them.
+uint64_t digest(std::string_view bytes);
 
 }  // namespace berth

@@ -9,6 +9,7 @@
 
 #include "common/fd.hpp"
 #include "common/result.hpp"
+#include "rendezvous/bytes.hpp"
 
 namespace berth {
 
@@ -24,6 +25,7 @@ Result<PortRange> parse_port_range(std::string_view text);
 struct Endpoint {
     std::string address;  // Numeric.
     uint16_t port = 0;
+    BERTH_FIELDS(address, port)
 };
 
 // The numeric addresses of `host`. Blocks for as long as the resolver does.

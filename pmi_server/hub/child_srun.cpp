@@ -1,0 +1,134 @@
+#include "pmi_server/hub/child_srun.hpp"
+
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+
+#include "common/text.hpp"
+
+namespace berth::pmi {
+namespace {
+
+bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
+    return std::any_of(prefixes.begin(), prefixes.end(),
+                       [name](auto prefix) { return name.starts_with(prefix); });
+}
+
+// srun reads most of Slurm's variables as options.
+bool belongs_to_one_step(std::string_view name) {
+    if (starts_with_any(
+            name, {"SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_WORKING_CLUSTER", "SLURM_SUBMIT_",
+                   "SLURM_ARRAY_", "SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURM_JOB_CPUS_PER_NODE",
+                   "SLURM_TASKS_PER_NODE", "PMIX_MCA_"})) {
+        return false;
+    }
+    return starts_with_any(name, {"SLURM", "_SLURM", "SRUN_", "PMI_", "PMIX_"});
+}
+
+std::vector<char*> c_array(std::vector<std::string>& strings) {
+    std::vector<char*> pointers;
+    pointers.reserve(strings.size() + 1);
+    for (std::string& text : strings) pointers.push_back(text.data());
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+// srun blocks and handles signals in its own way, and the new one must start afresh.
+class FreshSignals {
+  public:
+    FreshSignals() {
+        sigset_t none, all;
+        sigemptyset(&none);
+        sigfillset(&all);
+        posix_spawnattr_init(&attributes_);
+        posix_spawnattr_setsigmask(&attributes_, &none);
+        posix_spawnattr_setsigdefault(&attributes_, &all);
+        posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    }
+    FreshSignals(const FreshSignals&) = delete;
+    ~FreshSignals() { posix_spawnattr_destroy(&attributes_); }
+    const posix_spawnattr_t* get() const { return &attributes_; }
+
+  private:
+    posix_spawnattr_t attributes_{};
+};
+
+}  // namespace
+
+// The parent's step may hold all of the job's CPUs in Slurm's books, hence --overlap.
+std::vector<std::string> child_arguments(const Spawn& spawn, const std::string& job,
+                                         const std::vector<std::string>& nodes) {
+    const std::string name = std::filesystem::path(spawn.child.apps.front().program).filename();
+    return {"srun",
+            "--jobid=" + job,
+            "--job-name=" + name,
+            "--ntasks=" + std::to_string(nodes.size()),
+            "--nodelist=" + join(nodes, ","),
+            "--distribution=arbitrary",
+            "--overlap",
+            "--overcommit",
+            "--immediate=10",
+            "--input=none",
+            "--export=ALL",
+            "--berth-pmi",
+            "--berth-wait=0",
+            spawn.starter};
+}
+
+Environment child_environment(const Environment& parent, std::vector<App>& apps) {
+    const auto of_one_step = [](const auto& variable) {
+        return belongs_to_one_step(variable.first);
+    };
+    Environment environment = parent;
+    std::erase_if(environment, of_one_step);
+    for (App& app : apps) std::erase_if(app.environment, of_one_step);
+    for (const auto& variable : Environment(apps.front().environment)) {
+        const auto agrees = [&](const App& app) {
+            return lookup(app.environment, variable.first) == variable.second;
+        };
+        if (!std::all_of(apps.begin(), apps.end(), agrees)) continue;
+        environment[variable.first] = variable.second;
+        for (App& app : apps) app.environment.erase(variable.first);
+    }
+    return environment;
+}
+
+Result<std::unique_ptr<ChildSrun>> ChildSrun::start(Loop& loop, std::vector<std::string> arguments,
+                                                    const Environment& environment,
+                                                    std::function<void(int)> on_exit) {
+    std::vector<std::string> entries;
+    for (const auto& [name, value] : environment)
+        entries.push_back(fmt::format("{}={}", name, value));
+    std::error_code ignored;
+    const std::string program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+    pid_t pid = 0;
+    errno = posix_spawn(&pid, program.c_str(), nullptr, FreshSignals().get(),
+                        c_array(arguments).data(), c_array(entries).data());
+    if (errno != 0) return fail_errno("cannot run {}", program);
+
+    std::unique_ptr<ChildSrun> child(new ChildSrun(pid));
+    child->waiter_ = std::thread(
+        [&loop, pid, alive = std::weak_ptr(child->alive_), on_exit = std::move(on_exit)] {
+            siginfo_t exit{};
+            while (waitid(P_PID, pid, &exit, WEXITED | WNOWAIT) != 0 && errno == EINTR) continue;
+            loop.post([=, code = exit.si_status + (exit.si_code == CLD_EXITED ? 0 : 128)] {
+                if (!alive.expired()) on_exit(code);
+            });
+        });
+    return child;
+}
+
+void ChildSrun::signal(int number) const {
+    ::kill(pid_, number);
+}
+
+ChildSrun::~ChildSrun() {
+    signal(SIGKILL);
+    if (waiter_.joinable()) waiter_.join();
+    ::waitpid(pid_, nullptr, 0);
+}
+
+}  // namespace berth::pmi

@@ -1,0 +1,299 @@
+// Puts the hub together: routes mail between agents and steps, and decides when the step must end.
+#include "pmi_server/hub.hpp"
+
+#include "common/text.hpp"
+#include "pmi_server/hub/estates.hpp"
+#include "pmi_server/hub/names.hpp"
+#include "pmi_server/hub/roll_call.hpp"
+#include "pmi_server/hub/spawner.hpp"
+#include "pmi_server/hub/watchdog.hpp"
+#include "pmi_server/protocol/reports.hpp"
+
+namespace berth::pmi {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For the other ranks to hear of a death and exit by themselves.
+constexpr auto kTimeToMourn = 3s;
+// A step that is being cancelled loses its agents too, and that is no news.
+constexpr auto kTimeToExplainLoss = 1s;
+// For children that are ending anyway, and whose last output would be lost.
+constexpr auto kTimeForChildrenToEnd = 5s;
+// For the other side of a connect to come to the meeting.
+constexpr auto kTimeToMeet = 60s;
+// Each death goes to every agent, so those of a step that dies as a whole must be cut short.
+constexpr size_t kMaxAnnouncedDeaths = 1024;
+constexpr size_t kMaxNotices = 100;
+
+class StepHub final : public Hub {
+  public:
+    StepHub(Loop& loop, std::vector<LinkPtr> members, HubSetup setup)
+        : loop_(loop),
+          setup_(std::move(setup)),
+          members_(std::move(members)),
+          parentage_(read_parentage(setup_.environment)),
+          mail_({step_id(setup_.secret), kHub}, transmitter()),
+          estates_(mail_.self(), transmitter()),
+          meeting_(loop, mail_.self(), meeting_setup()),
+          names_(loop, mail_,
+                 [this](const auto& done) {
+                     meeting_.join(layout_, [this, done] { done(meeting_.present()); });
+                 }),
+          watchdog_(loop, mail_,
+                    {[this](StepId step) { return layout_of(step); },
+                     [this](bool vigil) { watch_members(vigil); },
+                     [this](const Notice& notice) { notify(notice); }}),
+          spawner_(loop, mail_, meeting_, setup_, layout_) {
+        mail_.on<Hello>([this](const Header& header, Hello hello) {
+            enrol(header.from.member, std::move(hello));
+        });
+        mail_.on<Leave>(
+            [this](const Header& header, Leave estate) { release(header, std::move(estate)); });
+        mail_.on<FindLayout>(
+            [this](const Header& header, FindLayout wanted) { find_layout(header, wanted.step); });
+        mail_.on<Notice>([this](const Header&, const Notice& notice) { notify(notice); });
+        mail_.on<Death>(
+            [this](const Header& header, const Death& death) { mourn(header.from, death); });
+        mail_.on<Event>([this](const Header&, const Event& event) {
+            spread(event, event.origin, !event.step_only);
+        });
+        mail_.on<LinkBroke>([this](const Header& header, const LinkBroke& broke) {
+            if (estates_.has(broke.member) || is_lost(broke.member)) return;
+            fail_soon(kTimeToExplainLoss,
+                      {fmt::format("the PMI link from {} to {} failed: {}.",
+                                   node_of(header.from.member), node_of(broke.member), broke.why),
+                       1});
+        });
+    }
+
+    void receive(int, Message message) override { route(message); }
+
+    void member_lost(int member, const Error& why) override {
+        if (estates_.has(member)) return;
+        members_.at(member).reset();
+        watchdog_.forget(member);
+        // This names the cause better than its neighbours' broken links.
+        failure_.cancel();
+        fail_soon(why.code == ETIMEDOUT ? 0s : kTimeToExplainLoss,
+                  {fmt::format("lost the PMI server on {}: {}. Ending the step.", node_of(member),
+                               why.message),
+                   1});
+    }
+
+    void finish(Task done) override {
+        const bool went_well = !killed_ && deaths_ == 0;
+        finishing_ = true;
+        failure_.cancel();
+        spawner_.finish(went_well ? kTimeForChildrenToEnd : 0s,
+                        [this, done = std::move(done)] { meeting_.leave(done); });
+    }
+
+  private:
+    struct LayoutWanted {
+        Header request;
+        Timer patience;
+    };
+
+    Mailbox::Transmit transmitter() {
+        return [this](const Header& header, Message message) {
+            if (Link* link = link_toward(header.to)) return link->send(message.type, message.body);
+            undelivered_.push_back(std::move(message));
+            if (delivery_.pending()) return;
+            delivery_ = Timer(loop_, 0ms, [this] {
+                for (const Message& own : std::exchange(undelivered_, {})) route(own);
+            });
+        };
+    }
+
+    Link* link_toward(const Address& to) const {
+        if (to.step != mail_.self().step) return meeting_.link_to(to.step);
+        return is_lost(to.member) || estates_.has(to.member) ? nullptr : members_[to.member].get();
+    }
+
+    bool is_lost(int member) const {
+        return static_cast<size_t>(member) >= members_.size() || !members_[member];
+    }
+
+    void route(const Message& message) {
+        const auto routed = header_of(message).and_then([&](const Header& header) -> Result<> {
+            if (header.to == mail_.self()) return mail_.deliver(message);
+            if (Link* link = link_toward(header.to)) {
+                link->send(message.type, message.body);
+            } else {
+                estates_.settle(header, message);
+            }
+            return {};
+        });
+        if (!routed) notify({"srun's PMI hub got " + routed.error().message + ".", 1});
+    }
+
+    Meeting::Setup meeting_setup() {
+        return {
+            .folder = parentage_ ? parentage_->meeting_folder
+                                 : meeting_folder(setup_.environment, setup_.job),
+            .other_hosts = !lookup(setup_.environment, "BERTH_MEETING_DIR").value_or("").empty(),
+            .ports = setup_.ports,
+            .on_message = [this](const Message& message) { route(message); },
+            .on_met = [this](StepId step) { welcome(step); },
+            .on_gone = [this](StepId step) { part_from(step); },
+            .say = setup_.say};
+    }
+
+    void enrol(int member, Hello hello) {
+        if (is_lost(member) || !layout_.members.empty()) return;
+        hellos_[member] = std::move(hello);
+        if (hellos_.size() < members_.size()) return;
+        std::vector<Hello> in_order;
+        for (auto& [index, greeting] : std::exchange(hellos_, {}))
+            in_order.push_back(std::move(greeting));
+        settings_ = in_order.front().settings;
+        watchdog_.set_stall_time(std::chrono::milliseconds(settings_.stall_milliseconds));
+        spawner_.set_survive(settings_.survive);
+
+        const auto start = call_roll(in_order);
+        if (!start) return open_step(start);
+        layout_ = start->layout;
+        if (!parentage_) return open_step(start);
+        meeting_.join(layout_, [this, start] {
+            mail_.ask(
+                {parentage_->parent, kHub}, Born{parentage_->spawn},
+                [this, start](const Reply& reply) {
+                    auto birthright = decode<Birthright>(reply.bytes);
+                    if (!birthright)
+                        return open_step(fail("the step that spawned this one cannot be reached"));
+                    Start spawned = *start;
+                    open_step(
+                        inherit(spawned, std::move(*birthright)).map([&] { return spawned; }));
+                });
+        });
+    }
+
+    void open_step(const Result<Start>& start) {
+        if (!start) return notify({"PMI cannot start: " + start.error().message + ".", 1});
+        layout_ = start->layout;
+        mail_.send({mail_.self().step, 0}, *start);
+    }
+
+    void release(const Header& request, Leave estate) {
+        mail_.answer(request, {});
+        estates_.add(request.from.member, std::move(estate));
+        watchdog_.forget(request.from.member);
+    }
+
+    const Layout* layout_of(StepId step) const {
+        return step == mail_.self().step ? &layout_ : meeting_.layout_of(step);
+    }
+
+    std::string node_of(int member) const {
+        if (static_cast<size_t>(member) < layout_.members.size())
+            return layout_.members[member].node;
+        return hellos_.contains(member) ? hellos_.at(member).member.node
+                                        : fmt::format("node {} of the step", member);
+    }
+
+    void find_layout(const Header& request, StepId step) {
+        if (const Layout* known = layout_of(step))
+            return mail_.answer(request, {Status::ok, encode(*known)});
+        layouts_wanted_.emplace(step, LayoutWanted{request, Timer(loop_, kTimeToMeet, [this, step] {
+                                                       answer_wanted(step);
+                                                   })});
+        meeting_.join(layout_, [] {});
+    }
+
+    void answer_wanted(StepId step) {
+        const Layout* known = layout_of(step);
+        const Reply reply =
+            known == nullptr ? Reply{Status::not_found} : Reply{Status::ok, encode(*known)};
+        while (const auto wanted = layouts_wanted_.extract(step))
+            mail_.answer(wanted.mapped().request, reply);
+    }
+
+    void welcome(StepId step) {
+        answer_wanted(step);
+        names_.look_again();
+    }
+
+    void part_from(StepId step) {
+        mail_.give_up_on(step);
+        spread(StepGone{step}, mail_.self(), false);
+        if (parentage_ && parentage_->parent == step)
+            notify({"ending a spawned step, since its parent has gone.", 1});
+    }
+
+    // To every agent but its origin. What began in this step may go on to the job's other steps.
+    template <class T>
+    void spread(const T& news, const Address& origin, bool to_other_steps) {
+        for (int member = 0; member < std::ssize(members_); ++member) {
+            const Address agent{mail_.self().step, member};
+            if (agent != origin && link_toward(agent) != nullptr) mail_.send(agent, news);
+        }
+        if (!to_other_steps || origin.step != mail_.self().step) return;
+        for (const StepId step : meeting_.present()) mail_.send({step, kHub}, news);
+    }
+
+    void mourn(const Address& from, const Death& death) {
+        const bool own = from.step == mail_.self().step;
+        if (!own || ++deaths_ <= kMaxAnnouncedDeaths) spread(death, {from.step, kHub}, true);
+        const int status = death.rank.wait_status.value_or(0);
+        if (!own || status == 0 || death.rank.state == RankState::absent || settings_.survive)
+            return;
+        fail_soon(kTimeToMourn, {fmt::format("rank {} on {} {}. Ending the step.", death.rank.rank,
+                                             death.node, describe(death.rank)),
+                                 exit_code_of(status)});
+    }
+
+    void watch_members(bool closely) {
+        for (const LinkPtr& link : members_) {
+            if (link) link->watch_closely(closely);
+        }
+    }
+
+    void fail_soon(std::chrono::milliseconds delay, Notice notice) {
+        if (failure_.pending()) return;
+        failure_ = Timer(loop_, delay, [this, notice = std::move(notice)] { notify(notice); });
+    }
+
+    // Many agents may report the same thing, and a step that is ending has said why.
+    void notify(const Notice& notice) {
+        if (killed_ || (finishing_ && notice.exit_code)) return;
+        if ((notice.exit_code || said_.size() < kMaxNotices) && said_.insert(notice.text).second) {
+            for (const std::string_view line : split(notice.text, "\n"))
+                setup_.say(std::string(line));
+            if (said_.size() == kMaxNotices)
+                setup_.say("further notices from the PMI server are left out.");
+        }
+        if (!notice.exit_code) return;
+        killed_ = true;
+        setup_.kill_step(*notice.exit_code);
+    }
+
+    Loop& loop_;
+    HubSetup setup_;
+    std::vector<LinkPtr> members_;  // Null once lost.
+    std::optional<Parentage> parentage_;
+    std::map<int, Hello> hellos_;
+    Layout layout_;
+    Settings settings_;
+    Mailbox mail_;
+    Estates estates_;
+    Meeting meeting_;
+    Names names_;
+    Watchdog watchdog_;
+    Spawner spawner_;
+    std::multimap<StepId, LayoutWanted> layouts_wanted_;
+    std::vector<Message> undelivered_;
+    Timer delivery_, failure_;
+    std::set<std::string> said_;
+    size_t deaths_ = 0;
+    bool killed_ = false;
+    bool finishing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Hub> Hub::start(Loop& loop, std::vector<LinkPtr> members, HubSetup setup) {
+    return std::make_unique<StepHub>(loop, std::move(members), std::move(setup));
+}
+
+}  // namespace berth::pmi

@@ -1,0 +1,14 @@
+// Builds a step's Start from its members' Hellos. No I/O.
+#pragma once
+
+#include "pmi_server/protocol/messages.hpp"
+
+namespace berth::pmi {
+
+// `hellos` is in member order. Each component of a heterogeneous step is one application.
+Result<Start> call_roll(const std::vector<Hello>& hellos);
+
+// Makes `start` that of a spawned step.
+Result<> inherit(Start& start, Birthright birthright);
+
+}  // namespace berth::pmi

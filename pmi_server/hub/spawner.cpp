@@ -1,0 +1,175 @@
+#include "pmi_server/hub/spawner.hpp"
+
+#include <sysexits.h>
+
+#include <csignal>
+
+#include "common/text.hpp"
+#include "pmi_server/exec/variables.hpp"
+#include "pmi_server/hub/placement.hpp"
+
+namespace berth::pmi {
+namespace {
+
+// A program may disconnect from its children and spawn again at once, while those still exit.
+constexpr std::chrono::seconds kTimeForSiblingsToEnd{3};
+constexpr std::chrono::seconds kTimeToTerminate{10};
+
+}  // namespace
+
+std::optional<Parentage> read_parentage(const Environment& environment) {
+    const std::string text = lookup(environment, kSpawnedBy).value_or("");
+    const auto words = split(text, " ");
+    if (words.size() < 3) return std::nullopt;
+    const auto spawn = parse_number<uint64_t>(words[0]);
+    const auto parent = parse_number<StepId>(words[1]);
+    if (!spawn || !parent) return std::nullopt;
+    return Parentage{*spawn, *parent, text.substr(words[2].data() - text.data())};
+}
+
+Spawner::Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const HubSetup& setup,
+                 const Layout& own)
+    : loop_(loop), mail_(mail), meeting_(meeting), setup_(setup), own_(own) {
+    mail.on<Spawn>(
+        [this](const Header& request, Spawn spawn) { accept(request, std::move(spawn)); });
+    mail.on<Born>([this](const Header& request, const Born& born) { greet(request, born); });
+}
+
+void Spawner::accept(const Header& request, Spawn spawn) {
+    if (on_finished_) return mail_.answer(request, {Status::not_started});
+    const uint64_t number = ++spawns_;
+    spawn.oversubscribe = spawn.oversubscribe || setup_.environment.contains("SLURM_OVERCOMMIT");
+    children_[number] = {request, std::move(spawn),
+                         Timer(loop_, kTimeForSiblingsToEnd, [this, number] {
+                             const Child& child = children_.at(number);
+                             if (!child.refusal.empty())
+                                 refuse(number, Status::no_room, child.refusal);
+                         })};
+    meeting_.join(own_, [this, number] { launch(number); });
+}
+
+void Spawner::launch(uint64_t number) {
+    if (!children_.contains(number)) return;
+    Child& child = children_.at(number);
+    child.refusal.clear();
+    child.endings_seen = endings_;
+    const auto started = start_srun(number, child);
+    if (started) return;
+    if (started.error().code == ENOSPC) return wait_for_room(number, started.error().message);
+    refuse(number, Status::not_started, started.error().message);
+}
+
+Result<> Spawner::start_srun(uint64_t number, Child& child) {
+    if (!meeting_.is_open()) return fail("the new step could not reach this one");
+    // The node's word is for its own component of the job.
+    Environment job = child.spawn.allocation;
+    job.merge(Environment(setup_.environment));
+    auto nodes = read_allocation(job).and_then([&](const auto& allocation) {
+        return place_ranks(child.spawn, allocation, running_ranks());
+    });
+    if (!nodes) return pass_on(nodes);
+
+    child.birthright = child.spawn.child;
+    Environment environment = child_environment(setup_.environment, child.birthright.apps);
+    environment["SLURM_BERTH_JOB_KEY"] = setup_.job_key;
+    environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, meeting_.folder());
+    const std::string job_id = lookup(job, "SLURM_JOB_ID").value_or(std::to_string(setup_.job));
+    auto srun = ChildSrun::start(loop_, child_arguments(child.spawn, job_id, *nodes), environment,
+                                 [this, number](int exit_code) { bury(number, exit_code); });
+    if (!srun) return pass_on(srun);
+    child.srun = std::move(*srun);
+    child.nodes = std::move(*nodes);
+    return {};
+}
+
+std::map<std::string, int> Spawner::running_ranks() const {
+    std::map<std::string, int> running;
+    const auto count = [&](const Layout& layout) {
+        for (const Member& member : layout.members) running[member.node] += member.size();
+    };
+    count(own_);
+    for (const StepId step : meeting_.present()) {
+        if (!offspring_.contains(step)) count(*meeting_.layout_of(step));
+    }
+    for (const auto& [number, child] : children_) {
+        for (const std::string& node : child.nodes) ++running[node];
+    }
+    return running;
+}
+
+void Spawner::wait_for_room(uint64_t number, std::string why) {
+    Child& child = children_.at(number);
+    if (child.endings_seen != endings_) return launch(number);
+    if (children_.size() == 1 || !child.patience.pending())
+        return refuse(number, Status::no_room, why);
+    child.refusal = std::move(why);
+}
+
+void Spawner::refuse(uint64_t number, Status status, const std::string& why) {
+    const Child& child = children_.at(number);
+    setup_.say(fmt::format("rank {} cannot spawn: {}.", child.spawn.child.parent_rank, why));
+    mail_.answer(child.request, {status});
+    children_.erase(number);
+}
+
+void Spawner::greet(const Header& request, const Born& born) {
+    const auto child = children_.find(born.spawn);
+    const Layout* layout = meeting_.layout_of(request.from.step);
+    if (child == children_.end() || child->second.step || layout == nullptr) {
+        return mail_.answer(request, {Status::not_found});
+    }
+    child->second.step = request.from.step;
+    offspring_.insert(request.from.step);
+    mail_.answer(request, {Status::ok, encode(child->second.birthright)});
+    mail_.answer(child->second.request, {Status::ok, layout->name});
+}
+
+void Spawner::bury(uint64_t number, int exit_code) {
+    Child& child = children_.at(number);
+    child.srun.reset();
+    child.nodes.clear();
+    if (on_finished_) {
+        children_.erase(number);
+        if (children_.empty()) std::exchange(on_finished_, nullptr)();
+        return;
+    }
+    if (!child.step) {
+        const std::string why = "the job's quota has too little left for the new ranks";
+        if (exit_code == EX_TEMPFAIL) return wait_for_room(number, why);
+        if (exit_code == EX_UNAVAILABLE) return refuse(number, Status::no_room, why);
+        return refuse(number, Status::not_started,
+                      fmt::format("its srun exited with status {}", exit_code));
+    }
+    if (exit_code != 0) {
+        const std::string text = fmt::format("the spawned step of '{}' failed with status {}{}.",
+                                             printable(child.spawn.child.apps.front().program),
+                                             exit_code, survive_ ? "" : ", which ends its parent");
+        mail_.send(mail_.self(), Notice{text, survive_ ? std::nullopt : std::optional(exit_code)});
+    }
+    children_.erase(number);
+    ++endings_;
+    std::vector<uint64_t> waiting;
+    for (const auto& [other, sibling] : children_) {
+        if (!sibling.refusal.empty()) waiting.push_back(other);
+    }
+    for (const uint64_t other : waiting) launch(other);
+}
+
+void Spawner::finish(std::chrono::milliseconds grace, Task done) {
+    std::erase_if(children_, [](const auto& child) { return !child.second.srun; });
+    if (children_.empty()) return done();
+    on_finished_ = std::move(done);
+    escalation_ = Timer(loop_, grace, [this] {
+        if (children_.empty()) return;
+        setup_.say(fmt::format("ending {} with the parent.",
+                               count_of(std::ssize(children_), "spawned step")));
+        signal_all(SIGTERM);
+        escalation_ = Timer(loop_, kTimeToTerminate, [this] { signal_all(SIGKILL); });
+    });
+}
+
+void Spawner::signal_all(int number) {
+    for (const auto& [spawn, child] : children_) child.srun->signal(number);
+}
+
+}  // namespace berth::pmi

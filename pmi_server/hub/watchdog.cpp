@@ -1,0 +1,146 @@
+#include "pmi_server/hub/watchdog.hpp"
+
+#include <algorithm>
+
+#include "pmi_server/protocol/reports.hpp"
+
+namespace berth::pmi {
+namespace {
+
+// With kSlowWait, these end a wait on a dead rank within four seconds.
+constexpr std::chrono::seconds kProbeInterval{1};
+constexpr std::chrono::seconds kTimeToGiveUp{2};
+// An agent that takes longer is itself named in the report.
+constexpr std::chrono::seconds kTimeToAnswer{3};
+
+}  // namespace
+
+Watchdog::Watchdog(Loop& loop, Mailbox& mail, Setup setup)
+    : loop_(loop), mail_(mail), setup_(std::move(setup)) {
+    mail.on<Waiting>([this](const Header& header, const Waiting& waiting) {
+        add_waiter(header.from.member, waiting);
+    });
+    mail.on<WaitOver>([this](const Header& header, WaitOver over) {
+        remove_waiter(header.from.member, over.round);
+    });
+}
+
+void Watchdog::add_waiter(int member, const Waiting& waiting) {
+    const Round round = waiting.round;
+    if (waits_.empty()) setup_.on_vigil(true);
+    const auto [entry, first] = waits_.try_emplace(round);
+    Wait& wait = entry->second;
+    wait.waiters[member];
+    if (wait.doomed) release(round, member);
+    if (!first) return;
+
+    wait.group = waiting.group;
+    if (stall_time_.count() > 0 && !reported_.contains(round)) {
+        wait.stall = Timer(loop_, stall_time_ - kSlowWait, [this, round] {
+            waits_.at(round).answers =
+                Timer(loop_, kTimeToAnswer, [this, round] { report_stall(round); });
+            probe_everyone(round);
+        });
+    }
+    // The holder of a rank fails a get itself when the rank ends.
+    if (wait.group.operation != Operation::get) probe_everyone(round);
+}
+
+void Watchdog::remove_waiter(int member, const Round& round) {
+    const auto wait = waits_.find(round);
+    if (wait == waits_.end()) return;
+    wait->second.waiters.erase(member);
+    if (wait->second.waiters.empty()) waits_.erase(wait);
+    if (waits_.empty()) setup_.on_vigil(false);
+}
+
+void Watchdog::forget(int member) {
+    std::vector<Round> rounds;
+    for (const auto& [round, wait] : waits_) rounds.push_back(round);
+    for (const Round& round : rounds) remove_waiter(member, round);
+}
+
+void Watchdog::probe_everyone(const Round& round) {
+    Wait& wait = waits_.at(round);
+    for (const auto& [step, ranks] : wait.group.ranks) {
+        const Layout* layout = setup_.layout_of(step);
+        if (layout == nullptr) continue;
+        for (const int member : members_holding(*layout, ranks)) wait.laggards[{step, member}];
+    }
+    probe(round);
+}
+
+void Watchdog::probe(const Round& round) {
+    Wait& wait = waits_.at(round);
+    for (auto& [address, laggard] : wait.laggards) {
+        if (std::exchange(laggard.asked, true)) continue;
+        mail_.ask(address, Probe{round, wait.group},
+                  [this, round, from = address](const Reply& reply) { hear(round, from, reply); });
+    }
+    if (wait.group.operation == Operation::get) return;
+    wait.next_probe = Timer(loop_, kProbeInterval, [this, round] { probe(round); });
+}
+
+void Watchdog::hear(const Round& round, const Address& from, const Reply& reply) {
+    const auto entry = waits_.find(round);
+    if (entry == waits_.end()) return;
+    Wait& wait = entry->second;
+    const auto missing =
+        decode<std::vector<RankReport>>(reply.bytes).value_or(std::vector<RankReport>());
+    if (missing.empty()) {
+        wait.laggards.erase(from);
+    } else {
+        wait.laggards[from] = {false, describe_ranks(missing, place_of(from))};
+    }
+
+    std::vector<RankReport> ended;
+    std::copy_if(missing.begin(), missing.end(), std::back_inserter(ended),
+                 std::mem_fn(&RankReport::ended));
+    std::vector<std::string> causes = describe_ranks(ended, place_of(from));
+    if (!reply.ok()) causes.push_back(fmt::format("the ranks on {}: ended", place_of(from)));
+    if (!causes.empty() && wait.group.operation != Operation::get &&
+        !std::exchange(wait.doomed, true)) {
+        setup_.notify({report_doom(wait.group.operation, causes)});
+        for (const auto& [member, time_left] : wait.waiters) release(round, member);
+    }
+
+    if (!wait.answers.pending()) return;
+    const auto unanswered = [](const auto& laggard) { return laggard.second.asked; };
+    if (std::none_of(wait.laggards.begin(), wait.laggards.end(), unanswered)) report_stall(round);
+}
+
+// The PMIx library cannot be made to release ranks that wait for another on their own node.
+void Watchdog::release(const Round& round, int member) {
+    mail_.send({mail_.self().step, member}, Abandon{round});
+    waits_.at(round).waiters[member] = Timer(loop_, kTimeToGiveUp, [this] {
+        setup_.notify({"ending the step, since its ranks would wait for ever.", 1});
+    });
+}
+
+void Watchdog::report_stall(const Round& round) {
+    Wait& wait = waits_.at(round);
+    wait.answers.cancel();
+    std::vector<std::string> lines;
+    for (const auto& [address, laggard] : wait.laggards) {
+        if (laggard.asked) {
+            lines.push_back(
+                fmt::format("the ranks on {}: its agent does not answer", place_of(address)));
+        } else {
+            lines.insert(lines.end(), laggard.lines.begin(), laggard.lines.end());
+        }
+    }
+    if (lines.empty() || wait.doomed) return;
+    reported_.insert(round);
+    setup_.notify({report(
+        fmt::format("{} has waited {} s, and goes on waiting, for:", describe(wait.group.operation),
+                    std::chrono::duration<double>(stall_time_).count()),
+        lines)});
+}
+
+std::string Watchdog::place_of(const Address& address) const {
+    const Layout& layout = *setup_.layout_of(address.step);
+    const std::string& node = layout.members[address.member].node;
+    return address.step == mail_.self().step ? node : fmt::format("{} in {}", node, layout.name);
+}
+
+}  // namespace berth::pmi

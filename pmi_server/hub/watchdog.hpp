@@ -1,0 +1,57 @@
+// Looks into the waits that agents report as slow. It asks the members that have not arrived who is
+// missing, again and again, and so learns both whom to name when the wait stalls and when it can
+// never end because a rank has. While nobody waits, it does nothing.
+#pragma once
+
+#include <set>
+
+#include "pmi_server/protocol/messages.hpp"
+#include "rendezvous/loop.hpp"
+
+namespace berth::pmi {
+
+class Watchdog {
+  public:
+    struct Setup {
+        std::function<const Layout*(StepId)> layout_of;
+        std::function<void(bool)> on_vigil;  // Whether anyone is waiting.
+        std::function<void(const Notice&)> notify;
+    };
+    Watchdog(Loop& loop, Mailbox& mail, Setup setup);
+
+    void set_stall_time(std::chrono::milliseconds time) { stall_time_ = time; }
+
+    // The member has left, and waits for nothing more.
+    void forget(int member);
+
+  private:
+    struct Laggard {
+        bool asked = false;  // And has not answered yet.
+        std::vector<std::string> lines;
+    };
+    struct Wait {
+        Group group;
+        std::map<int, Timer> waiters;  // Each with the time left to give up, once told to.
+        std::map<Address, Laggard> laggards;
+        Timer next_probe, stall, answers;
+        bool doomed = false;
+    };
+
+    void add_waiter(int member, const Waiting& waiting);
+    void remove_waiter(int member, const Round& round);
+    void probe_everyone(const Round& round);
+    void probe(const Round& round);
+    void hear(const Round& round, const Address& from, const Reply& reply);
+    void release(const Round& round, int member);
+    void report_stall(const Round& round);
+    std::string place_of(const Address& address) const;
+
+    Loop& loop_;
+    Mailbox& mail_;
+    Setup setup_;
+    std::chrono::milliseconds stall_time_{0};
+    std::map<Round, Wait> waits_;
+    std::set<Round> reported_;
+};
+
+}  // namespace berth::pmi

@@ -1,0 +1,308 @@
+// Puts a node's PMI server together, and takes it through a step's life.
+#include "pmi_server/service.hpp"
+
+#include <dlfcn.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "pmi_server/node/data_desk.hpp"
+#include "pmi_server/node/facts.hpp"
+#include "pmi_server/node/router.hpp"
+#include "pmi_server/node/spawn_check.hpp"
+#include "pmi_server/node/task_variables.hpp"
+#include "pmi_server/node/wire_server.hpp"
+#include "pmi_server/pmix/server.hpp"
+
+namespace berth::pmi {
+namespace {
+
+// Slurm drains a node whose step takes a minute to end.
+constexpr std::chrono::seconds kLeaveDeadline{10};
+// Lets ranks whose waits have just failed say so, before they are killed.
+constexpr std::chrono::seconds kOrphanGrace{2};
+
+std::string target_of_link(const std::string& link) {
+    std::error_code ignored;
+    return std::filesystem::read_symlink(link, ignored);
+}
+
+std::string beside_agent(const char* name) {
+    return std::filesystem::path(target_of_link("/proc/self/exe")).replace_filename(name);
+}
+
+Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& setup) {
+    void* module = dlopen(beside_agent("berth_pmix.so").c_str(), RTLD_LAZY);
+    void* make = module == nullptr ? nullptr : dlsym(module, kMakePmixServer);
+    if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
+    std::unique_ptr<PmixServer> server(reinterpret_cast<MakePmixServer*>(make)(node, setup));
+    berth_set_socket_hooks(server->hooks());
+    if (auto started = server->start(); !started) return pass_on(started);
+    return server;
+}
+
+class NodeService final : public Service, private Node {
+  public:
+    NodeService(Loop& loop, LinkPtr srun, ServiceSetup setup)
+        : loop_(loop),
+          setup_(std::move(setup)),
+          router_(loop, std::move(srun), {step_id(setup_.secret), setup_.member}, setup_.secret),
+          directory_(mail(),
+                     [this](const Layout& layout) { check(pmix_->add_foreign_step(layout)); }),
+          waits_(loop, mail(), directory_, ranks_, setup_.node),
+          desk_(loop, mail(), ranks_, [this](int rank, bool committed, OnReply done) {
+              pmix_->read_data(rank, committed, std::move(done));
+          }) {
+        for (const RankGrant& grant : setup_.ranks) ranks_[grant.rank].rank = grant.rank;
+        mail().on<Start>(
+            [this](const Header&, Start start) { check(open_step(std::move(start))); });
+        mail().on<Query>(
+            [this](const Header& header, const Query& query) { serve(header, query); });
+        mail().on<Death>([this](const Header&, const Death& death) { pmix_->announce(death); });
+        mail().on<Event>([this](const Header&, const Event& event) { pmix_->announce(event); });
+        mail().on<StepGone>([this](const Header&, StepGone gone) { mail().give_up_on(gone.step); });
+    }
+
+    // The library starts while the hub gathers the layout.
+    Result<> greet() {
+        const auto contact = router_.listen(setup_.ports);
+        if (!contact) return pass_on(contact);
+        std::vector<int> ranks;
+        ranks.reserve(setup_.ranks.size());
+        for (const RankGrant& grant : setup_.ranks) ranks.push_back(grant.rank);
+        std::vector<std::string> complaints;
+        mail().send(mail().hub(), Hello{namespace_of(setup_.step_name, mail().self().step),
+                                        {setup_.node, to_runs(ranks)},
+                                        setup_.appnum,
+                                        setup_.universe_size,
+                                        *contact,
+                                        read_settings(setup_.environment, complaints)});
+        for (const std::string& complaint : complaints)
+            mail().send(mail().hub(), Notice{complaint});
+
+        auto pmix = load_pmix(*this, setup_);
+        if (!pmix) return pass_on(pmix);
+        pmix_ = std::move(*pmix);
+        for (const RankGrant& grant : setup_.ranks) {
+            facts_[grant.rank] = facts_of(grant, pmix_->locality(grant.cpus), setup_.grant_path);
+        }
+        return {};
+    }
+
+    void receive(Message message) override { router_.route(message); }
+
+    void attach(int local_index, Fd socket, pid_t pid,
+                std::function<void(Result<TaskVariables>)> done) override {
+        const auto rank = rank_at(local_index);
+        if (!rank || !pids_.emplace(*rank, pid).second) {
+            return done(fail("task {} is unknown, or has attached already", local_index));
+        }
+        unserved_.push_back({*rank, std::move(socket), std::move(done)});
+        serve_tasks();
+    }
+
+    void task_exited(int local_index, int wait_status) override {
+        const auto rank = rank_at(local_index);
+        if (!rank || ranks_[*rank].wait_status) return;
+        RankReport& report = ranks_[*rank];
+        report.wait_status = wait_status;
+        desk_.note_end(*rank);
+        const bool clean = report.state == RankState::finalized ||
+                           (report.state == RankState::absent && wait_status == 0);
+        if (!clean && step_ != nullptr) {
+            mail().send(mail().hub(), Death{step_->layout.name, setup_.node, report});
+        }
+    }
+
+    void srun_lost(const Error& why) override {
+        fault_ = Error{"the link to srun was lost: " + why.message};
+        serve_tasks();
+        waits_.abandon_all();
+        mail().give_up_on(std::nullopt);
+        if (on_left_) return finish();
+        deadline_ = Timer(loop_, kOrphanGrace, [this] {
+            for (const auto& [rank, pid] : pids_) {
+                if (!ranks_[rank].wait_status && pid > 0) ::kill(pid, SIGKILL);
+            }
+        });
+    }
+
+    void shut_down(Task done) override {
+        on_left_ = std::move(done);
+        if (fault_ || step_ == nullptr) return finish();
+        deadline_ = Timer(loop_, kLeaveDeadline, [this] { finish(); });
+        router_.leave_tree([this] {
+            const bool alone = setup_.members == 1 && !directory_.knows_other_steps();
+            if (alone) desk_.note_shared();
+            desk_.hand_over(directory_.knows_other_steps(),
+                            [this](auto data) { leave(std::move(data)); });
+        });
+    }
+
+  private:
+    struct UnservedTask {
+        int rank;
+        Fd socket;
+        std::function<void(Result<TaskVariables>)> done;
+    };
+
+    std::optional<int> rank_at(int local_index) const {
+        if (static_cast<size_t>(local_index) >= setup_.ranks.size()) return std::nullopt;
+        return setup_.ranks[local_index].rank;
+    }
+
+    void check(const Result<>& outcome) {
+        if (outcome) return;
+        fault_ = outcome.error();
+        const auto text =
+            fmt::format("the PMI server on {} failed: {}.", setup_.node, fault_->message);
+        mail().send(mail().hub(), Notice{text, 1});
+        serve_tasks();
+    }
+
+    Result<> open_step(Start start) {
+        router_.call_children(start);
+        const auto step = directory_.add(mail().self().step, std::move(start.layout));
+        if (!step) return pass_on(step);
+        const Layout& layout = (*step)->layout;
+        birthright_ = std::move(start.birthright);
+        if (auto opened = pmix_->open_step(layout, birthright_, facts_); !opened) return opened;
+
+        const Birthright parent = birthright_.value_or(Birthright());
+        const WireIdentity identity{.name = layout.name,
+                                    .node = setup_.node,
+                                    .size = layout.size(),
+                                    .universe = layout.universe,
+                                    .spawner = parent.parent_namespace};
+        wire_.emplace(loop_, static_cast<Node&>(*this), **step, identity, parent.keys);
+        step_ = *step;
+        serve_tasks();
+        return {};
+    }
+
+    void serve_tasks() {
+        if (step_ == nullptr && !fault_) return;
+        for (UnservedTask& task : std::exchange(unserved_, {})) {
+            task.done(admit(task.rank, std::move(task.socket)));
+        }
+    }
+
+    Result<TaskVariables> admit(int rank, Fd socket) {
+        if (fault_) return tl::unexpected(*fault_);
+        auto from_pmix = pmix_->task_variables(rank);
+        if (!from_pmix) return pass_on(from_pmix);
+        if (auto attached = wire_->attach(rank, std::move(socket)); !attached)
+            return pass_on(attached);
+        const App* app = birthright_ ? &birthright_->apps.at(step_->layout.app_of(rank)) : nullptr;
+        TaskVariables variables = task_variables(setup_.environment, step_->layout, rank, app);
+        variables.set.merge(*from_pmix);
+        return variables;
+    }
+
+    void serve(const Header& request, const Query& query) {
+        if (!ranks_.contains(query.rank)) return mail().answer(request, {Status::invalid});
+        if (query.subject == Query::Subject::data) return desk_.serve(request, query);
+        if (query.subject == Query::Subject::facts) {
+            return mail().answer(request, {Status::ok, encode(facts_[query.rank])});
+        }
+        mail().answer(request, wire_ ? wire_->value_of(query.key) : Reply{Status::not_found});
+    }
+
+    // The hub's reply follows all that it has forwarded here.
+    void leave(std::map<int, std::string> data) {
+        Leave last{.completed = waits_.completed(), .data = std::move(data)};
+        for (auto& [rank, report] : ranks_) {
+            report.wait_status = report.wait_status.value_or(0);
+            desk_.note_end(rank);
+            last.ranks.push_back(report);
+        }
+        mail().ask(mail().hub(), last, [this](const Reply&) { finish(); });
+    }
+
+    // From the loop, since the caller may then destroy the service.
+    void finish() {
+        deadline_.cancel();
+        if (on_left_) loop_.post(std::exchange(on_left_, nullptr));
+    }
+
+    void post(Task task) override {
+        loop_.post([alive = std::weak_ptr(alive_), task = std::move(task)] {
+            if (!alive.expired()) task();
+        });
+    }
+
+    Mailbox& mail() override { return router_.mail(); }
+
+    void find_step(StepId step, std::function<void(const KnownStep*)> done) override {
+        directory_.find(step, std::move(done));
+    }
+
+    void set_state(int rank, RankState state) override {
+        ranks_.at(rank).state = state;
+        if (state != RankState::running) desk_.note_end(rank);
+    }
+
+    void note_commit(int rank) override { desk_.note_commit(rank); }
+    void note_shared() override { desk_.note_shared(); }
+
+    bool arrive(const Group& group, int rank, int timeout, Task on_abandoned) override {
+        return waits_.arrive(group, rank, timeout, std::move(on_abandoned));
+    }
+
+    void collect(const Group& group, Reply share, int timeout, OnReply done) override {
+        if (fault_) return done({Status::unreachable});
+        waits_.collect(group, std::move(share), timeout, std::move(done));
+    }
+
+    void query(StepId step, const Query& query, int timeout, OnReply done) override {
+        waits_.query(step, query, timeout, std::move(done));
+    }
+
+    void spawn(int rank, Spawn request, OnReply done) override {
+        const auto located = locate_programs(
+            request.child.apps, target_of_link(fmt::format("/proc/{}/cwd", pids_[rank])),
+            lookup(setup_.environment, "PATH").value_or(""));
+        if (!located) {
+            mail().send(mail().hub(), Notice{fmt::format("rank {} on {} cannot spawn: {}.", rank,
+                                                         setup_.node, located.error().message)});
+            return done({Status::not_started});
+        }
+        request.child.parent_namespace = step_->layout.name;
+        request.child.parent_rank = rank;
+        request.child.universe = step_->layout.universe;
+        request.starter = beside_agent("berth-exec");
+        for (const auto& variable : setup_.environment) {
+            if (variable.first.starts_with("SLURM_JOB_")) request.allocation.insert(variable);
+        }
+        mail().ask(mail().hub(), request, std::move(done));
+    }
+
+    Loop& loop_;
+    ServiceSetup setup_;
+    std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+    LocalRanks ranks_;
+    std::map<int, pid_t> pids_;
+    std::map<int, Environment> facts_;
+    Router router_;
+    Directory directory_;
+    Waits waits_;
+    DataDesk desk_;
+    const KnownStep* step_ = nullptr;  // Once tasks can be served.
+    std::optional<Birthright> birthright_;
+    std::optional<WireServer> wire_;
+    std::vector<UnservedTask> unserved_;
+    std::optional<Error> fault_;
+    Timer deadline_;
+    Task on_left_;
+    std::unique_ptr<PmixServer> pmix_;  // Last, so that its threads end first.
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Service>> Service::start(Loop& loop, LinkPtr srun, ServiceSetup setup) {
+    auto service = std::make_unique<NodeService>(loop, std::move(srun), std::move(setup));
+    if (auto greeted = service->greet(); !greeted) return pass_on(greeted);
+    return service;
+}
+
+}  // namespace berth::pmi

@@ -1,0 +1,78 @@
+// What a node's ranks wait for. It counts them into each collective, takes the node through it,
+// tells the hub of any wait that is slow, and answers the hub's question of who is missing.
+#pragma once
+
+#include <set>
+
+#include "pmi_server/node/directory.hpp"
+#include "pmi_server/protocol/collectives.hpp"
+#include "rendezvous/loop.hpp"
+
+namespace berth::pmi {
+
+using LocalRanks = std::map<int, RankReport>;  // By rank.
+
+// Timeouts are in seconds, and 0 is none.
+class Waits {
+  public:
+    Waits(Loop& loop, Mailbox& mail, Directory& directory, const LocalRanks& ranks,
+          std::string node);
+
+    // A local rank has entered. True when it is the last one, after which collect() is due. If the
+    // round is given up before that, `on_abandoned` is called; without one the wait cannot be
+    // ended.
+    bool arrive(const Group& group, int rank, int timeout, Task on_abandoned = {});
+
+    void collect(const Group& group, Reply share, int timeout, OnReply done);
+
+    // Asks the agent that holds a rank.
+    void query(StepId step, const Query& query, int timeout, OnReply done);
+
+    void abandon_all();
+    const std::map<uint64_t, uint32_t>& completed() const { return collectives_.completed(); }
+
+  private:
+    // The hub knows of a wait from the moment that it has proved slow until this is destroyed.
+    class Vigil {
+      public:
+        Vigil(Loop& loop, Mailbox& mail, Round round, Group group);
+        Vigil(const Vigil&) = delete;
+        ~Vigil();
+
+      private:
+        Mailbox& mail_;
+        Round round_;
+        Timer grace_;
+    };
+
+    struct Gathering {
+        std::set<int> missing;
+        Task on_abandoned;
+        std::optional<Vigil> vigil;
+        Timer expiry;
+    };
+
+    struct Wait {
+        std::optional<Vigil> vigil;
+        Timer timeout;
+        OnReply done;
+    };
+
+    void open_wait(const Round& round, const Group& group, int timeout, OnReply done);
+    void close_wait(const Round& round, Reply reply);
+    void abandon(const Round& round, Status why);
+    std::vector<int> local_part(const Group& group) const;
+    std::vector<RankReport> missing(const Probe& probe) const;
+    bool report_dropouts(const Group& group);
+
+    Loop& loop_;
+    Mailbox& mail_;
+    Directory& directory_;
+    const LocalRanks& ranks_;
+    std::string node_;
+    Collectives collectives_;
+    std::map<uint64_t, Gathering> gathering_;  // By key.
+    std::multimap<Round, Wait> waiting_;
+};
+
+}  // namespace berth::pmi

@@ -1,0 +1,174 @@
+#include "pmi_server/node/wire_server.hpp"
+
+#include "common/text.hpp"
+#include "pmi_server/node/facts.hpp"
+
+namespace berth::pmi {
+namespace {
+
+// Replies that a client has not read: several times the most that it may have asked for.
+constexpr size_t kWireQueueBytes = size_t{8} << 20;
+// MPICH 4.0 reads a whole reply, with its other fields, into 1,024 bytes.
+constexpr size_t kMaxMappingLength = 960;
+// What the store spends on an entry, beside its text.
+constexpr size_t kEntryOverhead = 128;
+
+Reply find_in(const Environment& values, const std::string& key) {
+    const auto value = lookup(values, key);
+    return value ? Reply{Status::ok, *value} : Reply{Status::not_found};
+}
+
+}  // namespace
+
+WireServer::WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self,
+                       Environment given)
+    : loop_(loop), node_(node), step_(step), self_(std::move(self)), values_(std::move(given)) {
+    values_["universeSize"] = std::to_string(self_.universe);
+    if (auto mapping = process_mapping(step.member_of, kMaxMappingLength)) {
+        values_["PMI_process_mapping"] = std::move(*mapping);
+    }
+}
+
+Result<> WireServer::attach(int rank, Fd socket) {
+    const auto on_end = [this, rank](const Error&) {
+        if (clients_[rank].running) set_state(rank, RankState::dropped);
+        clients_[rank].stream.reset();
+    };
+    auto stream = Stream::open(loop_, std::move(socket), kWireQueueBytes,
+                               {[this, rank](auto bytes) { receive(rank, bytes); }, on_end});
+    if (!stream) return pass_on(stream);
+    WireIdentity identity = self_;
+    identity.rank = rank;
+    identity.app = step_.layout.app_of(rank);
+    clients_[rank] = {std::make_unique<WireSession>(*this, identity), std::move(*stream)};
+    return {};
+}
+
+void WireServer::receive(int rank, std::string_view bytes) {
+    const auto received = clients_[rank].session->receive(bytes);
+    if (received) return;
+    notify({fmt::format("rank {} on {} sent a malformed PMI message: {}.", rank, self_.node,
+                        received.error().message),
+            1});
+    clients_[rank].stream.reset();
+}
+
+void WireServer::write(int rank, std::string bytes) {
+    if (const auto& stream = clients_[rank].stream) stream->write(std::move(bytes));
+}
+
+void WireServer::set_state(int rank, RankState state) {
+    clients_[rank].running = state == RankState::running;
+    node_.set_state(rank, state);
+}
+
+void WireServer::notify(Notice notice) {
+    node_.mail().send(node_.mail().hub(), notice);
+}
+
+Result<> WireServer::put(Scope scope, std::string key, std::string value) {
+    const size_t cost = key.size() + value.size() + kEntryOverhead;
+    if (put_bytes_ + cost > kMaxWirePutBytes) {
+        return fail("a node's ranks may put {} bytes in all", kMaxWirePutBytes);
+    }
+    put_bytes_ += cost;
+    if (scope == Scope::step) {
+        arrivals_[Operation::barrier].share += encode(key, value);
+        values_[key] = std::move(value);
+        return {};
+    }
+    while (auto waiter = awaiting_node_value_.extract(key)) waiter.mapped()({Status::ok, value});
+    node_values_[key] = std::move(value);
+    return {};
+}
+
+Reply WireServer::value_of(const std::string& key) const {
+    return find_in(values_, key);
+}
+
+void WireServer::get(int rank, const std::string& name, const std::string& key, OnReply done) {
+    const StepId own = node_.mail().self().step;
+    const StepId step = step_of_namespace(name).value_or(own);
+    if (is_fact(key)) return get_fact(step, rank, key, std::move(done));
+    // "berth.cpuset" is the asker's own, and "berth.cpuset.7" is rank 7's.
+    const std::string stem = key.substr(0, key.rfind('.'));
+    if (is_fact(stem)) {
+        const int owner = parse_number<int>(key.substr(stem.size() + 1)).value_or(-1);
+        return get_fact(step, owner, stem, std::move(done));
+    }
+    if (step == own) return done(value_of(key));
+    node_.query(step, {Query::Subject::key, 0, key}, 0, std::move(done));
+}
+
+// MPICH cannot read an empty value, so an empty fact counts as absent.
+void WireServer::get_fact(StepId step, int rank, const std::string& key, OnReply done) {
+    node_.query(
+        step, {Query::Subject::facts, rank}, 0, [key, done = std::move(done)](const Reply& reply) {
+            const std::string fact = decode<Environment>(reply.bytes).value_or(Environment())[key];
+            done({fact.empty() ? Status::not_found : Status::ok, fact});
+        });
+}
+
+void WireServer::get_node_value(const std::string& key, bool wait, OnReply done) {
+    if (!wait || node_values_.contains(key)) return done(find_in(node_values_, key));
+    awaiting_node_value_.emplace(key, std::move(done));
+}
+
+void WireServer::enter(Operation operation, int rank, OnReply done, Release release) {
+    const Group group{operation, "", {{node_.mail().self().step, RankSet::all()}}};
+    arrivals_[operation].waiting[rank] = std::move(done);
+    const auto on_abandoned = [this, operation, release] {
+        release(std::exchange(arrivals_[operation].waiting, {}), {Status::peer_ended});
+    };
+    if (!node_.arrive(group, rank, 0, on_abandoned)) return;
+    Arrivals all = std::exchange(arrivals_[operation], {});
+    node_.collect(group, {Status::ok, std::move(all.share)}, 0,
+                  [waiting = std::move(all.waiting),
+                   release = std::move(release)](const Reply& reply) { release(waiting, reply); });
+}
+
+void WireServer::fence(int rank, OnReply done) {
+    enter(Operation::barrier, rank, std::move(done), [this](const auto& waiting, const Reply& all) {
+        for (Reader reader(all.bytes); reader.ok() && !reader.rest().empty();) {
+            reader.get(values_[reader.get<std::string>()]);
+        }
+        for (const auto& [waiter, release] : waiting) release({all.status});
+    });
+}
+
+void WireServer::ring(int rank, RingPlace own, OnReply done) {
+    arrivals_[Operation::ring].share += encode(rank, own);
+    enter(Operation::ring, rank, std::move(done), [this](const auto& waiting, const Reply& all) {
+        std::map<int, RingPlace> places;
+        for (Reader reader(all.bytes); reader.ok() && !reader.rest().empty();) {
+            reader.get(places[reader.get<int>()]);
+        }
+        for (const auto& [waiter, release] : waiting) {
+            const RingPlace neighbours{places[(waiter + self_.size - 1) % self_.size].right,
+                                       places[(waiter + 1) % self_.size].left};
+            release({all.status, all.ok() ? encode(neighbours) : ""});
+        }
+    });
+}
+
+void WireServer::publish(Name name, OnReply done) {
+    node_.mail().ask(node_.mail().hub(), Publish{std::move(name)}, std::move(done));
+}
+
+void WireServer::look_up(const std::string& key, OnReply done) {
+    node_.mail().ask(node_.mail().hub(), Lookup{key}, [done = std::move(done)](const Reply& reply) {
+        const auto name = decode<Name>(reply.bytes);
+        if (!reply.ok()) return done(reply);
+        done(name && !name->packed ? Reply{Status::ok, name->value} : Reply{Status::invalid});
+    });
+}
+
+void WireServer::unpublish(int rank, const std::string& key, OnReply done) {
+    node_.mail().ask(node_.mail().hub(), Unpublish{key, rank}, std::move(done));
+}
+
+void WireServer::spawn(int rank, Spawn request, OnReply done) {
+    node_.spawn(rank, std::move(request), std::move(done));
+}
+
+}  // namespace berth::pmi

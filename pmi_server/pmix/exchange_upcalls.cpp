@@ -1,0 +1,117 @@
+// Fences, connects, groups and direct modex.
+#include "pmi_server/pmix/host.hpp"
+
+namespace berth::pmi {
+namespace {
+
+constexpr const char* kLocalStatus = "pmix.loc.col.st";  // PMIX_LOCAL_COLLECTIVE_STATUS, since 4.2.
+
+pmix_status_t start_collective(const std::optional<Group>& group, InfoSpan infos, std::string share,
+                               OnReply done) {
+    if (!group) return PMIX_ERR_BAD_PARAM;
+    const bool whole = find_number(infos, kLocalStatus).value_or(PMIX_SUCCESS) == PMIX_SUCCESS;
+    const auto own =
+        std::make_shared<Reply>(Reply{whole ? Status::ok : Status::peer_ended, std::move(share)});
+    pmix_host.node->post([=, timeout = find_timeout(infos), done = std::move(done)] {
+        pmix_host.node->collect(*group, std::move(*own), timeout, done);
+    });
+    return PMIX_SUCCESS;
+}
+
+OnReply data_to(pmix_modex_cbfunc_t done, void* context) {
+    return [=](Reply reply) {
+        const auto bytes = std::make_shared<std::string>(std::move(reply.bytes));
+        done(to_pmix(reply.status), bytes->empty() ? nullptr : bytes->data(), bytes->size(),
+             context, release_kept, keep(bytes));
+    };
+}
+
+pmix_status_t on_fence(const pmix_proc_t procs[], size_t proc_count, const pmix_info_t info[],
+                       size_t info_count, char* data, size_t size, pmix_modex_cbfunc_t done,
+                       void* context) {
+    const std::unique_ptr<char, decltype(&std::free)> owned(data, std::free);
+    const InfoSpan infos(info, info_count);
+    const auto group = to_group(Operation::fence, "", {procs, proc_count});
+    const bool collects = has_flag(infos, PMIX_COLLECT_DATA);
+    if (collects && proc_count == 1 && procs[0].rank == PMIX_RANK_WILDCARD) {
+        pmix_host.node->post([] { pmix_host.node->note_shared(); });
+    }
+    const auto on_result = [size, deliver = data_to(done, context)](Reply reply) {
+        if (reply.status == Status::too_large) {
+            Mailbox& mail = pmix_host.node->mail();
+            mail.send(mail.hub(),
+                      Notice{fmt::format(
+                          "a fence failed, since it would collect more than {} bytes. The ranks on "
+                          "{} put {}. "
+                          "Without PMIX_COLLECT_DATA, values are fetched one rank at a time.",
+                          kMaxExchangeBytes, pmix_host.node_name, size)});
+        }
+        deliver(std::move(reply));
+    };
+    return start_collective(group, infos,
+                            collects && data != nullptr ? std::string(data, size) : "", on_result);
+}
+
+template <Operation operation>
+pmix_status_t on_connection(const pmix_proc_t procs[], size_t proc_count, const pmix_info_t info[],
+                            size_t info_count, pmix_op_cbfunc_t done, void* context) {
+    return start_collective(to_group(operation, "", {procs, proc_count}), {info, info_count}, "",
+                            status_to(done, context));
+}
+
+// Every member derives the same context id from the group's name and ranks, so none is handed out.
+// A name can be used again only once its group has been destructed.
+pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix_proc_t procs[],
+                       size_t proc_count, const pmix_info_t info[], size_t info_count,
+                       pmix_info_cbfunc_t done, void* context) {
+    const InfoSpan infos(info, info_count);
+    const auto group = to_group(
+        operation == PMIX_GROUP_CONSTRUCT ? Operation::construct_group : Operation::destruct_group,
+        name, {procs, proc_count});
+    if (!group) return PMIX_ERR_BAD_PARAM;
+    const auto results = std::make_shared<Infos>();
+    if (has_flag(infos, PMIX_GROUP_ASSIGN_CONTEXT_ID)) {
+        results->add_size(PMIX_GROUP_CONTEXT_ID, group->key() >> 1 | 1);
+    }
+    results->add_array(PMIX_GROUP_MEMBERSHIP, procs, proc_count, PMIX_PROC);
+    const pmix_value_t* data = find_value(infos, PMIX_GROUP_ENDPT_DATA);
+    const bool has_data = data != nullptr && data->type == PMIX_BYTE_OBJECT;
+    return start_collective(group, infos,
+                            has_data ? std::string(data->data.bo.bytes, data->data.bo.size) : "",
+                            [=](const Reply& reply) {
+                                if (!reply.bytes.empty())
+                                    results->add_bytes(PMIX_GROUP_ENDPT_DATA, reply.bytes);
+                                done(to_pmix(reply.status), results->data(), results->size(),
+                                     context, release_kept, keep(results));
+                            });
+}
+
+// A request for no particular rank is for the step's own keys, which finding the step registers.
+pmix_status_t on_direct_modex(const pmix_proc_t* proc, const pmix_info_t info[], size_t info_count,
+                              pmix_modex_cbfunc_t done, void* context) {
+    const auto step = step_of_namespace(proc->nspace);
+    const bool whole_step = proc->rank == PMIX_RANK_WILDCARD;
+    if (!step || (!whole_step && proc->rank >= kMaxRanks)) return PMIX_ERR_NOT_FOUND;
+    const int timeout = find_timeout({info, info_count});
+    const Query query{Query::Subject::data, static_cast<int>(proc->rank),
+                      find_text({info, info_count}, PMIX_REQUIRED_KEY).value_or(""), timeout};
+    pmix_host.node->post([=, deliver = data_to(done, context)] {
+        if (!whole_step) return pmix_host.node->query(*step, query, timeout, deliver);
+        pmix_host.node->find_step(*step, [deliver](const KnownStep* known) {
+            deliver({known == nullptr ? Status::not_found : Status::ok});
+        });
+    });
+    return PMIX_SUCCESS;
+}
+
+}  // namespace
+
+void add_exchange_upcalls(pmix_server_module_t& upcalls) {
+    upcalls.fence_nb = on_fence;
+    upcalls.connect = on_connection<Operation::connect>;
+    upcalls.disconnect = on_connection<Operation::disconnect>;
+    upcalls.group = on_group;
+    upcalls.direct_modex = on_direct_modex;
+}
+
+}  // namespace berth::pmi

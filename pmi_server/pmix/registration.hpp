@@ -1,0 +1,26 @@
+// The keys that describe a step and its ranks to PMIx clients.
+#pragma once
+
+#include "pmi_server/pmix/topology.hpp"
+#include "pmi_server/service.hpp"
+
+namespace berth::pmi {
+
+// What is true on every node. The library derives each rank's node and local rank from it, but
+// only from a registration that holds nothing about single ranks.
+Result<Infos> describe_placement(const Layout& layout);
+
+// Which application each rank belongs to.
+void describe_apps(const Layout& layout, Infos& infos);
+
+// What only the step's own nodes know.
+void describe_own_step(const ServiceSetup& setup, const Layout& layout,
+                       const std::optional<Birthright>& birthright, Infos& infos);
+
+Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& facts,
+                    const NodeTopology& topology);
+
+// `facts` as a direct modex carries them.
+std::string pack_facts(const Environment& facts);
+
+}  // namespace berth::pmi

@@ -1,0 +1,38 @@
+// The PMIx server, as the agent sees it. It lives in a module, berth_pmix.so, so that a step
+// without Berth's PMI never loads the PMIx library. A process can start it only once.
+#pragma once
+
+#include "pmi_server/node/node.hpp"
+#include "pmi_server/node/socket_hooks.h"
+#include "pmi_server/service.hpp"
+
+namespace berth::pmi {
+
+// Everything is called on the loop's thread, and calls back on it.
+class PmixServer {
+  public:
+    virtual ~PmixServer() = default;
+
+    virtual berth_socket_hooks hooks() const = 0;
+    virtual Result<> start() = 0;
+
+    // PMIx's description of where these CPUs are in the node. May be empty.
+    virtual std::string locality(const std::vector<int>& cpus) const = 0;
+
+    // Makes the step and its local ranks known. `facts` is by rank.
+    virtual Result<> open_step(const Layout& layout, const std::optional<Birthright>& birthright,
+                               const std::map<int, Environment>& facts) = 0;
+    virtual Result<Environment> task_variables(int rank) = 0;
+
+    virtual Result<> add_foreign_step(const Layout& layout) = 0;
+    // A local rank's facts, and its data if it has committed, as a direct modex carries them.
+    virtual void read_data(int rank, bool committed, OnReply done) = 0;
+    virtual void announce(const Death& death) = 0;
+    virtual void announce(const Event& event) = 0;
+};
+
+// The module's one symbol. Both arguments outlive the server, which the caller owns.
+using MakePmixServer = PmixServer*(Node& node, const ServiceSetup& setup);
+inline constexpr const char* kMakePmixServer = "berth_make_pmix_server";
+
+}  // namespace berth::pmi

@@ -1,0 +1,17 @@
+# mpi_client.c is compiled by the tests, once for each MPI library that they find.
+add_executable(pmix_client pmix_client.c)
+target_link_libraries(pmix_client PRIVATE PkgConfig::pmix)
+set(clients pmix_client)
+
+find_library(pmi2_library pmi2)
+if(pmi2_library)
+  add_executable(pmi2_client pmi2_client.c)
+  target_link_libraries(pmi2_client PRIVATE ${pmi2_library})
+  list(APPEND clients pmi2_client)
+endif()
+
+# What the client libraries leak is not Berth's to report.
+foreach(client ${clients})
+  target_compile_options(${client} PRIVATE -fno-sanitize=all)
+  target_link_options(${client} PRIVATE -fno-sanitize=all)
+endforeach()
