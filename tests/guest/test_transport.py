@@ -146,6 +146,12 @@ def test_a_rank_sleeps_while_its_peer_computes(guest):
     assert 0 < waiting["sleeps"] < 50
 
 
+def test_dropped_datagrams_are_sent_again_while_their_senders_wait_in_another_library(guest):
+    # 360 messages meet 256 receive buffers.
+    ranks = job(guest, "gather", 13, qps=1, rounds=30)
+    assert sum(rank["retransmissions"] for rank in ranks) >= 360 - 256
+
+
 def test_a_dead_peer_is_an_error_with_no_word_from_the_launcher(guest):
     done = guest.run(*words_of("dead-peer", qps=2), user=True, check=False)
     assert done.stderr == "rank 0: rank 1 is dead\n"

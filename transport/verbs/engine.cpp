@@ -6,11 +6,6 @@ namespace {
 // Room for the header and the largest body.
 constexpr size_t kSmallestMtu = sizeof(Header) + sizeof(Pull);
 
-bool needs_timer(const Peer& peer) {
-    return peer.suspect || !peer.out[kMessages].idle() || !peer.out[kControl].idle() ||
-           peer.in[kMessages].owes_ack() || peer.in[kControl].owes_ack();
-}
-
 }  // namespace
 
 Engine::Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const Address& self,
@@ -79,7 +74,12 @@ void Engine::fetch(Request& receive, uint64_t cookie) {
 
 bool Engine::progress() {
     in_progress_ = true;
-    bool worked = fabric_.poll(*this);
+    bool worked = !postponed_.empty();
+    while (Block* packet = postponed_.pop()) {
+        on_packet(packet->bytes());
+        pool_.give_back(*packet);
+    }
+    worked |= fabric_.poll(*this);
     if (!ready_.empty()) worked |= serve_ready();
     in_progress_ = false;
     return worked;
@@ -94,21 +94,27 @@ void Engine::on_packet(Bytes packet) {
         header->channel >= kChannels.size() || packet.size() > self_.mtu) {
         return;
     }
+    if (rescuing_) return postpone(*header, packet);
     const auto met = meet(header->source);
     if (!met || (*met)->dead) return;
     Peer& peer = **met;
     peer.suspect = false;
 
     const Channel channel = header->channel;
-    peer.out[channel].acknowledge(header->acked, pool_);
+    take_acknowledgements(peer, *header, body);
     if (header->type != Type::kReport) {
         peer.in[channel].accept(*header, packet, pool_,
                                 [&](Bytes next) { return consume(peer, next); });
         drain(peer, channel);
-    } else if (const auto report = take<Report>(body)) {
-        peer.out[channel].take_report(header->acked, *report);
     }
     wake(peer);
+}
+
+void Engine::take_acknowledgements(Peer& peer, const Header& header, Bytes body) {
+    Outflow& out = peer.out[header.channel];
+    out.acknowledge(header.acked, pool_);
+    if (header.type != Type::kReport) return;
+    if (const auto report = take<Report>(body)) out.take_report(header.acked, *report);
 }
 
 bool Engine::drain(Peer& peer, Channel channel) {
@@ -206,46 +212,11 @@ bool Engine::serve(Peer& peer) {
 
     congested_ |= !flushed;
     if (!flushed || moved || peer.in[kMessages].stalled()) wake(peer);
-    if (!peer.timed && needs_timer(peer)) {
+    if (!peer.timed && peer.needs_timer()) {
         peer.timed = true;
         timed_.push_back(&peer);
     }
     return delivered;
-}
-
-Time Engine::tick(Time now) {
-    connections_.tick(now);
-    std::erase_if(timed_, [](Peer* peer) { return !(peer->timed = needs_timer(*peer)); });
-    Time next = kNever;
-    for (Peer* peer : timed_) next = std::min(next, tick(*peer, now));
-    return next;
-}
-
-Time Engine::tick(Peer& peer, Time now) {
-    Time next = kNever;
-    for (const Channel channel : kChannels) {
-        next = std::min(next, peer.out[channel].tick(now, timed_.size()));
-        peer.in[channel].tick();
-        if (peer.out[channel].has_work() || peer.in[channel].report_due()) wake(peer);
-    }
-    if (peer.suspect) {
-        if (peer.suspect_since == kNever) peer.suspect_since = now;
-        next = std::min(next, peer.suspect_since + tuning_.grace);
-        if (now >= peer.suspect_since + tuning_.grace) {
-            peer.suspect = false;
-            wiring_.peers.report_dead(peer.rank, "its queue pairs no longer answer");
-        }
-    }
-    return next;
-}
-
-void Engine::hurry() {
-    for (Peer* peer : timed_) {
-        for (const Channel channel : kChannels) {
-            peer->in[channel].hurry();
-            if (peer->in[channel].report_due() && !outbox_.report(*peer, channel)) wake(*peer);
-        }
-    }
 }
 
 void Engine::check_peer(int rank) {
@@ -270,13 +241,8 @@ void Engine::abandon(int rank) {
     }
 }
 
-// A handshake that is left unfinished costs nobody a message.
 bool Engine::settled() const {
-    const auto matters = [](const Header& header) { return header.type != Type::kHandshake; };
-    const auto unsettled = [&](const Peer* peer) {
-        return peer->out[kMessages].holds(matters) || peer->out[kControl].holds(matters);
-    };
-    return std::ranges::none_of(timed_, unsettled) && std::ranges::none_of(ready_, unsettled);
+    return std::ranges::all_of(timed_, &Peer::settled) && std::ranges::all_of(ready_, &Peer::settled);
 }
 
 void Engine::add_usage(Usage& usage) const {

@@ -30,6 +30,10 @@ class Engine : public Transport, private Fabric::Listener {
     Time tick(Time now);
     // Sends the acknowledgements that wait for a packet to ride on.
     void hurry();
+    // Takes in acknowledgements and sends overdue packets. It touches no request, and neither the
+    // inbox nor the peers, so another thread may call it while the program is elsewhere. Returns
+    // when it is next needed.
+    Time rescue(Time now);
     // Whether something waits for room on the device.
     bool congested() const { return congested_; }
 
@@ -39,6 +43,8 @@ class Engine : public Transport, private Fabric::Listener {
     void on_broken(int rank) override;
     void on_failure(const std::string& reason) override;
 
+    void take_acknowledgements(Peer& peer, const Header& header, Bytes body);
+    void postpone(const Header& header, Bytes packet);
     Peer* find(int rank);
     Outcome<Peer*> meet(int rank);
     bool consume(Peer& peer, Bytes packet);
@@ -63,7 +69,9 @@ class Engine : public Transport, private Fabric::Listener {
     std::vector<Peer*> ready_;
     std::vector<Peer*> serving_;
     std::vector<Peer*> timed_;
+    Queue<Block> postponed_;  // Packets that rescue() has taken off the device.
     std::string failure_;
+    bool rescuing_ = false;
     bool in_progress_ = false;
     bool congested_ = false;
 };

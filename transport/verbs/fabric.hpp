@@ -1,5 +1,5 @@
 // All that the protocol asks of a device. Port is the real one, and the simulation has its own.
-// No call blocks, and only poll() calls back.
+// No call blocks, and only poll() and receive() call back.
 #pragma once
 
 #include <optional>
@@ -45,8 +45,9 @@ class Fabric {
 
     virtual ~Fabric() = default;
 
-    // Says whether anything happened.
+    // Both say whether anything happened. receive() tells only of packets.
     virtual bool poll(Listener& listener) = 0;
+    virtual bool receive(Listener& listener) = 0;
 
     // Both copy the packet, and may lose it. False if there is no room for it now.
     virtual bool send_datagram(const Address& to, Bytes packet) = 0;

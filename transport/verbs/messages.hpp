@@ -23,7 +23,7 @@ class Messages {
     static void queue(Peer& peer, Request& send);
 
     // Sends as far as there is room. A send finishes once its last packet has left, so that it does
-    // not depend on the caller's coming back unless a packet is lost.
+    // not depend on the caller's coming back.
     void pump(Peer& peer);
 
     // The channel's next packet. False if the inbox is full, and it must be offered again.

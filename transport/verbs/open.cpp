@@ -1,9 +1,10 @@
-// Joins the engine to a real port and a real clock.
+// Joins the engine to a real port, a real clock and the rescuer.
 #include <ctime>
 
 #include "transport/verbs.hpp"
 #include "transport/verbs/engine.hpp"
 #include "transport/verbs/port.hpp"
+#include "transport/verbs/rescuer.hpp"
 
 namespace berth::transport {
 namespace verbs {
@@ -16,14 +17,39 @@ Time coarse_now() {
     return std::chrono::seconds(now.tv_sec) + Time(now.tv_nsec / 1000);
 }
 
+// A shorter one would end before the clock had moved.
+constexpr Time kShortestSleep = std::chrono::milliseconds(2);
+
+Time sleep_until(Time due, Time now) {
+    return due == kNever ? kNever : std::max(due - now, kShortestSleep);
+}
+
 class VerbsTransport final : public Engine {
   public:
     VerbsTransport(const Wiring& wiring, std::unique_ptr<Port> port, size_t most_connections)
         : Engine(wiring, Tuning{}, *port, port->address(), most_connections),
-          port_(std::move(port)) {}
+          port_(std::move(port)),
+          rescuer_([this] {
+              const Time now = coarse_now();
+              return sleep_until(rescue(now), now);
+          }) {}
+
+    void send(Request& request) override {
+        const std::lock_guard call(rescuer_);
+        Engine::send(request);
+        rescuer_.watch();
+    }
+
+    void fetch(Request& receive, uint64_t cookie) override {
+        const std::lock_guard call(rescuer_);
+        Engine::fetch(receive, cookie);
+        rescuer_.watch();
+    }
 
     bool progress() override {
+        const std::lock_guard call(rescuer_);
         const bool worked = Engine::progress();
+        if (worked) rescuer_.watch();
         if (has_timers()) {
             const Time now = coarse_now();
             if (now != std::exchange(last_tick_, now)) tick(now);
@@ -32,27 +58,40 @@ class VerbsTransport final : public Engine {
     }
 
     Sleep prepare_sleep() override {
+        const std::lock_guard call(rescuer_);
         hurry();
-        const int fd = port_->arm(congested());
-        if (Engine::progress()) return {fd, Time::zero()};
         last_tick_ = coarse_now();
         const Time due = tick(last_tick_);
-        if (Engine::progress()) return {fd, Time::zero()};
-        if (congested()) return {fd, kShortestSleep};
-        return {fd, due == kNever ? Time::max() : std::max(due - last_tick_, kShortestSleep)};
+        const int fd = port_->arm(congested());
+        if (progress()) return {fd, Time::zero()};
+        return {fd, congested() ? kShortestSleep : sleep_until(due, last_tick_)};
+    }
+
+    void check_peer(int rank) override {
+        const std::lock_guard call(rescuer_);
+        Engine::check_peer(rank);
+    }
+
+    void abandon(int rank) override {
+        const std::lock_guard call(rescuer_);
+        Engine::abandon(rank);
+    }
+
+    bool settled() const override {
+        const std::lock_guard call(rescuer_);
+        return Engine::settled();
     }
 
     void add_usage(Usage& usage) const override {
+        const std::lock_guard call(rescuer_);
         Engine::add_usage(usage);
         port_->add_usage(usage);
     }
 
   private:
-    // A shorter one would end before the clock had moved.
-    static constexpr Time kShortestSleep = std::chrono::milliseconds(2);
-
     std::unique_ptr<Port> port_;
     Time last_tick_{};
+    mutable Rescuer rescuer_;  // Last, so that its thread ends first.
 };
 
 }  // namespace
@@ -78,7 +117,11 @@ Outcome<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const Verbs
     if (!device) return pass_on(device);
     auto port = std::make_unique<verbs::Port>(std::move(*device), shares, wiring.job_id >> 32);
     if (const auto opened = port->open(); !opened) return pass_on(opened);
-    return std::make_unique<verbs::VerbsTransport>(wiring, std::move(port), shares.connections);
+    try {
+        return std::make_unique<verbs::VerbsTransport>(wiring, std::move(port), shares.connections);
+    } catch (const std::system_error& error) {
+        return fault(Code::kExhausted, "cannot start a thread for verbs: {}", error.what());
+    }
 }
 
 }  // namespace berth::transport

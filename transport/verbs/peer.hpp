@@ -57,6 +57,17 @@ struct Peer {
           out{Outflow(tuning), Outflow(tuning)},
           in{Inflow(tuning), Inflow(tuning)} {}
 
+    bool needs_timer() const {
+        return suspect || !out[kMessages].idle() || !out[kControl].idle() ||
+               in[kMessages].owes_ack() || in[kControl].owes_ack();
+    }
+
+    // A handshake that is left unfinished costs nobody a message.
+    bool settled() const {
+        const auto matters = [](const Header& header) { return header.type != Type::kHandshake; };
+        return !out[kMessages].holds(matters) && !out[kControl].holds(matters);
+    }
+
     const int rank;
     const Address address;
     const size_t room;  // In a packet, after its header.

@@ -74,9 +74,12 @@ int Port::arm(bool any_send) {
     return channel_->fd;
 }
 
+bool Port::receive(Listener& listener) {
+    return buffers_.receive(datagram_number_, [&](Bytes packet) { listener.on_packet(packet); });
+}
+
 bool Port::poll(Listener& listener) {
-    const bool received =
-        buffers_.receive(datagram_number_, [&](Bytes packet) { listener.on_packet(packet); });
+    const bool received = receive(listener);
     const bool reaped = (!received || writes_ != 0) && reap();
     if (!has_news_) return received || reaped;
     tell(listener);

@@ -24,6 +24,7 @@ class Port final : public Fabric {
     int arm(bool any_send);
 
     bool poll(Listener& listener) override;
+    bool receive(Listener& listener) override;
     bool send_datagram(const Address& to, Bytes packet) override;
     bool send_connected(int link, Bytes packet) override;
     std::optional<Link> create_link(int rank) override;

@@ -97,6 +97,12 @@ void Member::barrier() {
     while (board_.arrived[number] != job.ranks) sleep(board_.passed[number]);
 }
 
+void Member::foreign_barrier() {
+    auto aside = std::move(transport_);
+    barrier();
+    transport_ = std::move(aside);
+}
+
 void Member::finish() {
     progress();
     while (!transport_->settled()) sleep(-1);

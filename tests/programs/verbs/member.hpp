@@ -51,6 +51,8 @@ class Member final : private Peers {
     void receive(Request& request, int from, std::span<std::byte> bytes);
     Code wait(const Request& request);
     void barrier();
+    // Makes no call of the transport meanwhile, like a barrier of another library.
+    void foreign_barrier();
 
     [[noreturn]] void quit(const std::string& why) const;
     const std::string& device() const { return job.devices[rank % job.devices.size()]; }

@@ -115,6 +115,27 @@ void late_peer(Member& self) {
     self.finish();
 }
 
+// All ranks send to rank 0 while it is away, and are away themselves by the time that it receives.
+void gather(Member& self) {
+    self.open();
+    Request request;
+    for (int round = 0; self.rank != 0 && round < self.job.rounds; ++round) {
+        self.send(request, 0, round, {});
+        if (self.wait(request) != Code::kOk) self.quit("a send went wrong");
+    }
+    self.foreign_barrier();
+    for (int from = 1; self.rank == 0 && from < self.job.ranks; ++from) {
+        for (int round = 0; round < self.job.rounds; ++round) {
+            self.receive(request, from, {});
+            if (self.wait(request) != Code::kOk || std::cmp_not_equal(request.tag, round)) {
+                self.quit("a receive went wrong");
+            }
+        }
+    }
+    self.foreign_barrier();
+    self.finish();
+}
+
 // Rank 1 is killed while rank 0 waits for it. Nobody tells rank 0.
 void dead_peer(Member& self) {
     self.open();
@@ -149,8 +170,9 @@ void queue_pair_for_each_peer(Member& self) {
 
 Scenario find_scenario(std::string_view name) {
     constexpr std::pair<std::string_view, Scenario> kScenarios[] = {
-        {"all-to-all", all_to_all}, {"partners", partners},   {"allocations", count_allocations},
-        {"late-peer", late_peer},   {"dead-peer", dead_peer}, {"mesh", queue_pair_for_each_peer},
+        {"all-to-all", all_to_all},         {"gather", gather},       {"partners", partners},
+        {"allocations", count_allocations}, {"late-peer", late_peer}, {"dead-peer", dead_peer},
+        {"mesh", queue_pair_for_each_peer},
     };
     for (const auto& [known, scenario] : kScenarios) {
         if (known == name) return scenario;

@@ -157,6 +157,27 @@ TEST_F(VerbsEngine, APeerThatComputesForMinutesIsNotDeadAndIsRarelyDisturbed) {
     EXPECT_FALSE(ranks[1]->inbox.has_waiting());
 }
 
+TEST_F(VerbsEngine, ARescueResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) {
+    start({0, 0});
+    absent = 0;
+    weather.loss = 100;
+    Transfer& lost = send(0, 1, 8);
+    ranks[1]->inbox.post(lost.receive);
+    run();
+    weather.loss = 0;
+    Transfer& answer = send(1, 0, 8);
+    ranks[0]->inbox.post(answer.receive);
+
+    for (int look = 0; ranks[0]->engine.rescue(now) != kNever; ++look) {
+        ASSERT_LT(look, 10);
+        pass(100ms);
+    }
+    EXPECT_TRUE(lost.arrived());
+    EXPECT_EQ(answer.receive.code, Code::kPending);
+    ranks[0]->engine.progress();
+    EXPECT_TRUE(answer.arrived());
+}
+
 TEST_F(VerbsEngine, AConnectedPeerThatIsGoneIsReportedAndItsRequestsFail) {
     start({1, 1});
     exchange(0, 1, 8, 20);

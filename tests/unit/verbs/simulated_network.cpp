@@ -36,6 +36,15 @@ class Network::Card final : public Fabric {
         return count != 0;
     }
 
+    bool receive(Listener& listener) override {
+        const auto packet = std::ranges::find(news, News::kPacket, &News::kind);
+        if (packet == news.end()) return false;
+        const Packet taken = packet->packet;
+        news.erase(packet);
+        listener.on_packet({taken.bytes.data(), taken.size});
+        return true;
+    }
+
     bool send_datagram(const Address& to, Bytes packet) override {
         if (refuses()) return false;
         net_.datagrams_.push_back({static_cast<int>(to.queue_pair), copy(packet)});

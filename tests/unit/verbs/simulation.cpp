@@ -117,6 +117,10 @@ class Schedule {
         const int rank = any_rank();
         if (!alive(rank)) return;
         SimulatedRank& actor = *ranks_[rank];
+        if (choice == 88) {
+            actor.engine.rescue(now_);
+            return;
+        }
         if (choice >= 92) actor.engine.tick(now_ += Time(1));
         if (choice == 91) actor.engine.hurry();
         if (choice == 90) actor.engine.check_peer(any_rank());

@@ -5,8 +5,8 @@
 namespace berth::transport::verbs::simulation {
 namespace {
 
-TEST(VerbsSimulation, EveryMessageArrivesOnceAndInOrderIn100000Schedules) {
-    constexpr uint64_t kSchedules = 100'000;
+TEST(VerbsSimulation, EveryMessageArrivesOnceAndInOrderInEverySchedule) {
+    constexpr uint64_t kSchedules = BERTH_SCHEDULES;
     Tally tally;
     for (uint64_t seed = 0; seed < kSchedules; ++seed) {
         ASSERT_EQ(run_schedule(seed, tally), "") << "seed " << seed;

@@ -1,0 +1,55 @@
+// Stands in for a program that has stopped calling while packets of its finished sends may be lost.
+//
+// Without it, a rank that sends and then waits in MPI or computes would leave its peer waiting for
+// a datagram that nobody sends again. Its thread sleeps until something is unacknowledged, and acts
+// only when half a second has passed with no call.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "transport/verbs/tuning.hpp"
+
+namespace berth::transport::verbs {
+
+class Rescuer {
+  public:
+    // `rescue` runs with lock() held. It returns the time until it is needed again, or kNever.
+    // Throws std::system_error if there can be no further thread.
+    explicit Rescuer(std::function<Time()> rescue);
+    Rescuer(const Rescuer&) = delete;
+    Rescuer& operator=(const Rescuer&) = delete;
+    ~Rescuer();
+
+    // Around each of the program's calls, which may nest.
+    void lock() { engine_mutex_.lock(); }
+    void unlock() {
+        calls_.store(calls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        engine_mutex_.unlock();
+    }
+
+    // Something is unacknowledged. Needs lock().
+    void watch() {
+        if (!watching_.load(std::memory_order_relaxed)) start_watching();
+    }
+
+  private:
+    void start_watching();
+    void run();
+
+    const std::function<Time()> rescue_;
+    std::recursive_mutex engine_mutex_;
+    std::atomic<uint64_t> calls_ = 0;
+    std::atomic<bool> watching_ = false;
+
+    // For the thread's sleep alone, so that it never holds up a program that is calling.
+    std::mutex sleep_mutex_;
+    std::condition_variable changed_;
+    bool ending_ = false;
+    std::thread thread_;
+};
+
+}  // namespace berth::transport::verbs
