@@ -59,6 +59,19 @@ def dropped(guest):
     return sum(queue["drops"] for queue in queues if queue["kind"] == "netem")
 
 
+@pytest.mark.parametrize(
+    ("qps", "devices"), [(1, 1), (4, 1), (4, 2)], ids=["datagrams", "connections", "lossy"]
+)
+def test_the_conformance_suite_passes(guest, qps, devices):
+    # With no plugin here, each rank makes up its own grant, and takes the devices in turn.
+    grant = f"""export BERTH_RANK=$PMIX_RANK BERTH_RANK_QPS={qps} BERTH_ENDPOINT_QPS={qps}
+        BERTH_RANK_VERBS_DEVICE=rxe$((PMIX_RANK % {devices})) exec "$@" """
+    launch = ["mpirun.openmpi", "--oversubscribe", "-n", 3, "bash", "-c", grant, "-"]
+    environment = {"BERTH_TRANSPORTS": "verbs", "BERTH_OVERSUBSCRIBED": 1}
+    done = guest.run(*launch, TEST_BIN / "conformance", user=True, env=environment)
+    assert done.stdout.endswith("ok ranks=3 transports=verbs\n")
+
+
 def test_one_queue_pair_and_seven_objects_carry_every_size(guest):
     ranks = job(guest, "all-to-all", 3, small_device(21), qps=1, objects=7, sizes=EVERY_SIZE)
     assert {rank["connections"] for rank in ranks} == {0}

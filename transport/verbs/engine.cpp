@@ -242,7 +242,8 @@ void Engine::abandon(int rank) {
 }
 
 bool Engine::settled() const {
-    return std::ranges::all_of(timed_, &Peer::settled) && std::ranges::all_of(ready_, &Peer::settled);
+    return std::ranges::all_of(timed_, &Peer::settled) &&
+           std::ranges::all_of(ready_, &Peer::settled);
 }
 
 void Engine::add_usage(Usage& usage) const {
