@@ -1,2 +1,2 @@
-add_library(berth_common STATIC file.cpp hostlist.cpp text.cpp)
+add_library(berth_common STATIC file.cpp hostlist.cpp subprocess.cpp text.cpp)
 target_link_libraries(berth_common PUBLIC fmt::fmt tl::expected)

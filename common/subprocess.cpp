@@ -1,0 +1,135 @@
+#include "common/subprocess.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include "common/fd.hpp"
+
+namespace berth {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
+    std::vector<char*> pointers;
+    pointers.reserve(texts.size() + 1);
+    for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+// Raw calls, because glibc's would signal threads that a forked child does not have. Where Slurm
+// runs without root, it is already that user.
+bool become(const Identity& user) {
+    if (::geteuid() == user.uid && ::getuid() == user.uid) return true;
+    return ::syscall(SYS_setgroups, user.groups.size(), user.groups.data()) == 0 &&
+           ::syscall(SYS_setresgid, user.gid, user.gid, user.gid) == 0 &&
+           ::syscall(SYS_setresuid, user.uid, user.uid, user.uid) == 0;
+}
+
+void close_from(int first) {
+    if (::syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+    for (long fd = first, end = ::sysconf(_SC_OPEN_MAX); fd < end; ++fd)
+        ::close(static_cast<int>(fd));
+}
+
+// Runs between fork and exec, so it allocates nothing.
+[[noreturn]] void exec_helper(const Helper& helper, char** argv, char** envp) {
+    ::setsid();
+    sigset_t none;
+    sigemptyset(&none);
+    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    const int channel = helper.fd >= 0 ? ::fcntl(helper.fd, F_DUPFD, kHelperFd + 1) : -1;
+    const int null = ::open("/dev/null", O_RDWR);
+    for (int fd = 0; fd < kHelperFd; ++fd) ::dup2(null, fd);
+    ::dup2(channel >= 0 ? channel : 0, kHelperFd);
+    close_from(kHelperFd + 1);
+    if (::chdir("/") == 0 && (!helper.user || become(*helper.user))) ::execve(argv[0], argv, envp);
+    ::_exit(127);
+}
+
+}  // namespace
+
+Result<pid_t> start_helper(const Helper& helper) {
+    std::vector<std::string> variables;
+    for (const auto& [name, value] : helper.environment)
+        variables.emplace_back(name + '=') += value;
+    std::vector<char*> argv = pointers_to(helper.argv);
+    std::vector<char*> envp = pointers_to(variables);
+    const pid_t child = ::fork();
+    if (child < 0) return fail_errno("cannot start {}", helper.argv[0]);
+    if (child == 0) {
+        // The raw call runs no atfork handlers, whose locks may be held by threads that are gone.
+        if (helper.detached && ::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) != 0) ::_exit(0);
+        exec_helper(helper, argv.data(), envp.data());
+    }
+    if (helper.detached) TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
+    return child;
+}
+
+Result<std::string> run_helper(Helper helper, std::chrono::seconds patience, size_t limit) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot make a pipe");
+    const Fd ours(ends[0]);
+    Fd theirs(ends[1]);
+    helper.fd = theirs.get();
+    const auto child = start_helper(helper);
+    if (!child) return pass_on(child);
+    theirs.reset();
+
+    const auto deadline = Clock::now() + patience;
+    std::string output;
+    std::array<char, 16384> block;
+    while (output.size() <= limit && await_readable(ours.get(), deadline)) {
+        const ssize_t got = TEMP_FAILURE_RETRY(::read(ours.get(), block.data(), block.size()));
+        if (got <= 0) {
+            reap(*child, std::chrono::seconds(1));
+            return output;
+        }
+        output.append(block.data(), static_cast<size_t>(got));
+    }
+    reap(*child, {});
+    if (output.size() > limit) return fail("{} wrote more than {} bytes", helper.argv[0], limit);
+    return fail("{} did not finish within {} s", helper.argv[0], patience.count());
+}
+
+void run_as(const Identity& user, std::chrono::seconds patience,
+            const std::function<void()>& work) {
+    const pid_t child = ::fork();
+    if (child == 0) {
+        if (become(user)) work();
+        ::_exit(0);
+    }
+    if (child > 0) reap(child, patience);
+}
+
+void reap(pid_t child, std::chrono::milliseconds patience) {
+    const auto ends_within = [child](std::chrono::milliseconds time) {
+        const auto deadline = Clock::now() + time;
+        for (std::chrono::microseconds pause(100); ::waitpid(child, nullptr, WNOHANG) == 0;) {
+            if (Clock::now() >= deadline) return false;
+            std::this_thread::sleep_for(pause);
+            pause = std::min(2 * pause, std::chrono::microseconds(20000));
+        }
+        return true;
+    };
+    if (ends_within(patience)) return;
+    ::kill(child, SIGKILL);
+    ends_within(std::chrono::seconds(1));  // One that is stuck in a driver is left to init.
+}
+
+bool await_readable(int fd, Clock::time_point deadline) {
+    for (pollfd watched{fd, POLLIN, 0};;) {
+        const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+        const int ready = ::poll(&watched, 1, static_cast<int>(std::max<long>(0, left.count())));
+        if (ready >= 0 || errno != EINTR) return ready > 0;
+    }
+}
+
+}  // namespace berth
