@@ -9,8 +9,9 @@
 namespace berth {
 namespace {
 
-constexpr std::array<std::string_view, 5> kMpirunDaemons{"orted", "prted", "hydra_pmi_proxy",
-                                                         "hydra_bstrap_proxy", "pmi_proxy"};
+constexpr std::array<std::string_view, 8> kMpirunPrograms{
+    "mpirun", "mpiexec",         "mpiexec.hydra",      "orted",
+    "prted",  "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"};
 
 // libpsm2 has one cap for all HFIs, and each rank picks its own HFI. So the ranks either use all
 // HFIs under the smallest part of the quota, or are pinned to the HFI with the largest.
@@ -44,7 +45,8 @@ bool is_parallel(const StepShape& shape, const Options& options) {
         std::string_view(shape.command).substr(shape.command.rfind('/') + 1);
     if (shape.step == kBatchStep || shape.step == kInteractiveStep || shape.pty ||
         shape.external_launcher ||
-        std::find(kMpirunDaemons.begin(), kMpirunDaemons.end(), program) != kMpirunDaemons.end()) {
+        std::find(kMpirunPrograms.begin(), kMpirunPrograms.end(), program) !=
+            kMpirunPrograms.end()) {
         return false;
     }
     // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.

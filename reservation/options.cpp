@@ -85,4 +85,13 @@ Result<Options> options_from_twins(const Environment& environment) {
     return options;
 }
 
+Result<Options> resolve_options(const Environment& given, const Environment& environment) {
+    auto options = options_from_twins(environment);
+    if (!options) return options;
+    for (const auto& [name, value] : given) {
+        if (const auto set = set_option(*options, name, value); !set) return pass_on(set);
+    }
+    return options;
+}
+
 }  // namespace berth

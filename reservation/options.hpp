@@ -48,4 +48,7 @@ Result<> set_option(Options& options, std::string_view name, std::string_view va
 // Errors name the variable and the value. An empty variable counts as unset.
 Result<Options> options_from_twins(const Environment& environment);
 
+// The options in `given`, by name, over their twins in `environment`.
+Result<Options> resolve_options(const Environment& given, const Environment& environment);
+
 }  // namespace berth

@@ -1,0 +1,41 @@
+find_path(SLURM_INCLUDE_DIR slurm/spank.h REQUIRED)
+find_library(SLURM_LIBRARY slurm REQUIRED)
+
+set(BERTH_PLUGIN_DIR ${CMAKE_INSTALL_LIBDIR}/slurm CACHE STRING
+    "Where spank_berth.so is installed, below the prefix unless absolute")
+cmake_path(ABSOLUTE_PATH BERTH_PLUGIN_DIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
+           OUTPUT_VARIABLE plugin_dir)
+set(helpers_dir ${CMAKE_INSTALL_FULL_LIBEXECDIR}/berth)
+file(RELATIVE_PATH plugin_to_helpers ${plugin_dir} ${helpers_dir})
+
+# What the plugin and its helper programs have in common.
+add_library(berth_spank STATIC invitation.cpp programs.cpp slurm_text.cpp)
+target_link_libraries(berth_spank PUBLIC berth_planner berth_vote ${CMAKE_DL_LIBS})
+target_compile_definitions(berth_spank PRIVATE
+  BERTH_HELPERS="${helpers_dir}" BERTH_PLUGIN_TO_HELPERS="${plugin_to_helpers}")
+
+# Slurm's symbols come from the program that loads the plugin.
+add_library(spank_berth MODULE
+  epilog.cpp gate_filter.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
+  slurm/handle.cpp srun.cpp stepd.cpp task.cpp)
+set_target_properties(spank_berth PROPERTIES PREFIX ""
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
+target_include_directories(spank_berth SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+target_link_libraries(spank_berth PRIVATE berth_spank berth_pmi_hub)
+target_link_options(spank_berth PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
+
+add_executable(berth-keeper
+  keeper/booking.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
+  keeper/main.cpp keeper/rdma_cgroup.cpp keeper/step.cpp keeper/voter.cpp)
+target_link_libraries(berth-keeper PRIVATE berth_spank berth_reservation berth_rendezvous)
+
+add_executable(berth-probe probe/main.cpp slurm/controller.cpp)
+target_include_directories(berth-probe SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+target_link_libraries(berth-probe PRIVATE
+  berth_spank berth_reservation berth_topology ${SLURM_LIBRARY})
+
+add_dependencies(spank_berth berth-keeper berth-probe berth-agent)
+install(TARGETS spank_berth DESTINATION ${BERTH_PLUGIN_DIR} COMPONENT plugin)
+install(TARGETS berth-keeper berth-probe DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth
+        COMPONENT plugin)

@@ -1,0 +1,41 @@
+// The gate of `mode=enforce`: it answers the tasks' requests for HFI contexts.
+//
+// The kernel reads the request after the gate has, so a program can still slip through on
+// purpose. The gate stops mistakes.
+#pragma once
+
+#include <linux/seccomp.h>
+
+#include <map>
+
+#include "common/fd.hpp"
+#include "rendezvous/loop.hpp"
+#include "spank/keeper/booking.hpp"
+
+namespace berth::keeper {
+
+class Gate {
+  public:
+    Gate(Loop& loop, const Step& step, Booking& booking)
+        : loop_(loop), step_(step), booking_(booking) {}
+
+    bool is_needed() const;
+    void guard(Fd listener);
+
+  private:
+    struct Post {
+        Fd listener;
+        Watch watch;
+    };
+    void answer(int listener);
+    std::optional<std::string> objection(const seccomp_notif& request, pid_t process);
+    void explain(pid_t process, const std::string& objection);
+
+    Loop& loop_;
+    const Step& step_;
+    Booking& booking_;
+    std::map<int, Post> posts_;
+    bool has_explained_ = false;
+};
+
+}  // namespace berth::keeper

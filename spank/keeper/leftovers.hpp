@@ -1,0 +1,16 @@
+// Files that a killed step leaves behind. They are removed as the user, never as root.
+#pragma once
+
+#include <string>
+
+#include "common/subprocess.hpp"
+
+namespace berth::keeper {
+
+// libpsm2 names its files in /dev/shm by user and endpoint, not by step. So those of `user` go
+// that no process has open or mapped, and a live step keeps its own.
+void remove_psm2_leftovers(const Identity& user);
+
+void remove_scratch(const Identity& user, const std::string& folder);
+
+}  // namespace berth::keeper

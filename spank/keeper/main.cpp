@@ -1,0 +1,71 @@
+// berth-keeper: the part of Berth that runs as root. The plugin starts one for each step on each
+// node, and one when a job ends.
+//
+//     berth-keeper step NAME             hears slurmstepd on descriptor 3
+//     berth-keeper epilog JOB WORD...    writes what went wrong to descriptor 3
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <syslog.h>
+
+#include <csignal>
+
+#include "common/file.hpp"
+#include "common/text.hpp"
+#include "spank/keeper/keeper.hpp"
+#include "spank/keeper/leftovers.hpp"
+
+namespace berth::keeper {
+namespace {
+
+Result<> keep_step() {
+    StepCgroup cgroup = StepCgroup::leave();
+    // It holds a socket for each task that waits.
+    rlimit files{};
+    ::getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+    // slurmstepd is exempt from the OOM killer. The agent, which holds users' data, must not be.
+    write_all(Fd(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC)).get(), "0");
+
+    auto facts = receive_packet(kHelperFd).and_then(
+        [](const Packet& packet) { return decode<spank::StepFacts>(packet.body); });
+    if (!facts || facts->protocol != spank::kKeeperProtocol) {
+        return fail("the plugin is of another release than berth-keeper");
+    }
+    const auto loop = Loop::create();
+    if (!loop) return pass_on(loop);
+    return Keeper(**loop, kHelperFd, study_step(std::move(*facts)), std::move(cgroup)).run();
+}
+
+Result<> run_epilog(const std::vector<std::string>& words) {
+    const Policy policy = SitePolicy({words.begin() + 2, words.end()}).in("");
+    const auto user = end_job(policy, parse_number<uint32_t>(words[1]).value_or(0));
+    if (!user) return pass_on(user);
+    // For steps whose keeper was killed. Removing a file takes no group.
+    if (*user) remove_psm2_leftovers({**user, 65534, {}});
+    return {};
+}
+
+}  // namespace
+}  // namespace berth::keeper
+
+int main(int argc, char** argv) {
+    using namespace berth;
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    if (words.size() < 2) {
+        write_all(STDERR_FILENO, "berth-keeper is started by Berth's Slurm plugin\n");
+        return 2;
+    }
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGCHLD, SIG_DFL);
+    ::umask(022);
+    ::openlog(kSyslogTag, 0, LOG_DAEMON);
+    const bool is_epilog = words[0] == "epilog";
+    const auto done = is_epilog ? keeper::run_epilog(words) : keeper::keep_step();
+    if (done) return 0;
+    ::syslog(LOG_ERR, "%s %s: %s", words[0].c_str(), words[1].c_str(),
+             done.error().message.c_str());
+    if (is_epilog) write_all(kHelperFd, done.error().message);
+    return 1;
+}

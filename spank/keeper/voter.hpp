@@ -1,0 +1,72 @@
+// This node's side of the vote, through the step's agent. Whatever the agent says, a task starts
+// only if root holds a grant for it, or has found no shortage.
+#pragma once
+
+#include "rendezvous/loop.hpp"
+#include "rendezvous/vote/packet.hpp"
+#include "spank/keeper/booking.hpp"
+
+namespace berth::keeper {
+
+struct Verdict {
+    vote::Order order;           // admit, unmanaged or refuse.
+    std::optional<Grant> grant;  // With `admit`, unless the step is not managed.
+    bool srun_has_spoken = true;
+};
+
+class Voter {
+  public:
+    struct Handlers {
+        std::function<void(int seconds)> on_delay;  // The verdict may take that much longer.
+        std::function<void(Verdict)> on_verdict;    // Once.
+    };
+
+    // Starts the agent, which connects while the tasks are still being forked.
+    Voter(Loop& loop, const Step& step, Booking& booking, Handlers handlers);
+    ~Voter() { dismiss_agent(); }
+
+    // All tasks have arrived.
+    void begin(Request request, int member);
+    // A task has ended before the verdict.
+    void withdraw();
+
+    Result<> tell_agent(uint16_t type, std::string_view body, int fd = -1);
+    // The agent exits when its socket closes. Dismissing it also waits for that.
+    void hang_up();
+    void dismiss_agent();
+    bool decided() const { return decided_; }
+
+  private:
+    Result<> start_agent();
+    void hear_agent();
+    void obey(const vote::Order& order);
+    void try_to_reserve();
+    void cast(int round);
+    void watch_for_room(int round, std::chrono::milliseconds pause);
+    void allow_silence(int seconds);
+    void decide_alone(const std::string& why);
+    void conclude(vote::Order order, bool srun_has_spoken);
+    vote::Ballot ballot(int round) const;
+    const Refusal* refusal() const;
+
+    Loop& loop_;
+    const Step& step_;
+    Booking& booking_;
+    Handlers handlers_;
+    Fd agent_;
+    pid_t agent_pid_ = 0;
+    Watch watch_;
+    std::optional<std::string> cut_off_;  // Why srun cannot be heard.
+    std::optional<Request> request_;
+    int member_ = 0;
+    std::optional<Result<Plan>> attempt_;  // The last one. None for a step that is not managed.
+    bool holds_grant_ = false;
+    bool decided_ = false;
+    std::optional<std::chrono::steady_clock::time_point> waiting_since_;
+    Timer silence_, room_;
+};
+
+// The log's account of a plan.
+Decision decision_for(const Result<Plan>& attempt);
+
+}  // namespace berth::keeper

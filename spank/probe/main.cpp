@@ -1,0 +1,58 @@
+// berth-probe: the questions that can be slow or can hang, asked on berth-keeper's behalf so that
+// it can give up on them. The answer is JSON on descriptor 3, or else an error as text.
+//
+//     berth-probe node NODE STATE_DIR    the topology and the devices' limits
+//     berth-probe cores NODE             the cores that Slurm schedules
+//     berth-probe job NODE JOB...        what the controller says of each, a line each
+#include <span>
+
+#include "common/file.hpp"
+#include "common/subprocess.hpp"
+#include "common/text.hpp"
+#include "reservation/node_facts.hpp"
+#include "reservation/topology.hpp"
+#include "reservation/verbs_limits.hpp"
+#include "spank/slurm/controller.hpp"
+
+namespace berth {
+namespace {
+
+Result<std::string> describe_node(const std::string& state_dir) {
+    const auto machine = discover_machine();
+    if (!machine) return pass_on(machine);
+    // Only the PMI server reads it, and can do without.
+    replace_file(topology_xml_path(state_dir), machine->xml, 0644);
+    const bool any_device = !read_devices().value_or(std::vector<Device>{}).empty();
+    return to_json(NodeFacts{machine->topology, any_device ? query_qp_limits() : Amounts{}});
+}
+
+Result<std::string> describe_jobs(const std::string& node, std::span<const std::string> jobs) {
+    std::string lines;
+    for (const std::string& job : jobs) {
+        const auto facts = slurm::ask_about_job(parse_number<uint32_t>(job).value_or(0), node);
+        if (!facts) return pass_on(facts);
+        lines += to_json(*facts);
+    }
+    return lines;
+}
+
+Result<std::string> answer(const std::vector<std::string>& words) {
+    if (words.size() == 3 && words[0] == "node") return describe_node(words[2]);
+    slurm::start_client();
+    if (words[0] == "job") return describe_jobs(words[1], std::span(words).subspan(2));
+    return slurm::ask_schedulable_cores(words[1]).map(
+        [](int cores) { return to_json(NodeFacts{.schedulable_cores = cores}); });
+}
+
+}  // namespace
+}  // namespace berth
+
+int main(int argc, char** argv) {
+    if (argc < 3) {
+        berth::write_all(STDERR_FILENO, "berth-probe is started by Berth's Slurm plugin\n");
+        return 2;
+    }
+    const auto text = berth::answer({argv + 1, argv + argc});
+    berth::write_all(berth::kHelperFd, text ? *text : text.error().message);
+    return text ? 0 : 1;
+}

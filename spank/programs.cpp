@@ -1,0 +1,35 @@
+#include "spank/programs.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+namespace berth::spank {
+
+Result<std::string> find_keeper() {
+    Dl_info plugin{};
+    ::dladdr(reinterpret_cast<void*>(&find_keeper), &plugin);
+    std::error_code error;
+    const auto folder = std::filesystem::canonical(plugin.dli_fname, error).parent_path();
+    for (const char* place : {BERTH_PLUGIN_TO_HELPERS, "../bin", BERTH_HELPERS}) {
+        const std::string keeper = (folder / place / "berth-keeper").lexically_normal();
+        if (::access(keeper.c_str(), X_OK) == 0) return keeper;
+    }
+    return fail("berth-keeper is not in {}", BERTH_HELPERS);
+}
+
+std::string program_beside_this(const char* name) {
+    return std::filesystem::path(program_invocation_name).replace_filename(name);
+}
+
+Environment helper_environment() {
+    Environment environment = read_environment();
+    std::erase_if(environment, [](const auto& variable) {
+        const std::string& name = variable.first;
+        return name != "PATH" && name != "LD_LIBRARY_PATH" && !name.starts_with("SLURM_CONF") &&
+               !name.starts_with("HWLOC_");
+    });
+    return environment;
+}
+
+}  // namespace berth::spank

@@ -1,0 +1,20 @@
+// Where Berth's helper programs are, and the environment that they run in.
+#pragma once
+
+#include <string>
+
+#include "common/environment.hpp"
+#include "common/result.hpp"
+
+namespace berth::spank {
+
+// berth-keeper, found from where the plugin is, so that a build tree or a moved prefix works.
+Result<std::string> find_keeper();
+
+// In the keeper: berth-agent or berth-probe.
+std::string program_beside_this(const char* name);
+
+// What the helpers need of slurmd's own environment. Nothing of a user's is in it.
+Environment helper_environment();
+
+}  // namespace berth::spank

@@ -1,0 +1,24 @@
+// The policy and the options, as this Slurm process was given them.
+#pragma once
+
+#include "reservation/options.hpp"
+#include "reservation/policy.hpp"
+#include "spank/slurm/handle.hpp"
+
+namespace berth::spank {
+
+struct Settings {
+    std::vector<std::string> words;
+    SitePolicy policy{{}};
+    Environment options;  // By name, without the dashes.
+};
+
+const Settings& settings();
+
+// Registers the options, and names each bad word of the policy in Slurm's log.
+void load_settings(const slurm::Handle& slurm, std::vector<std::string> words);
+
+// In srun, sbatch and salloc: the options over their twins in this process's environment.
+Result<Options> given_options();
+
+}  // namespace berth::spank

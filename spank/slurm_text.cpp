@@ -1,0 +1,92 @@
+#include "spank/slurm_text.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace berth::spank {
+
+int count_in(const Environment& environment, const char* name, int otherwise) {
+    const auto count = parse_number<int>(lookup(environment, name).value_or(""));
+    return count >= 0 ? *count : otherwise;
+}
+
+TaskCounts task_counts(std::string_view tasks_per_node) {
+    TaskCounts counts;
+    long long total = 0;
+    for (const std::string_view run : split(tasks_per_node, ",")) {
+        const auto numbers = split(run, "(x)");
+        if (numbers.empty()) continue;
+        const int tasks = parse_number<uint16_t>(numbers[0]).value_or(0);
+        if (total == 0) counts.first_node = tasks;
+        total +=
+            1LL * tasks * (numbers.size() > 1 ? parse_number<uint32_t>(numbers[1]).value_or(1) : 1);
+        total = std::min<long long>(total, INT32_MAX);
+    }
+    counts.total = static_cast<int>(total);
+    return counts;
+}
+
+int allocation_tasks(const Environment& environment) {
+    if (!environment.contains("SLURM_JOB_ID")) return 0;
+    std::string components;
+    for (const auto& [name, value] : environment) {
+        if (name.starts_with("SLURM_TASKS_PER_NODE_HET_GROUP_")) components += value + ",";
+    }
+    if (!components.empty()) return task_counts(components).total;
+    return count_in(environment, "SLURM_NTASKS",
+                    task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or("")).total);
+}
+
+Amounts gres_counts(std::string_view details) {
+    Amounts counts;
+    while (!details.empty()) {
+        // An index list has commas of its own.
+        const size_t close = details.find(')');
+        const size_t end = std::min(
+            details.find(',', details.find('(') < details.find(',') ? close : 0), details.size());
+        const std::string_view entry = details.substr(0, end);
+        details.remove_prefix(std::min(end + 1, details.size()));
+        const auto words = split(entry.substr(0, entry.find("(IDX")), ":()");
+        if (words.size() < 2) continue;
+        counts[std::string(words[0])] += parse_number<uint16_t>(words.back()).value_or(0);
+    }
+    return counts;
+}
+
+std::string gres_without(std::string_view request, const std::string& name) {
+    std::vector<std::string> entries;
+    bool named = false;
+    for (const std::string_view entry : split(request, ",")) {
+        // The prefix is "gres:" or, from Slurm 23.11, "gres/".
+        const size_t prefix = entry.starts_with("gres:") || entry.starts_with("gres/") ? 5 : 0;
+        const bool is_it = entry.substr(prefix, entry.find_first_of(":=", prefix) - prefix) == name;
+        named |= is_it;
+        entries.push_back(is_it ? fmt::format("{}{}:0", entry.substr(0, prefix), name)
+                                : std::string(entry));
+    }
+    return named ? join(entries, ",") : "";
+}
+
+std::vector<int> task_gpus(const Environment& environment) {
+    const auto list = [&](const char* name) {
+        return parse_ranges(lookup(environment, name).value_or("")).value_or(std::vector<int>{});
+    };
+    std::vector<int> visible;
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}) {
+        if (visible.empty()) visible = list(name);
+    }
+    // Under ConstrainDevices, a task's GPUs are numbered within the step's, not within the node's.
+    const std::vector<int> steps = list("SLURM_STEP_GPUS");
+    const auto is_steps = [&](int gpu) {
+        return std::find(steps.begin(), steps.end(), gpu) != steps.end();
+    };
+    if (steps.empty() || std::all_of(visible.begin(), visible.end(), is_steps)) return visible;
+    std::vector<int> gpus;
+    for (const int index : visible) {
+        if (index < std::ssize(steps)) gpus.push_back(steps[index]);
+    }
+    return gpus;
+}
+
+}  // namespace berth::spank

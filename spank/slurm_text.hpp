@@ -1,0 +1,36 @@
+// The lists that Slurm puts in variables and in its answers.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "reservation/holdings.hpp"
+
+namespace berth::spank {
+
+// The number in variable `name`, or `otherwise`.
+int count_in(const Environment& environment, const char* name, int otherwise);
+
+// "2(x3),1" has 7 tasks, of which the first node has 2.
+struct TaskCounts {
+    int first_node = 0;
+    int total = 0;
+};
+TaskCounts task_counts(std::string_view tasks_per_node);
+
+// The tasks of the allocation that `environment` is in, in all its components. 0 outside one.
+int allocation_tasks(const Environment& environment);
+
+// "gpu:a100:2(IDX:0-1),hfi(CNT:4)" as a count for each name.
+Amounts gres_counts(std::string_view details);
+
+// A job's GRES request, such as "gres:gpu:2,gres:hfi:4", with the count of `name` made 0. Empty if
+// the request does not name it.
+std::string gres_without(std::string_view request, const std::string& name);
+
+// A task's GPUs, in the node's PCI order.
+std::vector<int> task_gpus(const Environment& environment);
+
+}  // namespace berth::spank

@@ -1,0 +1,171 @@
+#include "spank/srun.hpp"
+
+#include <cstdio>
+
+#include "common/file.hpp"
+#include "common/text.hpp"
+#include "rendezvous/vote/wording.hpp"
+#include "spank/say.hpp"
+#include "spank/session.hpp"
+#include "spank/settings.hpp"
+#include "spank/slurm/controller.hpp"
+#include "spank/step_shape.hpp"
+
+namespace berth::spank {
+namespace {
+
+struct Srun {
+    Environment first_environment;
+    int components = 0;
+    Options options;
+    Invitation invitation;
+    std::unique_ptr<Session> session;
+    // What to say, and to exit with, should no node ever vote.
+    std::string unheard_message;
+    std::optional<int> unheard_exit_code;
+    std::optional<int> exit_code;
+};
+
+// Never destroyed: at exit, srun's threads may still be running.
+Srun& srun() {
+    static Srun& state = *new Srun;
+    return state;
+}
+
+// A step that names no GRES takes all of its job's, so steps would run one at a time. The ledger
+// already shares the contexts among them.
+bool free_steps_from_gres(const std::string& gres) {
+    const Environment& environment = srun().first_environment;
+    const int job = count_in(environment, "SLURM_JOB_ID", 0);
+    if (gres.empty() || job == 0 || environment.contains("SLURM_STEP_GRES")) return false;
+    const std::string request = gres_without(slurm::ask_gres_request(job).value_or(""), gres);
+    return !request.empty() && ::setenv("SLURM_STEP_GRES", request.c_str(), 1) == 0;
+}
+
+// Without the command and its arguments.
+std::vector<std::string> srun_arguments(size_t command_words) {
+    const std::string line = read_file("/proc/self/cmdline", 8 << 20).value_or("");
+    std::vector<std::string> words;
+    for (size_t at = 0; at < line.size(); at += words.back().size() + 1)
+        words.emplace_back(&line[at]);
+    words.resize(words.size() - std::min(words.size(), command_words));
+    return words;
+}
+
+void publish_invitation() {
+    ::setenv(kInvitationVariable, to_text(srun().invitation).c_str(), 1);
+}
+
+void open_session(Invitation& invitation) {
+    const PortRange ports = slurm::srun_port_range();
+    invitation.first_port = ports.first;
+    invitation.last_port = ports.last;
+    auto session = Session::open(ports);
+    const auto key = Secret::generate();
+    if (!session || !key) {
+        invitation.problem =
+            "srun cannot listen: " + (session ? key.error() : session.error()).message;
+        return;
+    }
+    invitation.port = (*session)->port();
+    invitation.secret = (*session)->secret().hex();
+    invitation.job_key = key->hex().substr(0, 32);
+    srun().session = std::move(*session);
+}
+
+Policy policy_here() {
+    return settings().policy.in(lookup(read_environment(), "SLURM_JOB_PARTITION").value_or(""));
+}
+
+}  // namespace
+
+void note_allocation() {
+    srun().first_environment = read_environment();
+}
+
+Result<> prepare_launch() {
+    Srun& self = srun();
+    const auto options = given_options();
+    if (!options) return pass_on(options);
+    self.options = *options;
+    Invitation& invitation = self.invitation;
+    if (self.components++ == 0) {
+        invitation.own_allocation = !self.first_environment.contains("SLURM_JOB_ID");
+        invitation.set_step_gres = free_steps_from_gres(policy_here().gres);
+        open_session(invitation);
+    }
+    if (options->job_key) invitation.job_key = *options->job_key;
+    // The job's partition may not be known yet. Then the nodes go by their own policy.
+    invitation.expects_votes =
+        !settings().policy.depends_on_partition() && is_managed(policy_here(), *options);
+    publish_invitation();
+    return {};
+}
+
+Result<> begin_launch(const slurm::Handle& slurm) {
+    Srun& self = srun();
+    const slurm::Launch launch = slurm.launch();
+    const Environment environment = read_environment();
+    const Policy policy = policy_here();
+    Invitation& invitation = self.invitation;
+    const std::string name = step_name(launch.job, launch.step);
+    if (self.components == 1) {
+        invitation.flags =
+            srun_flags(srun_arguments(launch.command.size()), self.first_environment);
+        invitation.expects_votes =
+            is_managed(policy, self.options) &&
+            (invitation.expects_votes || environment.contains("SLURM_JOB_PARTITION"));
+        publish_invitation();
+        const StepShape shape{.step = launch.step,
+                              .command = launch.command.empty() ? "" : launch.command[0],
+                              .pty = invitation.flags.pty,
+                              .external_launcher = invitation.flags.external_launcher,
+                              .has_mpi_type = has_mpi_type(environment),
+                              .own_allocation = invitation.own_allocation,
+                              .nodes = launch.nodes,
+                              .tasks = launch.tasks};
+        if (!is_parallel(shape, self.options)) self.session.reset();
+    }
+    if (!self.session) return {};
+
+    const bool pmi = uses_berth_pmi(policy, self.options);
+    if (self.components == 1 && (invitation.expects_votes || pmi)) {
+        self.unheard_message = vote::fault_line(
+            name, "no node voted (is the plugin loaded there, and can it reach srun?)", pmi,
+            policy.fail_closed);
+        if (pmi || policy.fail_closed) self.unheard_exit_code = vote::kExitBusy;
+    }
+    self.session->start({.step_name = name,
+                         .universe_size = allocation_tasks(self.first_environment),
+                         .vote_timeout = std::chrono::seconds(policy.vote_timeout),
+                         .verbose = self.options.berth == Switch::verbose,
+                         .expand = slurm::expand_nodes,
+                         .compress = slurm::compress_nodes},
+                        {.job = launch.job,
+                         .step = launch.step,
+                         .job_key = invitation.job_key,
+                         .ports = {invitation.first_port, invitation.last_port},
+                         .environment = environment});
+    return {};
+}
+
+void end_launch() {
+    Srun& self = srun();
+    if (!self.session) return;
+    const Session::Ending ending = self.session->finish();
+    self.session.reset();
+    self.exit_code = ending.exit_code;
+    if (!ending.heard_anyone && !self.unheard_message.empty()) {
+        say({self.unheard_message});
+        self.exit_code = self.unheard_exit_code;
+    }
+    // srun reports the highest of its tasks' codes, which is 137 if any was killed. This handler
+    // runs once every plugin's exit hook has.
+    if (!self.exit_code) return;
+    std::atexit([] {
+        std::fflush(nullptr);
+        ::_exit(srun().exit_code.value_or(1));
+    });
+}
+
+}  // namespace berth::spank

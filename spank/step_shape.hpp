@@ -1,0 +1,38 @@
+// How a step is treated. srun and every node must come to the same answers.
+#pragma once
+
+#include "reservation/launcher.hpp"
+#include "spank/invitation.hpp"
+#include "spank/protocol.hpp"
+#include "spank/slurm_text.hpp"
+
+namespace berth::spank {
+
+inline bool has_mpi_type(const Environment& environment) {
+    return lookup(environment, "SLURM_MPI_TYPE").value_or("none") != "none";
+}
+
+// The variables count all the components of a heterogeneous step.
+inline StepShape shape_of(const StepFacts& facts, const Invitation& invitation) {
+    return {.step = facts.step,
+            .command = facts.command,
+            .pty = invitation.flags.pty,
+            .external_launcher = invitation.flags.external_launcher,
+            .has_mpi_type = has_mpi_type(facts.environment),
+            .own_allocation = invitation.own_allocation,
+            .nodes = std::max(facts.nodes, count_in(facts.environment, "SLURM_STEP_NUM_NODES", 1)),
+            .tasks = std::max(facts.local_tasks,
+                              count_in(facts.environment, "SLURM_STEP_NUM_TASKS", 1))};
+}
+
+inline bool is_managed(const Policy& policy, const Options& options) {
+    return policy.mode == Mode::enforce ||
+           (policy.mode == Mode::manage && options.berth != Switch::off);
+}
+
+// For a parallel step. One that is not managed has Berth's PMI only if it asks.
+inline bool uses_berth_pmi(const Policy& policy, const Options& options) {
+    return options.pmi.value_or(policy.pmi_by_default && is_managed(policy, options));
+}
+
+}  // namespace berth::spank

@@ -1,0 +1,15 @@
+// slurmstepd's part: it starts the step's keeper, and tells it when tasks and the step end.
+#pragma once
+
+#include "spank/slurm/handle.hpp"
+
+namespace berth::spank {
+
+Result<> start_keeper(const slurm::Handle& slurm);
+void report_task_exit(const slurm::Handle& slurm);
+void stop_keeper();
+
+// The socket that slurmstepd and its tasks write to the keeper on, or why there is none.
+Result<Fd>& keeper_socket();
+
+}  // namespace berth::spank

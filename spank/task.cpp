@@ -1,0 +1,152 @@
+#include "spank/task.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "common/affinity.hpp"
+#include "common/subprocess.hpp"
+#include "pmi_server/agent/protocol.hpp"
+#include "rendezvous/vote/packet.hpp"
+#include "rendezvous/vote/wording.hpp"
+#include "reservation/marks.hpp"
+#include "spank/gate_filter.hpp"
+#include "spank/invitation.hpp"
+#include "spank/say.hpp"
+#include "spank/settings.hpp"
+#include "spank/slurm_text.hpp"
+#include "spank/step_shape.hpp"
+#include "spank/stepd.hpp"
+
+namespace berth::spank {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// The keeper's slowest silent stretch: two questions to the controller and the ledger's lock.
+constexpr std::chrono::seconds kKeeperPatience{40};
+
+// Sends a packet to the keeper with a new socket, and returns this end for the answers.
+Result<Fd> ask_keeper(uint16_t type, std::string_view body) {
+    if (!keeper_socket()) return pass_on(keeper_socket());
+    auto sockets = packet_pair();
+    if (!sockets) return pass_on(sockets);
+    const auto sent = send_packet(keeper_socket()->get(), type, body, sockets->second.get());
+    if (!sent) return fail("berth-keeper is gone ({})", sent.error().message);
+    return std::move(sockets->first);
+}
+
+Result<Packet> await_packet(const Fd& socket, Clock::time_point deadline, const char* sender) {
+    if (!await_readable(socket.get(), deadline)) return fail("{} does not answer", sender);
+    auto packet = receive_packet(socket.get());
+    if (!packet) return fail("{} failed: {}", sender, packet.error().message);
+    return packet;
+}
+
+Result<Start> await_start(const Fd& socket) {
+    const auto limit = Clock::now() + std::chrono::seconds(kMaxTaskWaitSeconds);
+    for (std::chrono::seconds more(0);;) {
+        const auto deadline = std::min(limit, Clock::now() + more + kKeeperPatience);
+        const auto packet = await_packet(socket, deadline, "berth-keeper");
+        if (!packet) return pass_on(packet);
+        if (packet->type == kStart) return decode<Start>(packet->body);
+        more = std::chrono::seconds(decode<int>(packet->body).value_or(0));
+    }
+}
+
+Hello introduce(const slurm::Handle& slurm, const Environment& environment) {
+    Hello hello{.local_index = slurm.task_index(),
+                .rank = count_in(environment, "SLURM_PROCID", 0),
+                .member = count_in(environment, "SLURM_NODEID", 0),
+                .pid = ::getpid(),
+                .group = ::getpgrp(),
+                .mask = own_cpus(),
+                .gpus = task_gpus(environment)};
+    rlimit locked{};
+    if (::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
+        hello.locked_memory = locked.rlim_cur;
+    }
+    return hello;
+}
+
+// With no keeper, the task decides as srun would have.
+Start start_alone(const slurm::Handle& slurm, const Environment& environment, const Error& why) {
+    const Policy policy =
+        settings().policy.in(lookup(environment, "SLURM_JOB_PARTITION").value_or(""));
+    const Options options = resolve_options(settings().options, environment).value_or(Options{});
+    const StepFacts facts = slurm.step_facts().value_or(StepFacts{});
+    const bool parallel = is_parallel(shape_of(facts, invitation_in(environment)), options);
+    const bool pmi = parallel && uses_berth_pmi(policy, options);
+    if (!pmi && !is_managed(policy, options)) return {};
+    const bool closed = parallel && policy.fail_closed;
+    Start start{.exit_code = pmi || closed ? vote::kExitBusy : 0};
+    if (slurm.task_index() == 0) {
+        start.say = {vote::fault_line(step_name(facts.job, facts.step),
+                                      fmt::format("on {}, {}", facts.node, why.message), pmi,
+                                      closed)};
+    }
+    return start;
+}
+
+// Slurm's own PMI server may be running too. Its variables go, so that no client finds it.
+Result<> join_pmi(const Fd& socket, Environment& user, Edits& edits) {
+    const auto packet = await_packet(socket, Clock::now() + kKeeperPatience, "berth-agent");
+    if (!packet) return pass_on(packet);
+    auto reply = decode<agent::PmiReply>(packet->body);
+    if (!reply) return pass_on(reply);
+    if (!reply->error.empty()) return fail("{}", reply->error);
+    const int inherited = ::fcntl(packet->fd.get(), F_DUPFD, 3);
+    if (inherited < 0) return fail_errno("cannot keep the PMI socket");
+    std::erase_if(user, [](const auto& variable) {
+        const std::string& name = variable.first;
+        return (name.starts_with("PMI_") && name != "PMI_DEBUG") || name.starts_with("SLURM_PMI") ||
+               (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_") &&
+                name != "PMIX_DEBUG");
+    });
+    reply->set["PMI_FD"] = std::to_string(inherited);
+    edits.set.merge(reply->set);
+    edits.unset.insert(edits.unset.end(), reply->unset.begin(), reply->unset.end());
+    return {};
+}
+
+}  // namespace
+
+Result<> raise_gate() {
+    if (!settings().policy.enforces_anywhere()) return {};
+    // With no keeper to answer it, a filter would refuse every context.
+    const auto socket = ask_keeper(kGateQuery, {});
+    if (!socket || !await_packet(*socket, Clock::now() + kKeeperPatience, "berth-keeper"))
+        return {};
+    const auto listener = install_gate_filter();
+    if (!listener) return pass_on(listener);
+    return send_packet(keeper_socket()->get(), kGate, {}, listener->get());
+}
+
+void admit_task(const slurm::Handle& slurm) {
+    const Environment given = slurm.environment();
+    const auto socket = ask_keeper(kHello, encode(introduce(slurm, given)));
+    // The keeper learns of slurmstepd's death when the last copy of that socket closes.
+    keeper_socket() = fail("the task has said its piece");
+    auto answer = socket.and_then(await_start);
+    Start start = answer ? std::move(*answer) : start_alone(slurm, given, answer.error());
+    say(start.say);
+    if (start.exit_code != 0) ::_exit(start.exit_code);
+
+    Environment user = without_exports(given);
+    user.erase(kInvitationVariable);
+    if (invitation_in(given).set_step_gres) user.erase("SLURM_STEP_GRES");
+    Edits edits{std::move(start.set), std::move(start.unset)};
+    if (const auto joined = start.pmi ? join_pmi(*socket, user, edits) : Result<>(); !joined) {
+        if (slurm.task_index() == 0) {
+            say({fmt::format("the PMI server on {} cannot start: {}",
+                             lookup(given, "SLURMD_NODENAME").value_or(""),
+                             joined.error().message)});
+        }
+        ::_exit(vote::kExitBusy);
+    }
+    slurm.change_environment(given, with_exports(std::move(user), edits));
+    if (const auto bound = start.cpus.empty() ? Result<>() : bind_to(start.cpus); !bound) {
+        say({"warning: " + bound.error().message});
+    }
+}
+
+}  // namespace berth::spank
