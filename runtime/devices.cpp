@@ -18,8 +18,7 @@ Outcome<> keep(Outcome<T> opened, Owner& owner) {
 
 Outcome<> add_psm2(const Job& job, const transport::Wiring& wiring, Kinds kinds, Opened& opened) {
     transport::Psm2Options options = job.allowance.psm2;
-    // libpsm2's own shared memory would go unused, and leaves files behind when a rank is killed.
-    if (kinds.has(Kind::kShm)) options.variables["PSM2_DEVICES"] = "self,hfi";
+    options.serves_own_node = !kinds.has(Kind::kShm);
     return keep(transport::Psm2::open(wiring, options), opened.transports.psm2);
 }
 

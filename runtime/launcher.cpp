@@ -145,7 +145,8 @@ void Launcher::watch_for_deaths() {
         const std::lock_guard lock(deaths().mutex);
         deaths().job_name = identity_.job_name;
     }
-    std::array<pmix_status_t, 2> events{PMIX_ERR_PROC_ABORTED, PMIX_ERR_PROC_TERM_WO_SYNC};
+    std::array<pmix_status_t, 3> events{PMIX_ERR_PROC_ABORTED_BY_SIG, PMIX_ERR_PROC_ABORTED,
+                                        PMIX_ERR_PROC_TERM_WO_SYNC};
     const pmix_status_t status = PMIx_Register_event_handler(events.data(), events.size(), nullptr,
                                                              0, note_death, nullptr, nullptr);
     if (status >= 0) handler_ = static_cast<size_t>(status);

@@ -7,7 +7,7 @@ add_subdirectory(verbs)
 
 add_library(berth_transport STATIC
             barrier.cpp endpoint.cpp missing.cpp wait.cpp
-            psm2/library.cpp psm2/peers.cpp psm2/psm2.cpp
+            psm2/large.cpp psm2/library.cpp psm2/peers.cpp psm2/psm2.cpp
             shm/large.cpp shm/node_barrier.cpp shm/shm.cpp shm/sleep.cpp
             tcp/socket.cpp tcp/tcp.cpp)
 target_link_libraries(berth_transport PUBLIC berth_transport_base Threads::Threads ${CMAKE_DL_LIBS})

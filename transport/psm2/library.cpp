@@ -124,7 +124,10 @@ Outcome<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& opt
     // A signal, such as a profiler's, makes the driver fail with EINTR, which libpsm2 reports as
     // if no context were free.
     const SignalsHeld quiet;
-    const ScopedVariables variables(options.variables);
+    Environment wanted = options.variables;
+    // libpsm2's own shared memory leaves files behind when a rank is killed.
+    if (!options.serves_own_node) wanted["PSM2_DEVICES"] = "self,hfi";
+    const ScopedVariables variables(wanted);
     if (auto ready = library.initialize(); !ready) return pass_on(ready);
 
     const int64_t foreign = library.foreign_endpoints();

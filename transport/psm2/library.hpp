@@ -13,13 +13,14 @@
 
 namespace berth::transport {
 
-#define BERTH_PSM2_CALLS(CALL)                                                                    \
-    CALL(init)                                                                                    \
-    CALL(finalize) CALL(error_register_handler) CALL(error_get_string)                            \
-        CALL(ep_open_opts_get_defaults) CALL(ep_open) CALL(ep_close) CALL(ep_query)               \
-            CALL(ep_connect) CALL(poll) CALL(mq_init) CALL(mq_finalize) CALL(mq_send2)            \
-                CALL(mq_isend2) CALL(mq_irecv2) CALL(mq_improbe2) CALL(mq_imrecv) CALL(mq_cancel) \
-                    CALL(mq_ipeek_dequeue) CALL(mq_req_free)
+#define BERTH_PSM2_CALLS(CALL)                                                                     \
+    CALL(init)                                                                                     \
+    CALL(finalize)                                                                                 \
+    CALL(error_register_handler)                                                                   \
+    CALL(error_get_string) CALL(ep_open_opts_get_defaults) CALL(ep_open) CALL(ep_close)            \
+        CALL(ep_query) CALL(ep_connect) CALL(poll) CALL(mq_init) CALL(mq_getopt) CALL(mq_finalize) \
+            CALL(mq_send2) CALL(mq_isend2) CALL(mq_irecv2) CALL(mq_improbe2) CALL(mq_imrecv)       \
+                CALL(mq_cancel) CALL(mq_ipeek_dequeue) CALL(mq_req_free)
 
 struct Psm2Calls {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
@@ -30,7 +31,8 @@ struct Psm2Calls {
 
 struct Psm2Options {
     std::array<uint8_t, 16> job_key{};
-    Environment variables;  // libpsm2's own, to be set while the endpoint opens.
+    Environment variables;        // libpsm2's own, to be set while the endpoint opens.
+    bool serves_own_node = true;  // Whether ranks of this node are reached through it too.
 };
 
 // One open psm2_ep_t, counted against the budget.

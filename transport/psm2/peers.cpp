@@ -66,7 +66,7 @@ void Psm2::fail_held_sends(int rank, Code why) {
 }
 
 void Psm2::cancel(Request& receive) {
-    if (receive.code != Code::kPending || receive.scratch[kPsm2State] != 0) return;
+    if (receive.code != Code::kPending || receive.scratch[kPsm2State] != kPsm2Posted) return;
     if (busy_) return held_cancels_.push_back(&receive);
     auto* handle = reinterpret_cast<psm2_mq_req_t>(receive.scratch[kPsm2Handle]);
     if (calls_.mq_cancel(&handle) != PSM2_OK) return;
@@ -102,9 +102,10 @@ void Psm2::forget(Request& request) {
     if (connector_) return held_forgets_.push_back(&request);
     if (!busy_) {
         auto* handle = reinterpret_cast<psm2_mq_req_t>(request.scratch[kPsm2Handle]);
-        if ((request.scratch[kPsm2State] & kPsm2Sending) == 0) calls_.mq_cancel(&handle);
+        if (request.scratch[kPsm2State] != kPsm2Sending) calls_.mq_cancel(&handle);
         psm2_view(handle).context = nullptr;
     }
+    // Its entry in large_ stays, since libpsm2 may still write to that.
     request.fail(Code::kPeerDead);
 }
 

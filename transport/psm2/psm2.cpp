@@ -1,7 +1,7 @@
 // Sending, receiving and completing.
 #include "transport/psm2/psm2.hpp"
 
-#include <bit>
+#include <algorithm>
 
 #include "transport/bytes.hpp"
 #include "transport/psm2/connector.hpp"
@@ -17,8 +17,9 @@ constexpr size_t kPsm2ImmediateBytes = 64;
 constexpr std::chrono::microseconds kPsm2ShortestNap{20};
 constexpr std::chrono::microseconds kPsm2LongestNap{4000};
 
-uint32_t piece_of(size_t bytes) {
-    return static_cast<uint32_t>(std::min(bytes, psm2_tag::kPieceBytes));
+// No message that libpsm2 matches for a user is anywhere near as long.
+uint32_t room_of(size_t bytes) {
+    return static_cast<uint32_t>(std::min<size_t>(bytes, INT32_MAX));
 }
 
 }  // namespace
@@ -34,15 +35,22 @@ Outcome<std::unique_ptr<Psm2>> Psm2::open(const Wiring& wiring, const Psm2Option
         return fault(Code::kSystem, "cannot open PSM2's matched queue: {}",
                      calls.error_get_string(error));
     }
-    return std::unique_ptr<Psm2>(new Psm2(wiring, std::move(*endpoint), queue));
+    return std::unique_ptr<Psm2>(
+        new Psm2(wiring, std::move(*endpoint), queue, options.serves_own_node));
 }
 
-Psm2::Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue)
+Psm2::Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
+           bool serves_own_node)
     : calls_(endpoint->calls()),
       queue_(queue),
       wiring_(wiring),
       addresses_(static_cast<size_t>(wiring.size)),
-      endpoint_(std::move(endpoint)) {}
+      endpoint_(std::move(endpoint)) {
+    uint32_t within_node = 0;
+    calls_.mq_getopt(queue_, PSM2_MQ_RNDV_HFI_SZ, &eager_bytes_);
+    calls_.mq_getopt(queue_, PSM2_MQ_RNDV_SHM_SZ, &within_node);
+    if (serves_own_node) eager_bytes_ = std::min(eager_bytes_, within_node);
+}
 
 Psm2::~Psm2() {
     if (!busy_) calls_.mq_finalize(queue_);
@@ -58,7 +66,7 @@ void Psm2::send(Request& request) {
         send_slowly(request);
         return;
     }
-    psm2_mq_tag_t tag = psm2_tag::make(request.tag, static_cast<uint32_t>(wiring_.rank));
+    psm2_mq_tag_t tag = psm2_tag::make(request.tag, wiring_.rank);
     const psm2_error_t error = calls_.mq_send2(queue_, address, 0, &tag, request.data,
                                                static_cast<uint32_t>(request.size));
     request.code = error == PSM2_OK ? Code::kOk : Code::kSystem;
@@ -72,31 +80,30 @@ void Psm2::send(Request& request) {
         if (!busy_) start_connecting();
         return;
     }
-    request.scratch[kPsm2State] = kPsm2Sending;
-    if (request.size > psm2_tag::kPieceBytes) {
-        uint64_t& in_use = series_in_use_[request.peer];
-        const int series = std::countr_one(in_use);
-        if (series == 64) return request.fail(Code::kExhausted);
-        in_use |= uint64_t{1} << series;
-        request.scratch[kPsm2State] |= static_cast<uint64_t>(series) << psm2_tag::kSeriesShift;
-    }
-    send_piece(request);
+    if (request.size > eager_bytes_) return send_large(request);
+    start_send(request, psm2_tag::make(request.tag, wiring_.rank), {request.data, request.size});
 }
 
-void Psm2::send_piece(Request& request) {
-    const size_t offset = request.scratch[kPsm2Offset];
-    const uint32_t length = piece_of(request.size - offset);
-    const uint32_t flags = static_cast<uint32_t>(request.scratch[kPsm2State]) |
-                           (offset != 0 ? psm2_tag::kLaterPiece : 0) |
-                           (offset + length < request.size ? psm2_tag::kMorePieces : 0);
-    psm2_mq_tag_t tag = psm2_tag::make(request.tag, static_cast<uint32_t>(wiring_.rank) | flags);
-    // A series may be used again only when the receiver has taken all of it.
-    const uint32_t mode = offset != 0 ? PSM2_MQ_FLAG_SENDSYNC : 0;
-    if (calls_.mq_isend2(queue_, addresses_[static_cast<size_t>(request.peer)], mode, &tag,
-                         request.data + offset, length, &request,
+void Psm2::start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes) {
+    request.scratch[kPsm2State] = kPsm2Sending;
+    if (calls_.mq_isend2(queue_, addresses_[static_cast<size_t>(request.peer)], 0, &tag,
+                         bytes.data(), static_cast<uint32_t>(bytes.size()), &request,
                          psm2_handle(request)) != PSM2_OK) {
-        request.fail(Code::kSystem);
+        fail(request, Code::kSystem);
     }
+}
+
+void Psm2::start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
+                         std::span<std::byte> into) {
+    if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, into.data(),
+                         room_of(into.size()), &receive, psm2_handle(receive)) != PSM2_OK) {
+        fail(receive, Code::kSystem);
+    }
+}
+
+[[gnu::noinline]] void Psm2::fail(Request& request, Code why) {
+    large_.erase(&request);
+    request.fail(why);
 }
 
 void Psm2::post(Request& receive) {
@@ -107,70 +114,32 @@ void Psm2::post(Request& receive) {
         return;
     }
     if (wiring_.inbox.has_waiting() && wiring_.inbox.match_waiting(receive)) return;
-    receive.scratch[kPsm2State] = 0;
-    psm2_mq_tag_t tag = psm2_tag::make(receive.tag, static_cast<uint32_t>(receive.peer));
-    psm2_mq_tag_t mask = psm2_tag::make(receive.mask, psm2_tag::kSource | psm2_tag::kLaterPiece);
-    if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, receive.data,
-                         piece_of(receive.size), &receive, psm2_handle(receive)) != PSM2_OK) {
-        receive.fail(Code::kSystem);
-    }
+    receive.scratch[kPsm2State] = kPsm2Posted;
+    start_receive(receive, psm2_tag::make(receive.tag, receive.peer),
+                  psm2_tag::make(receive.mask, 0, psm2_tag::kSource | psm2_tag::kHidden),
+                  {receive.data, receive.size});
 }
 
 void Psm2::fetch(Request& receive, uint64_t cookie) {
-    receive.scratch = {cookie, 0, kPsm2Matched};
+    receive.scratch = {cookie, kPsm2Matched};
     if (busy_) return held_fetches_.push(receive);
-    if (calls_.mq_imrecv(queue_, 0, receive.data, piece_of(receive.size), &receive,
+    if (calls_.mq_imrecv(queue_, 0, receive.data, room_of(receive.size), &receive,
                          psm2_handle(receive)) != PSM2_OK) {
-        receive.fail(Code::kSystem);
+        fail(receive, Code::kSystem);
     }
 }
 
-void Psm2::receive_piece(Request& receive, uint32_t series) {
-    const size_t offset = receive.wanted();
-    psm2_mq_tag_t tag =
-        psm2_tag::make(0, static_cast<uint32_t>(receive.peer) | psm2_tag::kLaterPiece | series);
-    psm2_mq_tag_t mask = psm2_tag::make(0, ~psm2_tag::kMorePieces);
-    receive.scratch[kPsm2State] = kPsm2Matched | kPsm2InSeries;
-    if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, receive.data + offset,
-                         piece_of(receive.size - offset), &receive,
-                         psm2_handle(receive)) != PSM2_OK) {
-        receive.fail(Code::kSystem);
-    }
-}
-
-[[gnu::always_inline]] inline void Psm2::complete(psm2_mq_req_t handle) {
-    const psm2_mq_req_user& done = psm2_view(handle);
-    auto* request = static_cast<Request*>(done.context);
-    if (request != nullptr && request->scratch[kPsm2State] == 0 && done.error_code == PSM2_OK &&
-        (done.tag.tag2 & psm2_tag::kMorePieces) == 0) [[likely]] {
-        request->tag = psm2_tag::own_bits(done.tag);
-        request->length = done.send_msglen;
-        request->finish_receive();
-    } else if (request != nullptr) {
-        complete_piece(*request, done);
-    }
-    calls_.mq_req_free(queue_, handle);
-}
-
-[[gnu::noinline]] void Psm2::complete_piece(Request& request, const psm2_mq_req_user& done) {
+[[gnu::noinline]] void Psm2::complete_slowly(Request& request, const psm2_mq_req_user& done) {
     const uint64_t state = request.scratch[kPsm2State];
-    if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION) {
-        request.fail(Code::kSystem);
-    } else if ((state & kPsm2Sending) != 0) {
-        request.scratch[kPsm2Offset] += piece_of(request.size - request.scratch[kPsm2Offset]);
-        if (request.scratch[kPsm2Offset] < request.size) return send_piece(request);
-        if (request.size > psm2_tag::kPieceBytes) {
-            const uint32_t series = static_cast<uint32_t>(state) >> psm2_tag::kSeriesShift;
-            series_in_use_[request.peer] &= ~(uint64_t{1} << series);
-        }
-        request.finish_send();
-    } else {
-        const bool first = (state & kPsm2InSeries) == 0;
-        request.length = (first ? 0 : request.length) + done.send_msglen;
-        request.tag = psm2_tag::own_bits(done.tag);
-        if ((done.tag.tag2 & psm2_tag::kMorePieces) == 0) return request.finish_receive();
-        receive_piece(request, done.tag.tag2 >> psm2_tag::kSeriesShift << psm2_tag::kSeriesShift);
-    }
+    if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION)
+        return fail(request, Code::kSystem);
+    if (state == kPsm2Sending) return continue_send(request);
+    if (state == kPsm2AwaitingParticulars || state == kPsm2AwaitingPiece)
+        return continue_large_receive(request);
+    request.tag = psm2_tag::own_bits(done.tag);
+    if ((done.tag.tag2 & psm2_tag::kStandIn) != 0) return begin_large_receive(request);
+    request.length = done.send_msglen;
+    request.finish_receive();
 }
 
 bool Psm2::progress() {
@@ -183,7 +152,17 @@ bool Psm2::progress() {
 [[gnu::always_inline]] inline bool Psm2::take_completion() {
     psm2_mq_req_t handle;
     if (calls_.mq_ipeek_dequeue(queue_, &handle) != PSM2_OK) return false;
-    complete(handle);
+    const psm2_mq_req_user& done = psm2_view(handle);
+    auto* request = static_cast<Request*>(done.context);
+    if (request != nullptr && request->scratch[kPsm2State] == kPsm2Posted &&
+        done.error_code == PSM2_OK && (done.tag.tag2 & psm2_tag::kStandIn) == 0) [[likely]] {
+        request->tag = psm2_tag::own_bits(done.tag);
+        request->length = done.send_msglen;
+        request->code = Code::kOk;
+    } else if (request != nullptr) {
+        complete_slowly(*request, done);
+    }
+    calls_.mq_req_free(queue_, handle);
     active_ = true;
     return true;
 }
@@ -203,7 +182,7 @@ bool Psm2::pull() {
         pulling_ = !wiring_.inbox.posted().empty();
         if (!pulling_) return false;
         psm2_mq_tag_t tag = psm2_tag::make(0, 0);
-        psm2_mq_tag_t mask = psm2_tag::make(0, psm2_tag::kLaterPiece);
+        psm2_mq_tag_t mask = psm2_tag::make(0, 0, psm2_tag::kHidden);
         psm2_mq_req_t handle = nullptr;
         psm2_mq_status2_t status;
         if (calls_.mq_improbe2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, &handle, &status) != PSM2_OK)

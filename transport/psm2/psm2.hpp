@@ -47,16 +47,35 @@ class Psm2 final : public Transport {
         psm2_mq_req_t handle;
     };
 
-    Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue);
+    struct Large {
+        struct Particulars {
+            uint64_t length;
+            uint64_t id;  // The tag of its pieces.
+        } particulars{};
+        size_t moved = 0;
+        std::unique_ptr<std::byte[]> overflow;  // For pieces that do not fit the receive's buffer.
+    };
+
+    Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
+         bool serves_own_node);
 
     void send_slowly(Request& request);
-    void send_piece(Request& request);
-    void receive_piece(Request& receive, uint32_t series);
-    void complete(psm2_mq_req_t handle);
-    void complete_piece(Request& request, const psm2_mq_req_user& done);
+    void start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes);
+    void start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
+                       std::span<std::byte> into);
+    void complete_slowly(Request& request, const psm2_mq_req_user& done);
+    void fail(Request& request, Code why);
     bool take_completion();
     bool pull();
     bool progress_slowly();
+
+    void send_large(Request& request);
+    void send_piece(Request& request, const Large& large);
+    void continue_send(Request& request);
+    void receive_hidden(Request& receive, uint64_t tag, uint32_t flag, std::span<std::byte> into);
+    void begin_large_receive(Request& receive);
+    void continue_large_receive(Request& receive);
+
     void start_connecting();
     void finish_connecting();
     void fail_held_sends(int rank, Code why);
@@ -71,14 +90,16 @@ class Psm2 final : public Transport {
     bool active_ = false;   // Something has happened since the last sleep.
     std::chrono::microseconds nap_{};
 
+    std::map<const Request*, Large> large_;  // Before the endpoint, which may write to it.
     std::shared_ptr<Psm2Endpoint> endpoint_;
     std::unique_ptr<Psm2Connector> connector_;
     Queue<Request> held_sends_;
     Queue<Request> held_fetches_;
     std::vector<Request*> held_cancels_;
     std::vector<Request*> held_forgets_;
-    std::optional<Pulled> refused_;          // By a full inbox.
-    std::map<int, uint64_t> series_in_use_;  // For each peer, a bit for each message in pieces.
+    std::optional<Pulled> refused_;  // By a full inbox.
+    uint32_t eager_bytes_ = 0;       // libpsm2's rendezvous threshold.
+    uint64_t large_serial_ = 0;
     uint64_t connections_ = 0;
 };
 

@@ -8,12 +8,15 @@
 
 namespace berth::transport {
 
-enum : size_t { kPsm2Handle, kPsm2Offset, kPsm2State };
+enum : size_t { kPsm2Handle, kPsm2State };
 
-// The state's low half is a send's series, placed as in the tag. 0 is a plain posted receive.
-inline constexpr uint64_t kPsm2Sending = uint64_t{1} << 32;
-inline constexpr uint64_t kPsm2Matched = uint64_t{1} << 33;
-inline constexpr uint64_t kPsm2InSeries = uint64_t{1} << 34;
+enum : uint64_t {
+    kPsm2Posted,  // A receive that libpsm2 matches, and that can be cancelled until it does.
+    kPsm2Sending,
+    kPsm2Matched,
+    kPsm2AwaitingParticulars,
+    kPsm2AwaitingPiece,
+};
 
 // Only libpsm2 accesses the handle as a pointer, so this breaks no aliasing rule.
 inline psm2_mq_req_t* psm2_handle(Request& request) {

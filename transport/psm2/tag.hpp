@@ -1,28 +1,26 @@
-// Berth's use of PSM2's 96-bit tag: the message's own 64 bits, then the source and a few flags.
-//
-// libpsm2 counts lengths in 32 bits, so a very long message goes as a series of pieces. The first
-// is matched like any message. The others are matched by their source and series alone.
+// Berth's use of PSM2's 96-bit tag: the message's own 64 bits, then the source and two flags.
 #pragma once
 
 #include <psm2.h>
 #include <psm2_mq.h>
 
-#include <cstddef>
 #include <cstdint>
 
 namespace berth::transport::psm2_tag {
 
-inline constexpr uint32_t kSource = (1U << 24) - 1;
-inline constexpr uint32_t kLaterPiece = 1U << 24;
-inline constexpr uint32_t kMorePieces = 1U << 25;
-inline constexpr int kSeriesShift = 26;
-inline constexpr size_t kPieceBytes = size_t{256} << 20;
+inline constexpr uint32_t kSource = (1U << 29) - 1;
+// An empty message that stands for a large one, and is matched in its place.
+inline constexpr uint32_t kStandIn = 1U << 29;
+// These follow a stand-in, and no user's receive matches them.
+inline constexpr uint32_t kParticulars = 1U << 30;
+inline constexpr uint32_t kPiece = 1U << 31;
+inline constexpr uint32_t kHidden = kParticulars | kPiece;
 
-inline psm2_mq_tag_t make(uint64_t tag, uint32_t source_and_flags) {
+inline psm2_mq_tag_t make(uint64_t tag, int source, uint32_t flags = 0) {
     psm2_mq_tag_t made;
     made.tag0 = static_cast<uint32_t>(tag);
     made.tag1 = static_cast<uint32_t>(tag >> 32);
-    made.tag2 = source_and_flags;
+    made.tag2 = static_cast<uint32_t>(source) | flags;
     return made;
 }
 

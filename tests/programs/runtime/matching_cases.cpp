@@ -80,24 +80,38 @@ void serves_receives_in_order(World& w) {
     EXPECT((got == std::array{1, 2, 3, 4, 5}));
 }
 
-void truncates(World& w) {
+void truncates_when(World& w, bool posted_first) {
     for (const auto& [sent, room] : {std::pair<size_t, size_t>{9, 8},
                                      {9, 0},
                                      {3000, 1000},
+                                     {40'000, 20'000},
                                      {kLarge, 0},
                                      {kLarge, 10},
                                      {4 * kLarge, 3 * kLarge}}) {
         const Bytes out = pattern(sent, w.rank);
         Bytes in(room + 8, std::byte{0x55});
-        Request send = w.endpoint.isend(w.next(), 1, out);
-        const Completion done =
-            w.endpoint.recv(Match::exactly(w.previous(), 1), std::span(in).first(room));
+        Request send;
+        Request receive;
+
+        for (const bool receiving : {posted_first, !posted_first}) {
+            if (receiving)
+                receive =
+                    w.endpoint.irecv(Match::exactly(w.previous(), 1), std::span(in).first(room));
+            if (!receiving) send = w.endpoint.isend(w.next(), 1, out);
+            w.endpoint.barrier();
+        }
+        const Completion done = receive.wait();
         send.wait();
         EXPECT(done.status == BERTH_ERR_TRUNCATED && done.length == sent);
         Bytes expected = pattern(room, w.previous());
         expected.resize(room + 8, std::byte{0x55});
         EXPECT(starts_with(in, expected));
     }
+}
+
+void truncates(World& w) {
+    truncates_when(w, true);
+    truncates_when(w, false);
 }
 
 void times_out_and_goes_on(World& w) {
