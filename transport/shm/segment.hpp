@@ -131,6 +131,12 @@ class Segment {
         return payloads_ + rank * kPayloadBytes + (end - Position::padded(length)) % kPayloadBytes;
     }
 
+    std::span<const std::byte> body(size_t rank, const Cell& cell) const {
+        const bool apart = cell.length > sizeof cell.bytes;
+        return {apart ? payload(rank, cell.payload_end, cell.length) : cell.bytes.data(),
+                cell.length};
+    }
+
     // What a sender notes before it reserves a cell, so that the cell can be skipped if it dies.
     static uint64_t claim_of(size_t to, uint32_t position) {
         return uint64_t{to + 1} << 32 | position;

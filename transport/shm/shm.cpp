@@ -145,10 +145,7 @@ bool Shm::drain() {
     // A lap at most, so that a flood cannot keep the caller from its deadline.
     for (uint32_t taken = 0; taken < shm::kCells; ++taken) {
         const shm::Cell& cell = *next_;
-        const bool apart = cell.length > sizeof cell.bytes;
-        const std::span bytes(
-            apart ? segment_.payload(me_, cell.payload_end, cell.length) : cell.bytes.data(),
-            cell.length);
+        const auto bytes = segment_.body(me_, cell);
         const bool accepted = cell.record == Record::kMessage
                                   ? wiring_.inbox.deliver(ranks()[cell.sender], cell.word, bytes)
                                   : handle_large(cell, bytes);
