@@ -56,7 +56,8 @@ Result<Fd> listen_on_port(const std::string& address, uint16_t port) {
     const addrinfo& local = **found;
     Fd socket = stream_socket(local.ai_family);
     if (!socket) return fail_errno("cannot make a socket");
-    set_socket_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    // Without SO_REUSEADDR: it would take a port that an srun has bound and does not listen on yet,
+    // and Slurm does not recover from that.
     if (local.ai_family == AF_INET6) set_socket_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (::bind(socket.get(), local.ai_addr, local.ai_addrlen) != 0 ||
         ::listen(socket.get(), SOMAXCONN) != 0) {

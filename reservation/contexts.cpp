@@ -26,16 +26,24 @@ int slot_size(const ContextNeed& need) {
 
 std::vector<Lane> lanes_in(const Inventory& inventory, const ContextNeed& need,
                            const Supply& supply) {
-    std::vector<Lane> lanes;
-    Lane lane;
+    std::vector<Lane> hfis;
     for (const Device& device : inventory.devices) {
         const int contexts =
             std::min(amount_on(supply.contexts, device.name), need.each_hfi.value_or(INT32_MAX));
         const int slots = contexts / need.endpoints;
-        if (slots == 0 || (need.unit && *need.unit != device.unit)) continue;
-        lane.slots = lane.rails.empty() ? slots : std::min(lane.slots, slots);
-        lane.rails.push_back(&device);
-        if (std::ssize(lane.rails) == need.rails) lanes.push_back(std::exchange(lane, {}));
+        if (slots > 0 && need.unit.value_or(device.unit) == device.unit)
+            hfis.push_back({{&device}, slots});
+    }
+    if (need.rails == 1) return hfis;
+    // A lane has as many slots as its smallest rail, so HFIs of like size go together.
+    std::stable_sort(hfis.begin(), hfis.end(),
+                     [](const Lane& a, const Lane& b) { return a.slots > b.slots; });
+    std::vector<Lane> lanes;
+    for (size_t first = 0; first + need.rails <= hfis.size(); first += need.rails) {
+        Lane& lane = lanes.emplace_back(Lane{{}, hfis[first + need.rails - 1].slots});
+        for (int rail = 0; rail < need.rails; ++rail)
+            lane.rails.push_back(hfis[first + rail].rails[0]);
+        std::sort(lane.rails.begin(), lane.rails.end());
     }
     return lanes;
 }

@@ -31,13 +31,12 @@ std::optional<ProcessStat> stat_of(pid_t pid) {
     return ProcessStat{ended, parse_number<uint64_t>(fields[19]).value_or(0)};
 }
 
-bool group_lives(const StepEntry& step) {
-    if (step.group <= 1 || (::kill(-step.group, 0) != 0 && errno == ESRCH)) return false;
+// Slurm puts the tasks in the first one's process group or, in some releases, each in its own.
+bool group_lives(const Process& leader) {
+    if (leader.pid <= 1 || (::kill(-leader.pid, 0) != 0 && errno == ESRCH)) return false;
     // If the leader's pid is in use by a later process, the group is that one's.
-    const auto leader = stat_of(step.group);
-    return !leader || std::none_of(step.tasks.begin(), step.tasks.end(), [&](const Process& task) {
-        return task.pid == step.group && task.started != leader->started;
-    });
+    const auto now = stat_of(leader.pid);
+    return !now || leader.started == 0 || now->started == leader.started;
 }
 
 bool any_process_carries(uid_t uid, const std::string& variable) {
@@ -68,7 +67,9 @@ bool is_alive(const Process& process) {
 }
 
 bool has_live_process(const StepEntry& step, const std::string& grant_path) {
-    return group_lives(step) || std::any_of(step.tasks.begin(), step.tasks.end(), is_alive) ||
+    const auto lives = [](const Process& task) { return group_lives(task) || is_alive(task); };
+    return (step.tasks.empty() ? group_lives({step.group})
+                               : std::any_of(step.tasks.begin(), step.tasks.end(), lives)) ||
            any_process_carries(step.uid, "BERTH_GRANT=" + grant_path);
 }
 

@@ -15,7 +15,8 @@ constexpr int kSpareQps = 16;
 }  // namespace
 
 int step_share(int amount, const Request& request, const Job& job) {
-    if (std::ssize(request.cores) >= job.cores) return amount;
+    // `srun --exclusive` narrows its step to the tasks' cores, though it is the job's only one.
+    if (request.own_allocation || std::ssize(request.cores) >= job.cores) return amount;
     return static_cast<int>(amount * std::ssize(request.cores) / job.cores);
 }
 

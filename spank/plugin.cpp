@@ -28,7 +28,8 @@ int in(Context context, Hook hook) noexcept {
             hook();
         } else if (const auto done = hook(); !done) {
             berth::slurm::log_error(done.error().message);
-            return context == Context::srun || context == Context::allocator ? -1 : 0;
+            // Slurm ignores what an `optional` plugin returns.
+            if (context == Context::srun || context == Context::allocator) ::_exit(1);
         }
     } catch (const std::exception& error) {
         slurm_error("berth: %s", error.what());

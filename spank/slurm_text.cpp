@@ -48,8 +48,8 @@ Amounts gres_counts(std::string_view details) {
         const std::string_view entry = details.substr(0, end);
         details.remove_prefix(std::min(end + 1, details.size()));
         const auto words = split(entry.substr(0, entry.find("(IDX")), ":()");
-        if (words.size() < 2) continue;
-        counts[std::string(words[0])] += parse_number<uint16_t>(words.back()).value_or(0);
+        const auto count = words.size() > 1 ? parse_number<uint16_t>(words.back()) : std::nullopt;
+        if (count) counts[std::string(words[0])] += *count;
     }
     return counts;
 }

@@ -1,6 +1,7 @@
 #include "spank/task.hpp"
 
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "common/affinity.hpp"
@@ -62,9 +63,11 @@ Hello introduce(const slurm::Handle& slurm, const Environment& environment) {
                 .mask = own_cpus(),
                 .gpus = task_gpus(environment)};
     rlimit locked{};
-    if (::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
-        hello.locked_memory = locked.rlim_cur;
-    }
+    ::getrlimit(RLIMIT_MEMLOCK, &locked);
+    // Slurm applies the submitter's limit later, and may raise the soft limit up to the hard one.
+    const rlim_t limit =
+        environment.contains("SLURM_RLIMIT_MEMLOCK") ? locked.rlim_max : locked.rlim_cur;
+    if (limit != RLIM_INFINITY) hello.locked_memory = limit;
     return hello;
 }
 
@@ -122,6 +125,8 @@ Result<> raise_gate() {
 }
 
 void admit_task(const slurm::Handle& slurm) {
+    // proctrack/linuxproc signals no process that still has slurmstepd's name.
+    ::prctl(PR_SET_NAME, "berth-task");
     const Environment given = slurm.environment();
     const auto socket = ask_keeper(kHello, encode(introduce(slurm, given)));
     // The keeper learns of slurmstepd's death when the last copy of that socket closes.

@@ -20,7 +20,6 @@ def _defaults(spec: Spec) -> list[str]:
         f"SlurmctldHost={HEAD}",
         f"SlurmctldPort={CONTROLLER_PORT}",
         f"SlurmdPort={SLURMD_PORT}",
-        "SrunPortRange=61000-64999",  # Above the kernel's ephemeral ports.
         f"SlurmUser={spec.admin}",
         f"SlurmdUser={spec.admin}",
         f"StateSaveLocation={SHARED}/controller",
