@@ -1,0 +1,114 @@
+"""Whatever goes wrong, Berth drains no node, hangs no launch and grants nothing twice."""
+
+import pytest
+from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
+from support.steps import BUSY, Holder, allocate, granted, kill_all, said, status, wait_until_clean
+
+BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--mincpus=16")
+SHOW = ("sh", "-c", 'echo "ran$BERTH_HFI_CONTEXTS"')
+POLICIES = "vote_timeout=3 on_fault@closed=closed"
+CLOSED = "PartitionName=closed Nodes=n[0-1]"
+ALL_SIX = ("--overlap", "-N1", "-w", "n0", "-n6", "--hfi-contexts=6")
+
+
+def assert_ends_as_the_policy_says(lab, cause):
+    done = lab.run(*BOTH, *SHOW)
+    assert done.stdout.split() == ["ran"] * 4
+    (warning,) = said(done)
+    assert "runs unmanaged" in warning
+    assert cause in warning
+    for options, text in ((["-p", "closed"], "on_fault=closed"), (["--berth-pmi"], "Berth's PMI")):
+        done = lab.run(*BOTH, *options, "hostname", check=False)
+        assert done.returncode == BUSY
+        assert "n0" not in done.stdout
+        assert text in said(done)[-1]
+
+
+def test_a_node_that_lacks_the_plugin(start_lab):
+    lab = start_lab(plugin=POLICIES, conf=CLOSED, no_plugin_on=["n1"])
+    assert_ends_as_the_policy_says(lab, "n1 did not vote within 3 s")
+    assert "no node voted" in lab.run("srun", "-w", "n1", "--mpi=pmix", "true").stderr
+
+
+@needs_root
+@pytest.mark.parametrize("verdict", ["drop", "reject"])
+def test_a_vote_that_a_firewall_blocks(start_lab, verdict):
+    lab = start_lab(plugin=POLICIES, conf=CLOSED)
+    # Every link opens with the same few bytes, and none of Slurm's connections does.
+    lab.on("n1", "nft", "-f", "-", input=f"""
+        table ip firewall {{
+            chain out {{
+                type filter hook output priority 0;
+                meta l4proto tcp @ih,0,40 0x{b"berth".hex()} {verdict}
+            }}
+        }}""")  # fmt: skip
+    assert_ends_as_the_policy_says(lab, "n1 did not vote within 3 s")
+
+
+def test_a_full_disk(start_lab):
+    lab = start_lab(plugin=POLICIES, conf=CLOSED)
+    lab.on("n1", "mkdir", "-p", "/run/berth")
+    lab.on("n1", "mount", "-t", "tmpfs", "-o", "size=64k,mode=755", "full", "/run/berth")
+    lab.on("n1", "dd", "if=/dev/zero", "of=/run/berth/filler", check=False)
+    assert_ends_as_the_policy_says(lab, "No space left on device")
+    assert lab.sbatch("hostname", "-w", "n1", "-p", "closed").stdout.endswith("\nn1\n")
+    lab.on("n1", "rm", "/run/berth/filler")
+    assert lab.run(*BOTH, *SHOW).stdout.split() == ["ran2"] * 4
+
+
+def test_a_state_folder_that_cannot_be_made(start_lab):
+    lab = start_lab(plugin="state_dir=/etc/hosts/berth")
+    assert "cannot create /etc/hosts/berth" in lab.run(*BOTH, "true").stderr
+    assert "cannot create /etc/hosts/berth" in lab.sbatch("true").stdout
+
+
+def test_a_damaged_ledger_grants_nothing_twice_and_mends_itself(lab):
+    job = allocate(lab, "-w", "n0", "--exclusive")
+    step = (*job, *ALL_SIX, "--berth-wait=0")
+    # These tasks open nothing, so the ledger alone knows of their grant.
+    sleeper = lab.start(*step, "sh", "-c", "echo up; exec sleep 600")
+    sleeper.wait_for_output("up", 6)
+    lab.on("n0", "find", "/run/berth", "-type", "f", "-exec", "shred", "-n1", "{}", "+")
+    assert lab.run(*step, "true", check=False).returncode == BUSY
+    kill_all(lab, "n0", "sleep")
+    sleeper.wait()
+    assert said(lab.run(*step, OPEN_ENDPOINTS)) == []
+    lab.cancel_jobs()
+    wait_until_clean(lab)
+
+
+@pytest.mark.parametrize("victim", ["slurmstepd", "berth-keeper"])
+def test_a_grant_outlives_a_killed_helper_and_ends_with_its_tasks(start_lab, victim):
+    lab = start_lab(nodes=1, contexts=6)
+    job = allocate(lab, "--exclusive")
+    release = lab.new_path()
+    stay = f"echo up; until [ -e {release} ]; do sleep 0.1; done"
+    lab.start(*job, *ALL_SIX, "sh", "-c", stay).wait_for_output("up", 6)
+    kill_all(lab, "n0", victim)
+    assert lab.run(*job, *ALL_SIX, "--berth-wait=0", "true", check=False).returncode == BUSY
+    release.touch()
+    lab.run(*job, *ALL_SIX, OPEN_ENDPOINTS)
+    lab.cancel_jobs()
+    wait_until_clean(lab)
+
+
+def test_a_daemon_keeps_its_steps_grant_even_past_the_job(lab):
+    release = lab.new_path()
+    daemon = f"setsid -f {OPEN_ENDPOINTS} --hold={release} >/dev/null 2>&1 </dev/null"
+    lab.run("srun", "-w", "n0", "--exclusive", "-n1", "--hfi-contexts=5", "sh", "-c", daemon)
+    wait_until(lambda: status(lab, "n0")["quotas"] == [])
+    assert granted(lab, "n0") == 5
+    assert lab.sbatch("printenv BERTH_HFI_QUOTA", "-w", "n0", "-c16").stdout == "1\n"
+    release.touch()
+    wait_until_clean(lab)
+
+
+def test_a_restart_of_slurmd_loses_no_grant(lab):
+    job = allocate(lab, "-w", "n0", "--exclusive")
+    holder = Holder(lab, *job, *ALL_SIX, ranks=6)
+    waiter = lab.start(*job, *ALL_SIX, OPEN_ENDPOINTS)
+    wait_until(lambda: status(lab, "n0")["waiters"])
+    lab.command("restart", "n0")
+    assert granted(lab, "n0") == 6
+    holder.release()
+    waiter.wait(check=True)

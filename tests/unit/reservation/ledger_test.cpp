@@ -1,0 +1,118 @@
+#include "reservation/ledger.hpp"
+
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include "common/subprocess.hpp"
+#include "reservation/decision.hpp"
+#include "reservation/ledger_format.hpp"
+#include "reservation/processes.hpp"
+#include "tests/unit/scratch_folder.hpp"
+
+namespace berth {
+
+class LedgerTest : public testing::Test {
+  protected:
+    void SetUp() override {
+        task = start_helper({{"/bin/sleep", "600"}}).value();
+        while (::getpgid(task) != task) ::sched_yield();
+        step = {.job = 7,
+                .step = 1,
+                .uid = ::getuid(),
+                .group = task,
+                .tasks = {find_process(task).value()},
+                .grant = {.contexts = {{"hfi1_0", 4}}}};
+        Ledger ledger = Ledger::open(folder.path(), devices).value();
+        ASSERT_TRUE(ledger.store(job));
+        ASSERT_TRUE(ledger.store(step, "{}"));
+    }
+    void TearDown() override { end_task(); }
+    void end_task() {
+        if (task > 0) reap(std::exchange(task, 0), {});
+    }
+    Holdings reopened() { return Ledger::open(folder.path(), devices).value().holdings(); }
+
+    ScratchFolder folder;
+    std::vector<Device> devices{{.name = "hfi1_0", .hfi = true, .contexts = 6}};
+    JobEntry job{.job = 7, .uid = 5, .quota = {.contexts = {{"hfi1_0", 6}}}, .asked = 6};
+    StepEntry step;
+    pid_t task = 0;
+};
+
+TEST_F(LedgerTest, WhatIsStoredReadsBackWithAndWithoutTheLock) {
+    for (const Holdings& holdings : {reopened(), read_ledger(folder.path(), devices).value()}) {
+        EXPECT_EQ(holdings.jobs, std::vector{job});
+        EXPECT_EQ(holdings.steps, std::vector{step});
+    }
+}
+
+TEST_F(LedgerTest, AGrantGoesWithItsLastProcessAndTheQuotaStays) {
+    end_task();
+    const Holdings holdings = reopened();
+    EXPECT_THAT(holdings.steps, testing::IsEmpty());
+    EXPECT_EQ(holdings.jobs.size(), 1);
+    EXPECT_FALSE(std::filesystem::exists(grant_path(folder.path(), step)));
+}
+
+TEST_F(LedgerTest, AReusedPidKeepsNoGrantAlive) {
+    ++step.tasks[0].started;
+    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(step));
+    EXPECT_THAT(reopened().steps, testing::IsEmpty());
+}
+
+TEST_F(LedgerTest, ADamagedGrantStillCountsUntilItsProcessesEnd) {
+    for (const char* damage : {"", "\xff{[", "{\"version\":99}", "[1]"}) {
+        folder.write("ledger/" + file_name(step), damage);
+        folder.write("ledger/" + file_name(job), damage);
+        folder.write("ledger/stray", damage);
+        EXPECT_EQ(reopened().granted().contexts, step.grant.contexts);
+    }
+    end_task();
+    reopened();
+    EXPECT_TRUE(std::filesystem::is_empty(folder.path() + "/ledger"));
+}
+
+TEST_F(LedgerTest, AnEntryFromBeforeARebootIsDropped) {
+    folder.write("ledger/" + file_name(job), entry_text(job, "another boot"));
+    EXPECT_THAT(reopened().jobs, testing::IsEmpty());
+}
+
+TEST_F(LedgerTest, AFolderThatOthersCanWriteIsNotUsed) {
+    ::chmod(folder.path().c_str(), 0777);
+    EXPECT_THAT(Ledger::open(folder.path(), devices).error().message,
+                testing::HasSubstr("nobody else may write"));
+}
+
+// These texts are what version 1 stored. Every later release must still read them.
+TEST(StoredFormats, VersionOneOpensWhole) {
+    EXPECT_EQ(parse_job(R"({"version":1,"boot":"b","job":7,"uid":5,"asked":2,"claims":[{"process":
+        {"pid":9,"started":3},"fd":4,"unit":0,"group":""}],
+        "quota":{"contexts":{"hfi1_0":2},"qps":{},"verbs_objects":{}}})",
+                        "b")
+                  .value(),
+              (JobEntry{7, 5, {{{"hfi1_0", 2}}}, 2, {{{9, 3}, 4, 0, ""}}}));
+    EXPECT_EQ(parse_step(R"({"version":1,"boot":"b","job":7,"step":1,"uid":5,"group":9,"since":8,
+        "tasks":[{"pid":9,"started":3}],"ranks":1,"waiting":false,"cpus":[2],
+        "grant":{"contexts":{},"qps":{"rxe0":6},"verbs_objects":{}}})",
+                         "b")
+                  .value(),
+              (StepEntry{7, 1, 5, 9, {{9, 3}}, 8, 1, false, {{}, {{"rxe0", 6}}}, {2}}));
+    const Decision decision = parse_decision(R"({"version":1,"time":8,"node":"n0","job":7,"step":1,
+        "uid":5,"partition":"","mode":"observe","outcome":"never","nodes":2,"ranks":9,"quota":2,
+        "grant":{"contexts":{},"qps":{},"verbs_objects":{}},"sharers":0,"waited_ms":0,
+        "limit":"contexts","reason":"r","options":["--exclusive"],"verdict":"","devices":[{"name":
+        "hfi1_0","active":true,"contexts":6,"usable":6,"quotas":2,"granted":0,"open":0,"qps":0,
+        "qps_granted":0}]})")
+                                  .value();
+    EXPECT_EQ(std::tuple(decision.mode, decision.outcome, decision.devices.at(0).quotas),
+              std::tuple(Mode::observe, Outcome::never, 2));
+    EXPECT_EQ(parse_decision(to_json(decision)).value(), decision);
+}
+
+TEST(StoredFormats, AUsersTextStaysOnOneLineOfTheLog) {
+    const std::string line = to_json(Decision{.verdict = "a\n\"}\xff"});
+    EXPECT_EQ(line.find('\n'), line.size() - 1);
+    EXPECT_EQ(parse_decision(line).value().verdict, "a\n\"}\xef\xbf\xbd");
+}
+
+}  // namespace berth

@@ -1,0 +1,121 @@
+#include "tests/unit/reservation/node.hpp"
+
+namespace berth {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(Planner, AStepGetsAContextForEachRankUpToItsQuota) {
+    for (const auto& [ranks, contexts, sharers] :
+         {std::tuple(4, 4, 1), {6, 6, 1}, {7, 6, 2}, {24, 6, 4}}) {
+        TestNode node(make_topology(2, 12), {6});
+        const Grant grant = node.grant(node.request(ranks));
+        EXPECT_EQ(contexts_of(grant), contexts);
+        EXPECT_EQ(grant.sharers(), sharers);
+    }
+}
+
+TEST(Planner, AStepWithPartOfTheCoresTakesMoreThanItsPartOnlyToFit) {
+    TestNode node(make_topology(2, 8), {8});
+    Request quarter = plain_request(4, 4, 2);
+    EXPECT_EQ(contexts_of(node.grant(quarter)), 2);
+    quarter.ranks.resize(12);
+    EXPECT_EQ(contexts_of(node.grant(quarter)), 3);
+}
+
+TEST(Planner, AGrantIsAtMostWhatTheDriverShowsFree) {
+    TestNode node(make_topology(2, 8), {16});
+    node.inventory.devices[0].free = 5;
+    EXPECT_EQ(contexts_of(node.grant(node.request(16))), 5);
+    node.inventory.devices[0].free = 3;
+    EXPECT_TRUE(node.refusal(node.request(16)).busy);
+}
+
+TEST(Planner, WhatCanNeverFitIsToldApartFromWhatIsBusy) {
+    TestNode node(make_topology(2, 16), {6});
+    node.grant(node.request(6));
+    EXPECT_TRUE(node.refusal(node.request(24)).busy);
+    const Refusal never = node.refusal(node.request(25));
+    EXPECT_FALSE(never.busy);
+    EXPECT_EQ(never.max_ranks, 24);
+    EXPECT_THAT(never.options, ElementsAre("--ntasks-per-node=24"));
+}
+
+TEST(Planner, AStepThatSharesAKeyTakesPrivateContextsOrNone) {
+    TestNode node(make_topology(2, 8), {6});
+    node.grant(node.request(4));
+    Request spawned = plain_request(3, 16, 1);
+    spawned.options.job_key = std::string(32, 'a');
+    EXPECT_THAT(node.refusal(spawned).reason, HasSubstr("needs 3 contexts"));
+    spawned.ranks.resize(2);
+    EXPECT_EQ(node.grant(spawned).sharers(), 1);
+}
+
+TEST(Planner, RanksGetTheNearestHfiAndSpillOverWhenItIsFull) {
+    TestNode node(make_topology(2, 4), {3, 5});
+    std::vector<int> units;
+    for (const RankGrant& rank : node.grant(node.request(8)).ranks)
+        units.push_back(rank.hfi_units[0]);
+    EXPECT_THAT(units, ElementsAre(0, 0, 0, 1, 1, 1, 1, 1));
+}
+
+TEST(Planner, ARanksGpuCountsForMoreThanItsCores) {
+    TestNode node(make_topology(2, 4), {4, 4});
+    Topology& topology = node.inventory.topology;
+    topology.gpus = {package_cpus(topology, 0), package_cpus(topology, 1)};
+    Request request = node.request(2);
+    request.ranks[0].gpus = {1};
+    request.ranks[1].gpus = {0};
+    const Grant grant = node.grant(request);
+    EXPECT_THAT(grant.ranks[0].hfi_units, ElementsAre(1));
+    EXPECT_THAT(grant.ranks[1].hfi_units, ElementsAre(0));
+}
+
+TEST(Planner, AnHfiInUseHasRoomForAnMpiThatOverwritesTheHints) {
+    TestNode node(make_topology(2, 16), {12, 12});
+    Request request = node.request(32);
+    for (RankRequest& rank : request.ranks) rank.mask = {rank.rank == 0 ? 16 : 0};
+    request.options.contexts = 14;
+    for (const auto& [device, contexts] : node.grant(request).resources.contexts) {
+        EXPECT_GE(contexts * kMaxSharers, 32) << device;
+    }
+}
+
+TEST(Planner, BorrowedContextsGoBackWithTheStep) {
+    TestNode node(make_topology(2, 8), {8});
+    node.policy.borrow = true;
+    node.job.cores = 2;
+    Request request = node.request(2);
+    request.options.contexts = 7;
+    EXPECT_EQ(contexts_of(node.grant(request)), 7);
+    node.holdings.steps.clear();
+    EXPECT_EQ(total_of(node.holdings.held_by_job().at(1).resources.contexts), 1);
+}
+
+TEST(Planner, ALowLockedMemoryLimitIsAWarningUnlessQueuePairsWereAskedFor) {
+    TestNode node(make_topology(1, 4), {});
+    node.inventory.devices.push_back({.name = "mlx5_0", .qps = 1000});
+    Request request = node.request(2);
+    request.locked_memory = 64 << 10;
+    EXPECT_THAT(node.grant(request).notes,
+                ElementsAre(HasSubstr("limit is 64 KiB, and verbs needs")));
+    request.options.qps = 8;
+    EXPECT_EQ(node.refusal(request).limit, Limit::locked_memory);
+}
+
+TEST(Planner, OnlyAParallelStepGetsAGrant) {
+    const StepShape wide{.command = "/bin/a.out", .nodes = 2, .tasks = 4};
+    EXPECT_TRUE(is_parallel(wide, {}));
+    EXPECT_FALSE(is_parallel({.nodes = 2, .tasks = 2}, {}));
+    EXPECT_FALSE(is_parallel({.tasks = 8}, {.quota = 2}));
+    EXPECT_TRUE(is_parallel({.has_mpi_type = true}, {}));
+    for (const StepShape& launcher : {StepShape{.step = kBatchStep},
+                                      {.step = kInteractiveStep},
+                                      {.pty = true},
+                                      {.external_launcher = true},
+                                      {.command = "/opt/bin/prted"}}) {
+        EXPECT_FALSE(is_parallel(launcher, {.contexts = 2, .pmi = true}));
+    }
+}
+
+}  // namespace berth

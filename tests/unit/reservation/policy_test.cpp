@@ -1,0 +1,57 @@
+#include "reservation/policy.hpp"
+
+#include <gmock/gmock.h>
+
+#include "reservation/options.hpp"
+
+namespace berth {
+
+TEST(Policy, APartitionsOverrideWinsWhereverItStands) {
+    const SitePolicy site(
+        {"mode@debug=enforce", "mode=observe", "max_per_job=4", "max_per_job@debug=none"});
+    EXPECT_THAT(site.errors(), testing::IsEmpty());
+    EXPECT_EQ(site.in("batch"), (Policy{.mode = Mode::observe, .max_per_job = 4}));
+    EXPECT_EQ(site.in("debug"), (Policy{.mode = Mode::enforce}));
+    EXPECT_TRUE(site.enforces_anywhere());
+}
+
+TEST(Policy, LetterCaseAndACarriageReturnMakeNoDifference) {
+    EXPECT_EQ(SitePolicy({"Mode=Observe", "BORROW=Yes\r"}).in(""),
+              SitePolicy({"mode=observe", "borrow=yes"}).in(""));
+}
+
+TEST(Policy, ABadWordIsNamedAndLeftOut) {
+    for (const char* word :
+         {"max_share=9", "colour=red", "wait", "log=berth.log", "state_dir@debug=/x", "bind@=no"}) {
+        const SitePolicy site({word});
+        EXPECT_THAT(site.errors(), testing::ElementsAre(testing::HasSubstr(word)));
+        EXPECT_EQ(site.in("debug"), Policy{});
+    }
+}
+
+TEST(Policy, AMisspeltModeDoesNotTurnBerthOn) {
+    EXPECT_EQ(SitePolicy({"mode=obsreve"}).in("").mode, Mode::observe);
+}
+
+TEST(Options, EachHasATwin) {
+    const Options options = options_from_twins({{"SLURM_BERTH_HFI_ENDPOINTS_PER_TASK", "2"},
+                                                {"SLURM_BERTH_WAIT", "7"},
+                                                {"SLURM_BERTH_PMI", "1"},
+                                                {"SLURM_BERTH_VERBS_QPS", ""},
+                                                {"SLURM_BERTH", "Verbose"}})
+                                .value();
+    EXPECT_EQ(options.endpoints, 2);
+    EXPECT_EQ(options.wait, 7);
+    EXPECT_EQ(options.pmi, true);
+    EXPECT_EQ(options.qps, std::nullopt);
+    EXPECT_EQ(options.berth, Switch::verbose);
+}
+
+TEST(Options, ABadValueIsShownAsText) {
+    Options options;
+    EXPECT_EQ(set_option(options, "berth", "a\nb").error().message,
+              "--berth=a\\x0ab: expected on or off or verbose");
+    EXPECT_FALSE(options_from_twins({{"SLURM_BERTH_JOB_KEY", "abc"}}));
+}
+
+}  // namespace berth

@@ -1,0 +1,55 @@
+#include "spank/slurm_text.hpp"
+
+#include <gmock/gmock.h>
+
+#include "spank/invitation.hpp"
+
+namespace berth::spank {
+
+TEST(SlurmText, TaskCountsExpandTheirRepeats) {
+    EXPECT_EQ(task_counts("2(x3),1").first_node, 2);
+    EXPECT_EQ(task_counts("2(x3),1").total, 7);
+    EXPECT_EQ(allocation_tasks({{"SLURM_JOB_ID", "1"},
+                                {"SLURM_NTASKS", "2"},
+                                {"SLURM_TASKS_PER_NODE_HET_GROUP_0", "2"},
+                                {"SLURM_TASKS_PER_NODE_HET_GROUP_1", "4(x2)"}}),
+              10);
+}
+
+TEST(SlurmText, GresCountsAreReadWithAndWithoutIndexes) {
+    EXPECT_EQ(gres_counts("hfi(CNT:4),gpu:a100:2(IDX:0,2),nic:opa(CNT:1),gpu:v100:1(IDX:3)"),
+              (Amounts{{"gpu", 3}, {"hfi", 4}, {"nic", 1}}));
+    EXPECT_EQ(gres_counts("x(,"), Amounts{});
+}
+
+TEST(SlurmText, AStepKeepsItsJobsOtherGres) {
+    EXPECT_EQ(gres_without("gres:gpu:2,gres:hfi:4", "hfi"), "gres:gpu:2,gres:hfi:0");
+    EXPECT_EQ(gres_without("gres/hfi=4", "hfi"), "gres/hfi:0");
+    EXPECT_EQ(gres_without("gres:hfi2:4", "hfi"), "");
+}
+
+TEST(SlurmText, ATasksGpusAreNumberedAsTheNodesAre) {
+    EXPECT_THAT(task_gpus({{"CUDA_VISIBLE_DEVICES", "3"}, {"SLURM_STEP_GPUS", "2,3"}}),
+                testing::ElementsAre(3));
+    EXPECT_THAT(task_gpus({{"ROCR_VISIBLE_DEVICES", "1"}, {"SLURM_STEP_GPUS", "2,3"}}),
+                testing::ElementsAre(3));
+    EXPECT_THAT(task_gpus({{"CUDA_VISIBLE_DEVICES", "GPU-1f"}}), testing::IsEmpty());
+}
+
+TEST(SlurmText, SrunsFlagsMayBeAbbreviated) {
+    const SrunFlags flags = srun_flags({"srun", "--overl", "--cpu-bind", "none"}, {});
+    EXPECT_TRUE(flags.overlap && flags.cpu_bind && !flags.pty);
+    const SrunFlags others =
+        srun_flags({"srun", "--overcommit", "--cpu-bind=verbose", "--pty"}, {});
+    EXPECT_TRUE(!others.overlap && !others.cpu_bind && others.pty);
+}
+
+TEST(SlurmText, ADamagedInvitationSaysSo) {
+    const std::string text = to_text({.port = 9, .job_key = "key"});
+    EXPECT_EQ(invitation_in({{kInvitationVariable, text}}).job_key, "key");
+    const Invitation cut = invitation_in({{kInvitationVariable, text.substr(0, 20)}});
+    EXPECT_EQ(cut.port, 0);
+    EXPECT_THAT(cut.problem, testing::HasSubstr("another release"));
+}
+
+}  // namespace berth::spank
