@@ -104,6 +104,11 @@ berth_status berth_endpoint_close(berth_endpoint* endpoint) {
     return guarded([&] { return owner ? status_of(owner->session.close()) : BERTH_OK; });
 }
 
+void berth_endpoint_abandon(berth_endpoint* endpoint) {
+    if (endpoint != nullptr) endpoint->session.abandon();
+    delete endpoint;
+}
+
 const char* berth_transports(const berth_endpoint* endpoint) {
     return endpoint->session.transports().c_str();
 }

@@ -140,7 +140,7 @@ Outcome<> Launcher::join() {
 }
 
 void Launcher::watch_for_deaths() {
-    if (handler_) return;
+    if (std::exchange(watching_, true)) return;
     {
         const std::lock_guard lock(deaths().mutex);
         deaths().job_name = identity_.job_name;
@@ -154,7 +154,7 @@ void Launcher::watch_for_deaths() {
 
 Launcher::~Launcher() {
     if (handler_) PMIx_Deregister_event_handler(*handler_, nullptr, nullptr);
-    if (connected_) PMIx_Finalize(nullptr, 0);
+    if (connected_ && !given_up_) PMIx_Finalize(nullptr, 0);
 }
 
 Outcome<> Launcher::publish(const std::string& key, std::string_view value) {

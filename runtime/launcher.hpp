@@ -37,6 +37,8 @@ class Launcher {
     // Across all ranks. With `collect`, what they have published can be fetched afterwards.
     Outcome<std::shared_ptr<Fence>> start_fence(bool collect);
 
+    // Keeps this rank from signing off, so that its exit counts as a death and the others are told.
+    void give_up() { given_up_ = true; }
     // Asks the server to tell of deaths.
     void watch_for_deaths();
     // Every rank that the server has said is dead. Safe from any thread.
@@ -48,6 +50,8 @@ class Launcher {
 
     Identity identity_;
     bool connected_ = false;
+    bool watching_ = false;
+    std::atomic<bool> given_up_ = false;
     std::optional<size_t> handler_;
 };
 

@@ -13,7 +13,7 @@ namespace berth::runtime {
 
 class Patience {
   public:
-    Patience(const Launcher& launcher, std::chrono::milliseconds stall)
+    Patience(Launcher& launcher, std::chrono::milliseconds stall)
         : launcher_(launcher), report_after_(stall) {}
 
     // Waits until one of `fds` is readable, for at most `milliseconds`. Says who `missing` is if
@@ -21,12 +21,14 @@ class Patience {
     Outcome<> wait(std::span<pollfd> fds, int milliseconds,
                    const std::function<std::string()>& missing) {
         if (::poll(fds.data(), fds.size(), milliseconds) > 0) return {};
+        const auto waited = transport::Clock::now() - start_;
+        // A job on one node has not asked yet, since that costs a round trip.
+        if (waited >= std::chrono::milliseconds(kLookMilliseconds)) launcher_.watch_for_deaths();
         const Identity& me = launcher_.identity();
         if (const std::vector<int> dead = launcher_.dead_ranks(); !dead.empty()) {
             return fault(Code::kPeerDead, "rank {} died before its endpoint was open",
                          dead.front());
         }
-        const auto waited = transport::Clock::now() - start_;
         if (report_after_.count() == 0 || waited < report_after_) return {};
         report_after_ *= 2;
         if (const std::string names = missing(); !names.empty()) {
@@ -49,7 +51,7 @@ class Patience {
     static constexpr int kLookMilliseconds = 500;
 
   private:
-    const Launcher& launcher_;
+    Launcher& launcher_;
     std::chrono::milliseconds report_after_;
     transport::Clock::time_point start_ = transport::Clock::now();
 };

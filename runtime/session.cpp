@@ -53,7 +53,9 @@ class ClosingGoal final : public transport::Goal {
 
     bool reached() override { return condition_(); }
     std::vector<int> missing() const override { return {transport::kAnySource}; }
-    std::string_view activity() const override { return "to close its endpoint,"; }
+    std::string complaint(const std::string& /*names*/) const override {
+        return "for the other ranks to close their endpoints";
+    }
     int fd() const override { return fd_; }
 
   private:
@@ -114,6 +116,8 @@ Outcome<> Session::open() {
 
     auto opened = open_transports(job_, endpoint_.wiring(), kinds);
     const auto file = exchange(job_, endpoint_.wiring().job_id, card_of(me.rank, opened), patience);
+    // Any other failure is in the roster, and so is known to every rank.
+    if (!file) job_.launcher->give_up();
     if (!opened) return pass_on(opened);
     if (!file) return pass_on(file);
     auto directory = SharedDirectory::map(*file, *job_.launcher);

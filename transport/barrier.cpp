@@ -131,12 +131,15 @@ std::vector<int> Barrier::missing() const {
     return ranks;
 }
 
-std::string_view Barrier::activity() const {
-    if (stage_ != Stage::kAwaitingRelease) return "in a barrier";
-    // Of a node's ranks, the first that has come speaks for all.
-    const std::vector<int> absent = shm_->absent_from_barrier();
-    const auto speaker = std::mismatch(absent.begin(), absent.end(), shm_->ranks().begin()).second;
-    return *speaker == endpoint_.rank() ? "in a barrier" : "";
+std::string Barrier::complaint(const std::string& names) const {
+    if (stage_ == Stage::kAwaitingRelease) {
+        // Of a node's ranks, the first that has come speaks for all.
+        const std::vector<int> absent = shm_->absent_from_barrier();
+        const auto speaker =
+            std::mismatch(absent.begin(), absent.end(), shm_->ranks().begin()).second;
+        if (*speaker != endpoint_.rank()) return {};
+    }
+    return "in a barrier for " + names;
 }
 
 }  // namespace berth::transport

@@ -30,7 +30,7 @@ class Barrier final : private Goal {
 
     bool reached() override;
     std::vector<int> missing() const override;
-    std::string_view activity() const override;
+    std::string complaint(const std::string& names) const override;
 
     void enter();
     void gather();

@@ -31,8 +31,8 @@ class Goal {
     virtual bool reached() = 0;
     // The ranks that it is waiting for.
     virtual std::vector<int> missing() const = 0;
-    // Completes "has waited 60 s ...". Empty if another rank will say the same.
-    virtual std::string_view activity() const = 0;
+    // Completes "has waited 60 s ...", given their names. Empty if another rank will say the same.
+    virtual std::string complaint(const std::string& names) const = 0;
     // What becomes readable when it may have been reached, if no transport would tell.
     virtual int fd() const { return -1; }
 };
@@ -173,6 +173,7 @@ class Endpoint final : private Peers {
     bool wait_longer(Request& request, Timeout timeout);
     template <class SomeGoal>
     bool pursue(SomeGoal& goal, Timeout timeout);
+    void report_stall(const Goal& goal, Clock::duration waited) const;
     bool look_after(Goal& goal, Clock::time_point now);
     void idle(const Goal& goal, Clock::time_point now, Clock::duration idle_for,
               Clock::time_point until);

@@ -40,8 +40,9 @@ class RequestsGoal final : public Goal {
 
     std::vector<int> missing() const override { return Endpoint::pending_peers(left_); }
 
-    std::string_view activity() const override {
-        return Endpoint::is_receive(*left_.front()) ? "in a receive" : "in a send";
+    std::string complaint(const std::string& names) const override {
+        return (Endpoint::is_receive(*left_.front()) ? "in a receive for " : "in a send for ") +
+               names;
     }
 
   private:
@@ -90,11 +91,7 @@ bool Endpoint::pursue(SomeGoal& goal, Timeout timeout) {
         }
         if (look_after(goal, now)) return true;
         if (now >= report) {
-            if (!goal.activity().empty()) {
-                tell_user(fmt::format("{} has waited {:.0f} s {} for {}", name({rank()}),
-                                      std::chrono::duration<double>(now - start).count(),
-                                      goal.activity(), name(goal.missing())));
-            }
+            report_stall(goal, now - start);
             report = now + (now - start);
         }
         if (now >= deadline) {
@@ -123,6 +120,13 @@ bool Endpoint::wait_all(std::span<Request* const> requests, Timeout timeout) {
 bool Endpoint::wait_longer(Request& request, Timeout timeout) {
     Request* const one = &request;
     return wait_all({&one, 1}, timeout);
+}
+
+void Endpoint::report_stall(const Goal& goal, Clock::duration waited) const {
+    const std::string complaint = goal.complaint(name(goal.missing()));
+    if (complaint.empty()) return;
+    tell_user(fmt::format("{} has waited {} s {}", name({rank()}),
+                          std::chrono::floor<std::chrono::seconds>(waited).count(), complaint));
 }
 
 // Returns whether the goal has been reached, which a death may bring about.

@@ -40,12 +40,6 @@ void greet_everyone(berth::Endpoint& endpoint, int rank, int size) {
     }
 }
 
-// Leaves at once, since closing an endpoint would wait for ranks that are waiting for this one.
-[[noreturn]] void give_up(const std::exception& error) {
-    std::fprintf(stderr, "berth-hello: %s\n", error.what());
-    std::_Exit(EXIT_FAILURE);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -61,16 +55,13 @@ int main(int argc, char** argv) try {
     const berth::Job job;
     berth::Endpoint endpoint(job);
     const std::string transports(endpoint.transports());
-    try {
-        endpoint.barrier();
-        greet_everyone(endpoint, job.rank(), job.size());
-        endpoint.barrier();
-    } catch (const std::exception& error) {
-        give_up(error);
-    }
+    endpoint.barrier();
+    greet_everyone(endpoint, job.rank(), job.size());
+    endpoint.barrier();
     endpoint.close();
     if (job.rank() == 0) std::printf("ok ranks=%d transports=%s\n", job.size(), transports.c_str());
     return 0;
 } catch (const std::exception& error) {
-    give_up(error);
+    std::fprintf(stderr, "berth-hello: %s\n", error.what());
+    return EXIT_FAILURE;
 }

@@ -114,6 +114,10 @@ berth_status berth_endpoint_open(berth_job* job, berth_endpoint** endpoint);
  * endpoint, whatever it returns. Fails with PEER_DEAD. NULL is allowed. [collective] */
 berth_status berth_endpoint_close(berth_endpoint* endpoint);
 
+/* Frees an endpoint and waits for no other rank, for a rank that is giving up. What it has sent may
+ * be lost, and the launcher will count its exit as a death. NULL is allowed. [one thread] */
+void berth_endpoint_abandon(berth_endpoint* endpoint);
+
 /* The transports that the whole job uses, such as "shm,psm2", or "self". [any thread] */
 const char* berth_transports(const berth_endpoint* endpoint);
 

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -54,6 +55,15 @@ namespace detail {
 template <auto Close>
 struct Closer {
     void operator()(auto* handle) const { Close(handle); }
+};
+
+struct EndpointCloser {
+    int exceptions = std::uncaught_exceptions();
+
+    void operator()(berth_endpoint* endpoint) const {
+        if (std::uncaught_exceptions() > exceptions) return berth_endpoint_abandon(endpoint);
+        berth_endpoint_close(endpoint);
+    }
 };
 
 inline void check_completion(berth_status status) {
@@ -134,7 +144,8 @@ class Job {
     std::unique_ptr<berth_job, detail::Closer<berth_finalize>> job_;
 };
 
-// Making and destroying one are collective.
+// Making and destroying one are collective. If an exception destroys it, it is abandoned instead,
+// since closing would wait for ranks that may be waiting for this one.
 class Endpoint {
   public:
     explicit Endpoint(const Job& job) : job_(job.get()) {
@@ -187,7 +198,7 @@ class Endpoint {
 
   private:
     berth_job* job_;
-    std::unique_ptr<berth_endpoint, detail::Closer<berth_endpoint_close>> endpoint_;
+    std::unique_ptr<berth_endpoint, detail::EndpointCloser> endpoint_;
 };
 
 using Psm2Handle = std::unique_ptr<const berth_psm2, detail::Closer<berth_psm2_close>>;

@@ -10,8 +10,6 @@
 #include <sys/eventfd.h>
 
 #include <atomic>
-#include <memory>
-#include <thread>
 #include <vector>
 
 #include "common/fd.hpp"
@@ -22,48 +20,61 @@ namespace berth::transport {
 
 class Psm2Connector {
   public:
-    struct Batch {
-        std::vector<int> ranks;
-        std::vector<psm2_epid_t> ids;
-        std::vector<psm2_error_t> errors;
-        std::vector<psm2_epaddr_t> addresses;
-        std::atomic<bool> finished = false;
-        Fd event{::eventfd(0, EFD_CLOEXEC)};
-    };
+    std::vector<int> ranks;
+    std::vector<psm2_epid_t> ids;
+    // The results.
+    std::vector<psm2_error_t> errors;
+    std::vector<psm2_epaddr_t> addresses;
 
-    Psm2Connector(std::shared_ptr<Psm2Endpoint> endpoint, std::shared_ptr<Batch> batch)
-        : batch_(std::move(batch)) {
-        batch_->errors.assign(batch_->ids.size(), PSM2_EPID_UNKNOWN);
-        batch_->addresses.assign(batch_->ids.size(), nullptr);
-        const SignalsHeld inherited;
-        thread_ = std::thread([endpoint = std::move(endpoint), work = batch_] {
-            endpoint->calls().ep_connect(endpoint->handle(), static_cast<int>(work->ids.size()),
-                                         work->ids.data(), nullptr, work->errors.data(),
-                                         work->addresses.data(), 0);
-            work->finished = true;
-            ::eventfd_write(work->event.get(), 1);
-        });
-    }
+    explicit Psm2Connector(Psm2Endpoint& endpoint) : endpoint_(endpoint) {}
     Psm2Connector(const Psm2Connector&) = delete;
     Psm2Connector& operator=(const Psm2Connector&) = delete;
 
-    // A call to a dead peer never returns. Its thread then keeps the endpoint, and idle time only.
+    // A call to a dead peer never returns, and goes on writing to posted buffers. Cancelling the
+    // thread is the only way to stop it, and leaves the endpoint locked for good.
     ~Psm2Connector() {
-        if (finished()) {
-            thread_.join();
-            return;
-        }
-        const sched_param none{};
-        ::pthread_setschedparam(thread_.native_handle(), SCHED_IDLE, &none);
-        thread_.detach();
+        if (!started_) return;
+        if (!finished()) ::pthread_cancel(thread_);
+        ::pthread_join(thread_, nullptr);
+        if (!finished()) endpoint_.never_close();
     }
 
-    bool finished() const { return batch_->finished; }
-    const Batch& batch() const { return *batch_; }
+    // False if the process can have no more threads or descriptors.
+    bool start() {
+        errors.assign(ids.size(), PSM2_EPID_UNKNOWN);
+        addresses.assign(ids.size(), nullptr);
+        const SignalsHeld inherited;
+        started_ = event_ && ::pthread_create(&thread_, nullptr, run, this) == 0;
+        return started_;
+    }
+
+    bool finished() const { return finished_; }
+    // Readable once it has.
+    int fd() const { return event_.get(); }
 
   private:
-    std::shared_ptr<Batch> batch_;
-    std::thread thread_;
+    static void* run(void* argument) {
+        Psm2Connector& self = *static_cast<Psm2Connector*>(argument);
+        const auto connect = self.endpoint_.calls().ep_connect;
+        psm2_ep_t endpoint = self.endpoint_.handle();
+        const auto count = static_cast<int>(self.ids.size());
+        const psm2_epid_t* wanted = self.ids.data();
+        psm2_error_t* outcomes = self.errors.data();
+        psm2_epaddr_t* found = self.addresses.data();
+        // libpsm2 spins with no cancellation point. No C++ call may run while this holds.
+        ::pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);
+        connect(endpoint, count, wanted, nullptr, outcomes, found, 0);
+        ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+        self.finished_ = true;
+        ::eventfd_write(self.fd(), 1);
+        return nullptr;
+    }
+
+    Psm2Endpoint& endpoint_;
+    Fd event_{::eventfd(0, EFD_CLOEXEC)};
+    pthread_t thread_{};
+    bool started_ = false;
+    std::atomic<bool> finished_ = false;
 };
 
 }  // namespace berth::transport

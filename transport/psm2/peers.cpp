@@ -15,7 +15,7 @@ void Psm2::start_connecting() {
     for (const Request* send = held_sends_.front(); send != nullptr; send = send->next) {
         if (addresses_[static_cast<size_t>(send->peer)] == nullptr) ranks.insert(send->peer);
     }
-    auto batch = std::make_shared<Psm2Connector::Batch>();
+    auto batch = std::make_unique<Psm2Connector>(*endpoint_);
     for (const int rank : ranks) {
         const auto id =
             from_bytes<psm2_epid_t>(wiring_.peers.address_of(rank, Kind::kPsm2).value_or(""));
@@ -27,16 +27,16 @@ void Psm2::start_connecting() {
         batch->ids.push_back(*id);
     }
     if (batch->ranks.empty()) return;
-    try {
-        connector_ = std::make_unique<Psm2Connector>(endpoint_, batch);
-        busy_ = true;
-    } catch (const std::system_error&) {
-        for (const int rank : batch->ranks) fail_held_sends(rank, Code::kExhausted);
+    busy_ = batch->start();
+    if (busy_) {
+        connector_ = std::move(batch);
+        return;
     }
+    for (const int rank : batch->ranks) fail_held_sends(rank, Code::kExhausted);
 }
 
 void Psm2::finish_connecting() {
-    const Psm2Connector::Batch& batch = connector_->batch();
+    const Psm2Connector& batch = *connector_;
     for (size_t i = 0; i < batch.ranks.size(); ++i) {
         if (batch.errors[i] == PSM2_OK || batch.errors[i] == PSM2_EPID_ALREADY_CONNECTED) {
             addresses_[static_cast<size_t>(batch.ranks[i])] = batch.addresses[i];
@@ -81,7 +81,7 @@ void Psm2::abandon(int rank) {
                            [](Request& each) { each.fail(Code::kPeerDead); });
     if (refused_ && refused_->envelope.source == rank) refused_.reset();
     if (!connector_ || connector_->finished()) return;
-    const std::vector<int>& awaited = connector_->batch().ranks;
+    const std::vector<int>& awaited = connector_->ranks;
     if (std::find(awaited.begin(), awaited.end(), rank) != awaited.end()) give_up(rank);
 }
 

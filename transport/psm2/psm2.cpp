@@ -39,7 +39,7 @@ Outcome<std::unique_ptr<Psm2>> Psm2::open(const Wiring& wiring, const Psm2Option
         new Psm2(wiring, std::move(*endpoint), queue, options.serves_own_node));
 }
 
-Psm2::Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
+Psm2::Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
            bool serves_own_node)
     : calls_(endpoint->calls()),
       queue_(queue),
@@ -200,10 +200,7 @@ bool Psm2::pull() {
 }
 
 Sleep Psm2::prepare_sleep() {
-    if (connector_) {
-        const int event = connector_->batch().event.get();
-        return {event, event < 0 ? kPsm2LongestNap : std::chrono::microseconds::max()};
-    }
+    if (connector_) return {connector_->fd()};
     if (busy_) return {};
     // A large message moves for a long time without completing anything.
     if (calls_.poll(endpoint_->handle()) == PSM2_OK || std::exchange(active_, false)) {

@@ -56,7 +56,7 @@ class Psm2 final : public Transport {
         std::unique_ptr<std::byte[]> overflow;  // For pieces that do not fit the receive's buffer.
     };
 
-    Psm2(const Wiring& wiring, std::shared_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
+    Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
          bool serves_own_node);
 
     void send_slowly(Request& request);
@@ -91,7 +91,7 @@ class Psm2 final : public Transport {
     std::chrono::microseconds nap_{};
 
     std::map<const Request*, Large> large_;  // Before the endpoint, which may write to it.
-    std::shared_ptr<Psm2Endpoint> endpoint_;
+    std::unique_ptr<Psm2Endpoint> endpoint_;
     std::unique_ptr<Psm2Connector> connector_;
     Queue<Request> held_sends_;
     Queue<Request> held_fetches_;

@@ -1,8 +1,9 @@
 add_executable(conformance conformance.cpp matching_cases.cpp traffic_cases.cpp)
 target_link_libraries(conformance PRIVATE berth::berth fmt::fmt Threads::Threads)
 
-add_executable(scenario scenario.cpp)
+add_executable(scenario scenario.cpp slow_driver.cpp)
 target_link_libraries(scenario PRIVATE berth::berth fmt::fmt Threads::Threads)
+set_target_properties(scenario PROPERTIES ENABLE_EXPORTS ON)
 if(BERTH_SANITIZE)
   target_compile_definitions(scenario PRIVATE BERTH_SANITIZED)
 endif()

@@ -11,6 +11,7 @@
 #include <map>
 #include <thread>
 
+#include "tests/programs/runtime/slow_driver.hpp"
 #include "tests/programs/runtime/world.hpp"
 
 using namespace berth;
@@ -116,6 +117,36 @@ void lose_a_rank(const Job& job) {
     say("survived");
 }
 
+// The last rank is killed before anyone has connected to it, and the first then sends to it.
+void lose_a_stranger(const Job& job) {
+    Endpoint endpoint(job);
+    const int victim = job.size() - 1;
+    if (job.rank() == victim) {
+        await_file();
+        ::raise(SIGKILL);
+    }
+    if (job.rank() != 0) return await_file();
+    Bytes large(300'000);
+    berth_request* send = nullptr;
+    check(berth_isend(endpoint.get(), victim, 0, large.data(), large.size(), &send));
+    say("sending");
+    expect_death(berth_wait(endpoint.get(), &send, BERTH_FOREVER, nullptr), victim);
+    say("survived");
+}
+
+// The last rank is killed before it opens its endpoint.
+void lose_a_rank_early(const Job& job) {
+    if (job.rank() == job.size() - 1) ::raise(SIGKILL);
+    const Endpoint endpoint(job);
+}
+
+// The last rank throws while the others wait for it.
+void give_up_alone(const Job& job) {
+    Endpoint endpoint(job);
+    if (job.rank() == job.size() - 1) endpoint.send(job.size(), 0, {});
+    endpoint.recv(Match::exactly(job.size() - 1, 0), {});
+}
+
 // The last rank computes. The first waits for a message from it, and the others in a barrier.
 void stall_a_wait(const Job& job) {
     Endpoint endpoint(job);
@@ -161,7 +192,7 @@ void open_under_signals(const Job& job) {
     Endpoint endpoint(job);
     pass_round_the_ring(job, endpoint, 100'000);
     endpoint.close();
-    say("opened");
+    say(fmt::format("opened at attempt {}", contexts_asked_for));
 }
 
 // Rank 0 waits a tenth of a second, and prints how it did so.
@@ -240,12 +271,19 @@ void count_allocations(const Job& job) {
 #endif
 
 int main(int argc, char** argv) try {
-    const std::map<std::string, void (*)(const Job&)> scenarios{
-        {"grant", show_grant},           {"endpoints", open_all_endpoints},
-        {"death", lose_a_rank},          {"stall", stall_a_wait},
-        {"late", stall_an_open},         {"busy", send_to_a_busy_rank},
-        {"signals", open_under_signals}, {"idle", wait_idly},
-        {"memory", weigh_memory},        {"allocations", count_allocations}};
+    const std::map<std::string, void (*)(const Job&)> scenarios{{"grant", show_grant},
+                                                                {"endpoints", open_all_endpoints},
+                                                                {"death", lose_a_rank},
+                                                                {"stranger", lose_a_stranger},
+                                                                {"early", lose_a_rank_early},
+                                                                {"throw", give_up_alone},
+                                                                {"stall", stall_a_wait},
+                                                                {"late", stall_an_open},
+                                                                {"busy", send_to_a_busy_rank},
+                                                                {"signals", open_under_signals},
+                                                                {"idle", wait_idly},
+                                                                {"memory", weigh_memory},
+                                                                {"allocations", count_allocations}};
     EXPECT(argc >= 2 && scenarios.contains(argv[1]));
     if (argc > 2) release_file = argv[2];
     const Job job;
