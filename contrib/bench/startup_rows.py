@@ -1,0 +1,103 @@
+"""How long steps take to start, on real Slurm. Each peer runs in a lab that has no plugin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from harness import BUILD, PEERS, ROOT, Bench, Lab, Word, lab, output_of
+
+OPEN_MPI_HELLO = BUILD / "lab/mpi_allreduce"
+PMIX_EXCHANGE = PEERS / "pmix_exchange"
+BERTH_HELLO = BUILD / "bin/berth-hello"
+
+
+@dataclass
+class Labs:
+    bench: Bench
+    berth: Lab
+    stock: Lab
+
+    def row(
+        self,
+        work: str,
+        shape: tuple[int, int],
+        ours: tuple[Word, ...],
+        theirs: tuple[Word, ...],
+        peer: str,
+        target: float,
+        rounds: int,
+    ) -> dict[str, float]:
+        nodes, each = shape
+        ranks = nodes * each
+        srun = ("srun", f"-N{nodes}", f"--ntasks-per-node={each}")
+        expect = "" if ours[-1] == "true" else f"ok ranks={ranks}"
+        return self.bench.compare(
+            f"{work}, {nodes} x {each}",
+            "ms",
+            partial(self.berth.milliseconds, *srun, *ours, expect=expect),
+            {peer: (partial(self.stock.milliseconds, *srun, *theirs, expect=expect), target)},
+            rounds,
+        )
+
+    def against_pmix(
+        self, work: str, shape: tuple[int, int], program: Word, target: float, rounds: int
+    ) -> dict[str, float]:
+        ours, theirs = ("--berth-pmi", program), ("--mpi=pmix", program)
+        return self.row(work, shape, ours, theirs, "--mpi=pmix", target, rounds)
+
+
+@contextmanager
+def labs(bench: Bench, *options: str) -> Iterator[Labs]:
+    with lab(*options) as berth, lab(*options, "--no-plugin") as stock:
+        # A node's first step fills Berth's caches, as it would once after each boot.
+        nodes = len(berth.run("sinfo", "--noheader", "--Node").splitlines())
+        for cluster in (berth, stock):
+            cluster.run("srun", f"-N{nodes}", "true")
+        yield Labs(bench, berth, stock)
+
+
+def plugin(bench: Bench) -> None:
+    with labs(bench, "--nodes=4") as pair:
+        pair.row(
+            "srun true as a parallel step", (4, 4), ("true",), ("true",), "no plugin", 1.10, 41
+        )
+
+
+def pmi(bench: Bench) -> None:
+    with labs(bench, "--nodes=4", "--hfis=0") as pair:
+        pair.against_pmix("PMIx put, fence and get from all", (4, 4), PMIX_EXCHANGE, 0.75, 21)
+        pair.against_pmix("Open MPI hello", (4, 4), OPEN_MPI_HELLO, 0.90, 15)
+        pair.against_pmix("Open MPI hello", (4, 16), OPEN_MPI_HELLO, 1.00, 5)
+        mpich = pair.berth.folder / "mpich_allreduce"
+        output_of("mpicc.mpich", "-O2", "-o", mpich, ROOT / "contrib/lab/mpi_allreduce.c")
+        ours, theirs = ("--berth-pmi", mpich), ("--mpi=pmi2", mpich)
+        pair.row("MPICH hello", (4, 4), ours, theirs, "--mpi=pmi2", 1.00, 15)
+
+
+def hello(bench: Bench) -> None:
+    ours, theirs = ("--berth-pmi", BERTH_HELLO), ("--mpi=pmix", OPEN_MPI_HELLO)
+    with labs(bench, "--nodes=4", "--hfis=0") as pair:
+        pair.row("berth-hello with no HFI", (4, 4), ours, theirs, "Open MPI hello", 0.40, 15)
+
+
+def crowd(bench: Bench) -> None:
+    ours, theirs = ("--berth-pmi", BERTH_HELLO), ("--mpi=pmix", OPEN_MPI_HELLO)
+    with labs(bench, "--nodes=1", "--cpus=400", "--hfis=0") as pair:
+        pair.row("berth-hello with no HFI", (1, 400), ours, theirs, "Open MPI hello", 0.10, 1)
+
+
+def sizes(bench: Bench) -> None:
+    points = []
+    with labs(bench, "--nodes=64", "--cpus=4", "--hfis=0") as pair:
+        for nodes in (1, 4, 16, 64):
+            work = "PMIx put, fence and get from all"
+            medians = pair.against_pmix(work, (nodes, 4), PMIX_EXCHANGE, 1.00, 5)
+            points.append(f"{4 * nodes} {medians['Berth']} {medians['--mpi=pmix']}")
+        if bench.plot:
+            data = pair.berth.folder / "sizes"
+            data.write_text("\n".join(points) + "\n")
+            output_of("gnuplot", "-c", ROOT / "contrib/bench/sizes.gnuplot", data, bench.plot)
+
+
+GROUPS = {"plugin": plugin, "pmi": pmi, "hello": hello, "crowd": crowd, "sizes": sizes}
