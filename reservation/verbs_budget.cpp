@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/text.hpp"
 #include "reservation/cores.hpp"
 #include "reservation/seating.hpp"
 
@@ -11,6 +12,15 @@ namespace {
 // A rank that asks for nothing gets at most a queue pair for every peer and these few more, so
 // that the rest of the quota stays for the job's other steps.
 constexpr int kSpareQps = 16;
+
+// Slurm gives a task its submitter's limits only after the plugin's last hook. Until then the one
+// to come is in the environment, after a U if --propagate asked for it, and slurmd's caps it.
+uint64_t locked_memory_limit(const Request& request) {
+    std::string propagated = lookup(request.environment, "SLURM_RLIMIT_MEMLOCK").value_or("");
+    if (propagated.starts_with('U')) propagated.erase(0, 1);
+    return std::min(request.locked_memory.value_or(UINT64_MAX),
+                    parse_number<uint64_t>(propagated).value_or(UINT64_MAX));
+}
 
 }  // namespace
 
@@ -96,15 +106,13 @@ std::optional<std::string> locked_memory_shortage(const Inventory& inventory,
                                                   const Request& request) {
     const bool has_verbs = std::any_of(inventory.devices.begin(), inventory.devices.end(),
                                        [](const Device& d) { return d.active && d.qps > 0; });
-    if (!has_verbs || request.options.qps == 0 ||
-        request.locked_memory.value_or(kLockedMemoryNeed) >= kLockedMemoryNeed) {
-        return std::nullopt;
-    }
+    const uint64_t limit = locked_memory_limit(request);
+    if (!has_verbs || request.options.qps == 0 || limit >= kLockedMemoryNeed) return std::nullopt;
     return fmt::format(
         "the locked-memory limit is {} KiB, and verbs needs at least {} KiB for each rank "
         "(raise `ulimit -l` before srun, or ask an admin for LimitMEMLOCK=infinity on slurmd and "
         "PropagateResourceLimitsExcept=MEMLOCK)",
-        *request.locked_memory >> 10, kLockedMemoryNeed >> 10);
+        limit >> 10, kLockedMemoryNeed >> 10);
 }
 
 }  // namespace berth
