@@ -68,6 +68,7 @@ void Engine::fetch(Request& receive, uint64_t cookie) {
         if (Peer* evicted = connections_.advance(peer)) wake(*evicted);
         transfers_.pump(peer);
         outbox_.flush(peer, kControl);
+        start_timer(peer);
     }
     wake(peer);
 }
@@ -112,7 +113,7 @@ void Engine::on_packet(Bytes packet) {
 
 void Engine::take_acknowledgements(Peer& peer, const Header& header, Bytes body) {
     Outflow& out = peer.out[header.channel];
-    out.acknowledge(header.acked, pool_);
+    if (out.acknowledge(header.acked, pool_) && time_outs_ != 0) --time_outs_;
     if (header.type != Type::kReport) return;
     if (const auto report = take<Report>(body)) out.take_report(header.acked, *report);
 }
@@ -176,6 +177,10 @@ void Engine::wake(Peer& peer) {
     if (!std::exchange(peer.ready, true)) ready_.push_back(&peer);
 }
 
+void Engine::start_timer(Peer& peer) {
+    if (!std::exchange(peer.timed, true)) timed_.push_back(&peer);
+}
+
 bool Engine::serve_ready() {
     const uint64_t transmissions = outbox_.transmissions();
     bool delivered = false;
@@ -212,10 +217,7 @@ bool Engine::serve(Peer& peer) {
 
     congested_ |= !flushed;
     if (!flushed || moved || peer.in[kMessages].stalled()) wake(peer);
-    if (!peer.timed && peer.needs_timer()) {
-        peer.timed = true;
-        timed_.push_back(&peer);
-    }
+    if (peer.needs_timer()) start_timer(peer);
     return delivered;
 }
 

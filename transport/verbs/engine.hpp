@@ -50,9 +50,11 @@ class Engine : public Transport, private Fabric::Listener {
     bool consume(Peer& peer, Bytes packet);
     bool drain(Peer& peer, Channel channel);
     void wake(Peer& peer);
+    void start_timer(Peer& peer);
     bool serve_ready();
     bool serve(Peer& peer);
-    Time tick(Peer& peer, Time now);
+    Time time_out(Time now);
+    Time judge(Peer& suspect, Time now);
 
     const Wiring wiring_;
     const Tuning tuning_;
@@ -70,6 +72,8 @@ class Engine : public Transport, private Fabric::Listener {
     std::vector<Peer*> serving_;
     std::vector<Peer*> timed_;
     Queue<Block> postponed_;  // Packets that rescue() has taken off the device.
+    uint32_t time_outs_ = 0;  // Unanswered.
+    Time forget_time_outs_at_{};
     std::string failure_;
     bool rescuing_ = false;
     bool in_progress_ = false;

@@ -6,27 +6,48 @@ namespace berth::transport::verbs {
 Time Engine::tick(Time now) {
     connections_.tick(now);
     std::erase_if(timed_, [](Peer* peer) { return !(peer->timed = peer->needs_timer()); });
-    Time next = kNever;
-    for (Peer* peer : timed_) next = std::min(next, tick(*peer, now));
+    Time next = time_out(now);
+    for (Peer* peer : timed_) {
+        for (const Channel channel : kChannels) {
+            peer->in[channel].tick();
+            if (peer->out[channel].has_work() || peer->in[channel].report_due()) wake(*peer);
+        }
+        if (peer->suspect) next = std::min(next, judge(*peer, now));
+    }
     return next;
 }
 
-Time Engine::tick(Peer& peer, Time now) {
-    Time next = kNever;
-    for (const Channel channel : kChannels) {
-        next = std::min(next, peer.out[channel].tick(now, timed_.size()));
-        peer.in[channel].tick();
-        if (peer.out[channel].has_work() || peer.in[channel].report_due()) wake(peer);
+// Marks overdue packets, as many as may be, and returns when to look again.
+Time Engine::time_out(Time now) {
+    if (now >= forget_time_outs_at_) {
+        time_outs_ = 0;
+        forget_time_outs_at_ = now + tuning_.time_out_memory;
     }
-    if (peer.suspect) {
-        if (peer.suspect_since == kNever) peer.suspect_since = now;
-        next = std::min(next, peer.suspect_since + tuning_.grace);
-        if (now >= peer.suspect_since + tuning_.grace) {
-            peer.suspect = false;
-            wiring_.peers.report_dead(peer.rank, "its queue pairs no longer answer");
+    Time next = kNever;
+    auto first_passed_over = timed_.end();
+    for (auto peer = timed_.begin(); peer != timed_.end(); ++peer) {
+        for (Outflow& out : (*peer)->out) {
+            if (out.due(now) <= now && time_outs_ < tuning_.most_time_outs) {
+                out.time_out(now);
+                ++time_outs_;
+            }
+            const Time due = out.due(now);
+            if (due <= now) first_passed_over = std::min(first_passed_over, peer);
+            next = std::min(next, due <= now ? forget_time_outs_at_ : due);
         }
     }
+    std::rotate(timed_.begin(), first_passed_over, timed_.end());
     return next;
+}
+
+Time Engine::judge(Peer& suspect, Time now) {
+    if (suspect.suspect_since == kNever) suspect.suspect_since = now;
+    const Time due = suspect.suspect_since + tuning_.grace;
+    if (now >= due) {
+        suspect.suspect = false;
+        wiring_.peers.report_dead(suspect.rank, "its queue pairs no longer answer");
+    }
+    return due;
 }
 
 Time Engine::rescue(Time now) {
@@ -34,17 +55,11 @@ Time Engine::rescue(Time now) {
     while (fabric_.receive(*this)) {
     }
     rescuing_ = false;
+    if (Engine::settled()) return kNever;
 
-    Time next = kNever;
-    for (const std::vector<Peer*>* peers : {&timed_, &ready_}) {
-        for (Peer* peer : *peers) {
-            if (peer->settled()) continue;
-            next = std::min(next, now + tuning_.longest_patience);
-            for (const Channel channel : kChannels) {
-                next = std::min(next, peer->out[channel].tick(now, timed_.size()));
-                outbox_.flush(*peer, channel);
-            }
-        }
+    const Time next = std::min(time_out(now), now + tuning_.longest_patience);
+    for (Peer* peer : timed_) {
+        for (const Channel channel : kChannels) outbox_.flush(*peer, channel);
     }
     return next;
 }

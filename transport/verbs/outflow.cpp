@@ -16,25 +16,19 @@ void Outflow::take_report(uint32_t acked, const Report& report) {
     narrow();
 }
 
-Time Outflow::tick(Time now, size_t crowd) {
+Time Outflow::due(Time now) {
     if (sent_.empty()) return kNever;
     if (waiting_since_ == kNever) waiting_since_ = now;
+    return waiting_since_ +
+           std::min(tuning_.first_patience * (1 << timeouts_), tuning_.longest_patience);
+}
 
-    // Silence from hundreds of peers means that they are slow, as on shared CPUs, and a storm of
-    // retransmissions would slow them further.
-    const auto patience = [&] {
-        const auto peers = static_cast<int64_t>(crowd);
-        const Time longest = std::max(tuning_.longest_patience, tuning_.first_patience * peers);
-        return std::min(tuning_.first_patience * ((1 + peers / 4) << timeouts_), longest);
-    };
-    if (now - waiting_since_ >= patience()) {
-        // Even if it has arrived: the answer to it replaces an acknowledgement that was lost.
-        sent_.front()->lost = any_lost_ = true;
-        waiting_since_ = now;
-        if (timeouts_ < 16) ++timeouts_;
-        narrow();
-    }
-    return waiting_since_ + patience();
+void Outflow::time_out(Time now) {
+    // Even if it has arrived: the answer to it replaces an acknowledgement that was lost.
+    sent_.front()->lost = any_lost_ = true;
+    waiting_since_ = now;
+    if (timeouts_ < 16) ++timeouts_;
+    narrow();
 }
 
 void Outflow::clear(Pool& pool) {

@@ -50,8 +50,9 @@ class Outflow {
         return true;
     }
 
-    // The peer has taken everything before `acked`.
-    void acknowledge(uint32_t acked, Pool& pool) {
+    // The peer has taken everything before `acked`. Says whether that answers a time-out.
+    bool acknowledge(uint32_t acked, Pool& pool) {
+        const bool timed_out = timeouts_ != 0;
         while (!sent_.empty() && before(sent_.front()->header().sequence, acked)) {
             pool.give_back(*sent_.pop());
             --in_flight_;
@@ -59,14 +60,16 @@ class Outflow {
             timeouts_ = 0;
             waiting_since_ = kNever;
         }
+        return timed_out && timeouts_ == 0;
     }
 
     // Follows acknowledge() with the same `acked`.
     void take_report(uint32_t acked, const Report& report);
 
-    // Marks the oldest packet lost if its time is up, and says when to call again. `crowd` is the
-    // number of peers that this rank waits for: the more, the longer each is given.
-    Time tick(Time now, size_t crowd);
+    // When the oldest packet's time is up. The wait starts at the first call after any progress.
+    Time due(Time now);
+    // Has the oldest packet sent again, and doubles the wait.
+    void time_out(Time now);
 
     template <class Predicate>
     bool holds(Predicate wanted) const {

@@ -32,6 +32,11 @@ struct Tuning {
     // The wait for an acknowledgement doubles from the first to the longest.
     Time first_patience = std::chrono::milliseconds(20);
     Time longest_patience = std::chrono::seconds(1);
+    // Time-outs that may be unanswered at once, over all peers, and how long one counts as that.
+    // Silence from hundreds of peers means that they are slow, as on shared CPUs, and a storm of
+    // retransmissions would slow them further. Peers that do answer set the pace themselves.
+    uint32_t most_time_outs = 16;
+    Time time_out_memory = std::chrono::milliseconds(100);
     // A peer whose device has stopped answering is dead if it then stays silent for this long.
     Time grace = std::chrono::seconds(5);
 

@@ -157,6 +157,18 @@ TEST_F(VerbsEngine, APeerThatComputesForMinutesIsNotDeadAndIsRarelyDisturbed) {
     EXPECT_FALSE(ranks[1]->inbox.has_waiting());
 }
 
+TEST_F(VerbsEngine, ManySilentPeersAreDisturbedAtASlowPaceAndManyLossesAreMadeUpAtAQuickOne) {
+    start(std::vector<size_t>(401));
+    weather.loss = 100;
+    for (int peer = 1; peer <= 400; ++peer) ranks[peer]->inbox.post(send(0, peer, 8).receive);
+    pass(1s);
+    EXPECT_LE(ranks[0]->usage().retransmissions, 160);
+
+    weather.loss = 0;
+    pass(400ms);
+    EXPECT_TRUE(std::ranges::all_of(transfers, &Transfer::arrived));
+}
+
 TEST_F(VerbsEngine, ARescueResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) {
     start({0, 0});
     absent = 0;

@@ -33,6 +33,8 @@ Tuning small_tuning(Dice& dice) {
             .kept_bytes = dice.percent(25) ? 512U : 1U << 20,
             .first_patience = Time(4),
             .longest_patience = Time(64),
+            .most_time_outs = dice.percent(50) ? 1U : 16U,
+            .time_out_memory = Time(8),
             .grace = Time(1'000'000'000),
             .busy_packets = 1 + dice.below(2),
             .stale_packets = 2 + dice.below(3),
