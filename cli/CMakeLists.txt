@@ -6,6 +6,8 @@ add_library(berth_cli STATIC
   plan_output.cpp plugin_checks.cpp plugstack.cpp report.cpp site.cpp slurm_conf.cpp
   slurm_nodes.cpp state_checks.cpp status.cpp step_plan.cpp stream.cpp this_node.cpp)
 target_link_libraries(berth_cli PUBLIC berth_reservation berth_topology ${CMAKE_DL_LIBS})
+# `berth doctor` looks for the helper programs where the plugin does.
+target_compile_definitions(berth_cli PRIVATE $<TARGET_PROPERTY:berth_spank,COMPILE_DEFINITIONS>)
 
 # The target `berth` is the library.
 add_executable(berth_command main.cpp)

@@ -29,7 +29,12 @@ std::string device_line(const DeviceUse& use) {
 }
 
 // One node's account, without its name, so that nodes with the same account are named together.
-std::string account_of(const Decision& decision) {
+std::string account_of(Decision decision) {
+    // The reason for a grant spells it out.
+    if (decision.outcome == Outcome::granted && !decision.reason.empty()) {
+        decision.grant = {};
+        decision.ranks = decision.sharers = 0;
+    }
     std::vector<std::string> parts{name_of(decision.outcome)};
     if (decision.ranks > 0) parts.push_back(count_of(decision.ranks, "rank"));
     parts.push_back(fmt::format("job's quota {}", decision.quota));

@@ -10,13 +10,13 @@
 #include <string_view>
 #include <vector>
 
+#include "common/hostlist.hpp"
 #include "common/result.hpp"
 
 namespace berth::cli {
 
-// The largest clusters have about 160,000 nodes, and the largest jobs a few million ranks.
+// The largest jobs have a few million ranks. kMaxHosts bounds the mentions of hosts.
 inline constexpr size_t kMaxHostfileBytes = 64 << 20;
-inline constexpr size_t kMaxHosts = 1'000'000;
 inline constexpr int kMaxRanks = 4'000'000;
 
 // One mention of a host.
@@ -27,9 +27,6 @@ struct Host {
 
     bool operator==(const Host&) const = default;
 };
-
-// "n[08-10],io" is n08, n09, n10 and io.
-Result<std::vector<std::string>> expand_hostlist(std::string_view text, size_t limit = kMaxHosts);
 
 // An error starts with the number of its line.
 Result<std::vector<Host>> parse_hostfile(std::string_view text);

@@ -70,6 +70,19 @@ std::string release_of(const std::string& plugin) {
     return version ? fmt::format("{}.{:02}", *version >> 16, (*version >> 8) & 0xff) : "";
 }
 
+// Looks where the plugin does.
+bool has_helpers(const std::string& plugin) {
+    std::error_code error;
+    const fs::path folder = fs::canonical(plugin, error).parent_path();
+    for (const char* place : {BERTH_PLUGIN_TO_HELPERS, "../bin", BERTH_HELPERS}) {
+        const auto runs = [&](const char* name) {
+            return ::access((folder / place / name).c_str(), X_OK) == 0;
+        };
+        if (runs("berth-keeper")) return runs("berth-probe") && runs("berth-agent");
+    }
+    return false;
+}
+
 // Outside Slurm its own symbols are missing too, which is no fault.
 std::string missing_library(const std::string& plugin) {
     if (::dlopen(plugin.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) return "";
@@ -179,6 +192,14 @@ Findings check_plugin(const Site& site) {
     if (const std::string missing = missing_library(plugin); !missing.empty()) {
         return broken(fmt::format("{} cannot be loaded ({})", plugin, missing),
                       "Install the library that it lacks.");
+    }
+    if (!has_helpers(plugin)) {
+        return {{Level::error,
+                 "plugin",
+                 fmt::format("{} has no berth-keeper, berth-probe and berth-agent to start, so no "
+                             "step gets a grant",
+                             plugin),
+                 {"Install all of Berth, not the plugin's file alone."}}};
     }
     return {{Level::ok, "plugin",
              fmt::format(

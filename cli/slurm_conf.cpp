@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cli/hostfile.hpp"
 #include "cli/lines.hpp"
+#include "common/hostlist.hpp"
 #include "common/text.hpp"
 
 namespace berth::cli {

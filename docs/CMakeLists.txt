@@ -1,0 +1,32 @@
+# The manual, and the files that it tells an admin to copy.
+
+file(GLOB pages CONFIGURE_DEPENDS *.md)
+install(FILES ${pages} TYPE DOC COMPONENT plugin)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/contrib/prometheus
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/berth COMPONENT plugin)
+install(PROGRAMS ${PROJECT_SOURCE_DIR}/contrib/packaging/health-check
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/berth COMPONENT plugin)
+
+find_program(SCDOC scdoc)
+if(NOT SCDOC)
+  message(WARNING "scdoc is not installed, so there will be no man pages")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS man/*.scd)
+foreach(source ${sources})
+  get_filename_component(page ${source} NAME_WLE)
+  string(REGEX MATCH "[0-9]$" section ${page})
+  add_custom_command(OUTPUT ${page} COMMAND ${SCDOC} < ${source} > ${page} DEPENDS ${source} VERBATIM)
+  list(APPEND man_pages ${page})
+  if(page MATCHES "^(berth.1|spank_berth.8)$")
+    set(component plugin)
+  elseif(section EQUAL 1)
+    set(component Unspecified)  # With the programs that use the library.
+  else()
+    set(component development)
+  endif()
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${page}
+          DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section} COMPONENT ${component})
+endforeach()
+add_custom_target(man ALL DEPENDS ${man_pages})

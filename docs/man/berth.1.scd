@@ -1,0 +1,154 @@
+berth(1)
+
+# NAME
+
+berth - plan, show and check fabric reservations for Slurm job steps
+
+# SYNOPSIS
+
+*berth plan* [*--ranks* _N_] [*--hostfile* _FILE_] [_OPTION_...]++
+*berth status* [*--json* | *--brief*]++
+*berth explain* _JOB_[._STEP_] [_LOG_...]++
+*berth report* [*--since* _TIME_] [*--until* _TIME_] [*--all*] [_LOG_...]++
+*berth doctor* [*--quiet*] [*--errors-only*] [*--skip* _CHECK_,...]++
+*berth inventory*
+
+# DESCRIPTION
+
+Berth reserves Omni-Path contexts, verbs queue pairs and cores for each job
+step. *spank_berth*(8) describes the plugin that does so. This command shows what
+it would decide, what it holds and what it decided. None of it needs root.
+
+Every subcommand takes these options:
+
+*--json*
+	Print one JSON object with a *version*. Later releases may add fields.
+
+*--plugstack* _FILE_
+	Read _FILE_ in place of the site's plugstack.conf.
+
+*-h*, *--help*
+	List the options.
+
+*berth --version* prints the release.
+
+# PLAN
+
+Runs the plugin's planner, with the site's policy, for an MPI step in a job that
+has its nodes to itself. It draws each kind of node, states the most ranks that
+fit there and what limits them, and ends with all that it assumed.
+
+*-n*, *--ranks* _N_
+	Ranks in all. They are spread evenly, up to one for each core and then up to
+	each node's limit. Without hosts or *--nodes*, the step has one node.
+
+*--hostfile* _FILE_
+	Hosts in Slurm's (*n0\*4*), Open MPI's (*n0 slots=4*) or Hydra's (*n0:4*)
+	form. A host without a count has one rank. *-* is standard input.
+
+*-w*, *--nodelist* _HOSTS_
+	Hosts such as *n[0-3],io*.
+
+*-N*, *--nodes* _N_
+	That many nodes like this machine, or like *--topology*.
+
+*--topology* _FILE_
+	Take every node to be this machine, as *lstopo --of xml* wrote it.
+
+*--inventory* _FILE_
+	Take the nodes from their lines of *berth inventory*.
+
+*--contexts* _N_, *--hfis* _N_, *--qps* _N_
+	Each HFI's contexts, each node's HFIs, and each device's queue pairs.
+
+*-p*, *--partition* _NAME_
+	Use this partition's policy, in place of the default partition's.
+
+*--no-slurm*
+	Ask nothing of Slurm's controller or of the resolver.
+
+*--write-hostfile* _FILE_, *--format* slurm|openmpi|hydra
+	If the step fits, write it as a hostfile. Slurm's form is the default.
+
+It also takes Berth's options of srun, and their twins in the environment:
+*--hfi-quota*, *--hfi-contexts*, *--hfi-endpoints-per-task*, *--hfi-rails*,
+*--verbs-qps*, *--progress-cores*, *--berth-wait*, *--berth-pmi* and *--berth*.
+The last three do not change a plan.
+
+# STATUS
+
+Shows this node's devices, quotas, grants and waiting steps, and the processes
+that have an HFI open without a grant. Root sees all such processes, and a user
+sees their own.
+
+*--brief*
+	Print one line for each device, starting with the node's name.
+
+# EXPLAIN AND REPORT
+
+*explain* says what was decided for a job's steps on each node, and why. *report*
+sums up many decisions. Under *mode=observe* both say what would have happened.
+
+A _LOG_ is a file of decisions, or text from syslog or the journal, from any
+number of nodes. *-* is standard input. Without one, this machine's log is read.
+
+*--log* _LOG_
+	The same as naming _LOG_.
+
+*--since* _TIME_, *--until* _TIME_
+	A local time such as *2026-03-01* or *"2026-03-01 23:10"*, or an age such as
+	*90m*, *12h* or *7d*.
+
+*--all*
+	List every step and device, not ten of each.
+
+# DOCTOR
+
+Checks this node and its configuration, and gives a fix for each problem. It
+opens no device and asks nothing of the controller. As root it also rewrites the
+metrics file.
+
+*-q*, *--quiet*
+	Print only warnings and errors.
+
+*--errors-only*
+	Print only errors, and exit 0 if there are none.
+
+*--skip* _CHECK_,...
+	Leave out some of *plugstack*, *policy*, *plugin*, *devices*, *contexts*,
+	*gres*, *memlock*, *ledger*, *log* and *metrics*.
+
+# INVENTORY
+
+Prints this node's cores and devices as one line of JSON, for *plan*.
+
+# EXIT STATUS
+
+*0*
+	Success. The step fits, or the node is healthy.
+
+*1*
+	An input could not be used, or *explain* found no decision. From *doctor*,
+	there is a warning.
+
+*2*
+	From *doctor*, there is an error.
+
+*64*
+	The arguments are wrong.
+
+*69*
+	From *plan*, the step does not fit.
+
+# FILES
+
+_slurm.conf_
+	Found through *SLURM_CONF*, or in /etc/slurm, /etc/slurm-llnl, /usr/local/etc
+	or /run/slurm/conf. It leads to plugstack.conf.
+
+_berth-nodes.json_
+	Beside slurm.conf. The default of *--inventory*.
+
+# SEE ALSO
+
+*spank_berth*(8), *srun*(1), and commands.md in /usr/share/doc/berth.

@@ -1,0 +1,132 @@
+spank_berth(8)
+
+# NAME
+
+spank_berth - Slurm plugin that reserves fabric contexts, queue pairs and cores
+
+# SYNOPSIS
+
+In plugstack.conf, on every node and wherever srun runs:
+
+	optional spank_berth.so [_KEY_=_VALUE_...] [_KEY_@_PARTITION_=_VALUE_...]
+
+# DESCRIPTION
+
+On each node a job has a *quota* of Omni-Path (HFI) contexts and verbs queue
+pairs, by default in proportion to its cores. Each parallel step gets a *grant*
+out of it, and its tasks get the variables that keep their MPI within that. When
+there are fewer contexts than ranks, ranks share them. Batch scripts and mpirun
+hold no grant; they are given the job's quota as a cap.
+
+All nodes admit a step or none does. A refused step runs no task, and srun prints
+one message with an option that would work. The plugin never drains a node.
+
+It must be built for the Slurm release, such as 22.05, that loads it. Slurm
+passes over an *optional* plugin of another release. *berth doctor* finds that.
+
+# KEYS
+
+A bad key is left out, and the log and *berth doctor* name it. A bad *mode*
+means *observe*. All keys but the last four can differ by partition.
+
+*mode*=observe|manage|enforce
+	*observe* changes nothing, and records what it would do. *manage* is the
+	default. *enforce* also refuses a process a context beyond its job's quota,
+	which guards against mistakes and not against attackers.
+
+*keep_free*=_N_
+	Contexts on each HFI that are left for the system. The default is 0.
+
+*max_share*=_N_
+	The most ranks that Berth puts on a context by itself, up to 8. The default
+	is 4, since some builds of libpsm2 crash above that.
+
+*max_per_job*=_N_, *max_per_user*=_N_
+	Caps on the contexts on each node. They spare a job that has the whole node.
+
+*borrow*=yes|no
+	Whether a job may exceed its share while contexts are idle. The default is no.
+
+*gres*=_NAME_
+	A count-only GRES that stands for contexts. A job's count is then its quota,
+	and Slurm queues jobs on it.
+
+*qps*=_N_
+	Queue pairs to share out on each device. The default is the device's own limit.
+
+*verbs_objects*=_N_
+	Verbs objects on each device, shared out as limits of the rdma cgroup.
+
+*bind*=yes|no
+	Whether Berth binds tasks to cores. The default is yes.
+
+*pmi*=slurm|berth
+	With *berth*, parallel steps use Berth's PMI server by default.
+
+*wait*=_SECONDS_
+	The default of *--berth-wait*, which is 300.
+
+*on_fault*=open|closed
+	After a fault of Berth's own, a step runs unmanaged with a warning (*open*, the
+	default) or is refused.
+
+*vote_timeout*=_SECONDS_
+	How long srun waits for a node's vote. The default is 20.
+
+*state_dir*=_FOLDER_
+	The ledger, local to the node. The default is /run/berth.
+
+*log*=syslog|_FILE_
+	Where each decision goes, as a line of JSON. The default is syslog, with the
+	tag *berth*.
+
+*metrics*=_FILE_
+	A file for node_exporter's textfile collector.
+
+# OPTIONS OF SRUN, SBATCH AND SALLOC
+
+Each is followed by its twin in the environment.
+
+*--hfi-quota*=_N_, SLURM_BERTH_HFI_QUOTA
+	The job's quota on each node. Above its share, it needs GRES or *borrow=yes*.
+
+*--hfi-contexts*=_N_, SLURM_BERTH_HFI_CONTEXTS
+	The step's contexts on each node. 0 takes none.
+
+*--hfi-endpoints-per-task*=_N_, SLURM_BERTH_HFI_ENDPOINTS_PER_TASK
+	Endpoints that each rank opens. With more than one, contexts are not shared.
+
+*--hfi-rails*=_N_, SLURM_BERTH_HFI_RAILS
+	HFIs that each rank uses.
+
+*--verbs-qps*=_N_, SLURM_BERTH_VERBS_QPS
+	The step's queue pairs on each node.
+
+*--progress-cores*=_N_, SLURM_BERTH_PROGRESS_CORES
+	Cores on each node, next to the device, that no rank is bound to.
+
+*--berth-wait*=_SECONDS_, SLURM_BERTH_WAIT
+	The longest wait for capacity. 0 refuses at once.
+
+*--berth-pmi*[=yes|no], SLURM_BERTH_PMI
+	Use Berth's PMI server, in place of whatever *--mpi* names.
+
+*--berth*=on|off|verbose, SLURM_BERTH
+	*verbose* prints each node's grant. *off* is not honoured under *enforce*.
+
+# ENVIRONMENT
+
+A rank finds the path of its node's grant, as JSON, in *BERTH_GRANT*, and the
+step's counts on the node in *BERTH_HFI_CONTEXTS* and *BERTH_VERBS_QPS*.
+
+A user may set *BERTH_STALL_SECONDS* (default 60): how long a PMI fence lasts
+before stderr names the missing ranks.
+
+# EXIT STATUS
+
+srun exits *75* when a step is refused because the capacity is busy, and *69* when
+it can never fit.
+
+# SEE ALSO
+
+*berth*(1), *spank*(8), and rollout.md and quotas.md in /usr/share/doc/berth.

@@ -1,0 +1,96 @@
+#include "cli/doctor.hpp"
+
+#include "cli/fabric_checks.hpp"
+#include "cli/plugin_checks.hpp"
+#include "tests/unit/cli/support.hpp"
+
+namespace berth::cli {
+
+class Doctor : public testing::Test {
+  protected:
+    static std::string said(const Findings& findings) { return doctor_answer(findings, {}).text; }
+
+    void configure(const std::vector<std::string>& words) {
+        site.plugstack.berth = {"plugstack.conf:1", false, "spank_berth.so", words};
+        site.policy = SitePolicy(words);
+    }
+
+    Site site{.node = "n0"};
+    Fabric fabric{.devices = {hfi_with(6)}, .cores = 16};
+};
+
+TEST_F(Doctor, GivesTheLinesThatMendTooFewContexts) {
+    configure({"keep_free=1"});
+    EXPECT_THAT(said(check_contexts(fabric, site)),
+                AllOf(HasSubstr("warning contexts: only 6 contexts for 16 cores"),
+                      HasSubstr("options hfi1 num_user_contexts=17"),
+                      HasSubstr("NodeName=n0 Name=hfi Count=5 Flags=CountOnly")));
+    fabric.devices.push_back(hfi_with(6, 1));
+    EXPECT_THAT(said(check_contexts(fabric, site)), HasSubstr("num_user_contexts=9"));
+    configure({"keep_free=6"});
+    EXPECT_THAT(said(check_contexts(fabric, site)),
+                HasSubstr("error   contexts: keep_free=6 leaves jobs none"));
+}
+
+TEST_F(Doctor, AsksNoMoreContextsThanTheChipHas) {
+    fabric = {.devices = {hfi_with(150)}, .cores = 192};
+    EXPECT_EQ(check_contexts(fabric, site).at(0).level, Level::ok);
+}
+
+TEST_F(Doctor, ComparesTheGresWithTheDevices) {
+    configure({"gres=opa"});
+    EXPECT_THAT(said(check_gres(fabric, site)), HasSubstr("not in GresTypes"));
+    site.slurm.settings["grestypes"] = "gpu,opa";
+    for (const auto& [count, level] :
+         {std::pair{0, Level::error}, {5, Level::warning}, {6, Level::ok}, {7, Level::error}}) {
+        site.slurm.node = {.gres = {{"opa", count}}};
+        EXPECT_EQ(check_gres(fabric, site).at(0).level, level) << count;
+    }
+    EXPECT_THAT(said(check_gres({}, site)), HasSubstr("it has no HFI"));
+}
+
+TEST_F(Doctor, TakesAnUncabledSecondHcaLightlyAndAMissingDriverNot) {
+    fabric.devices.push_back({.name = "mlx5_1", .active = false});
+    EXPECT_EQ(doctor_answer(check_devices(fabric), {}).status, 1);
+    EXPECT_THAT(said(check_devices({.unbound_hfis = {"0000:18:00.0"}})),
+                HasSubstr("error   devices: the HFI at 0000:18:00.0 has no driver"));
+}
+
+TEST_F(Doctor, MindsTheShellsLockedMemoryOnlyIfSlurmHandsItOn) {
+    fabric.own_limit = 65536;
+    EXPECT_THAT(said(check_locked_memory(fabric, site)),
+                HasSubstr("is 64 KiB, and each rank needs at least 4096 KiB"));
+    site.slurm.settings["propagateresourcelimitsexcept"] = "CORE,MEMLOCK";
+    EXPECT_EQ(check_locked_memory(fabric, site).at(0).level, Level::ok);
+    fabric.slurmd_limit = 65536;
+    EXPECT_THAT(said(check_locked_memory(fabric, site)), HasSubstr("LimitMEMLOCK=infinity"));
+}
+
+TEST_F(Doctor, NamesABadKeyAndAnUnknownPartition) {
+    site.slurm.partitions = {"debug"};
+    configure({"max_shar=2", "mode@debug=manage", "mode@dbug=manage"});
+    const Findings found = check_policy(site);
+    ASSERT_EQ(found.size(), 2);
+    EXPECT_THAT(said(found), AllOf(HasSubstr("no key 'max_shar'"),
+                                   HasSubstr("mode@dbug=manage names a partition")));
+}
+
+TEST_F(Doctor, ExitsWithTheGravestLevelThatItShows) {
+    const Findings found{
+        {Level::ok, "log"}, {Level::warning, "contexts"}, {Level::error, "ledger"}};
+    EXPECT_EQ(doctor_answer(found, {}).status, 2);
+    EXPECT_EQ(doctor_answer(found, {.skip = {"ledger"}}).status, 1);
+    const Answer answer = doctor_answer(found, {.skip = {"ledger"}, .errors_only = true});
+    EXPECT_EQ(answer.status, 0);
+    EXPECT_EQ(answer.text, "");
+}
+
+TEST_F(Doctor, FindsNoPluginVersionInOtherOrCutFiles) {
+    const std::string program = read_file("/bin/sh", 64 << 20).value();
+    for (size_t size = 0; size <= program.size(); size += 1 + size / 2) {
+        EXPECT_FALSE(plugin_version_in(std::string_view(program).substr(0, size)));
+    }
+    EXPECT_FALSE(plugin_version_in(program));
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,121 @@
+#include "cli/decision_log.hpp"
+#include "cli/explain.hpp"
+#include "cli/log_commands.hpp"
+#include "cli/report.hpp"
+#include "tests/unit/cli/support.hpp"
+#include "tests/unit/scratch_folder.hpp"
+
+namespace berth::cli {
+namespace {
+
+Decision decided(uint32_t job, const char* node, Outcome outcome, Mode mode = Mode::manage) {
+    return {.time = 1000 + job,
+            .node = node,
+            .job = job,
+            .mode = mode,
+            .outcome = outcome,
+            .nodes = 2,
+            .ranks = 8};
+}
+
+std::string bare_json(const Decision& decision) {
+    return std::string(trim(to_json(decision)));
+}
+
+}  // namespace
+
+TEST(DecisionLog, FindsDecisionsBehindAnyPrefixAndCountsDamagedOnes) {
+    const ScratchFolder folder;
+    const Decision decision = decided(7, "n0", Outcome::granted);
+    const std::string json = bare_json(decision);
+    const auto file = folder.write(
+        "log", fmt::format(
+                   "{3}{0}\r\nMar  1 23:10:05 n0 berth: {0}#012\nn0: 2026-03-01T23:10:05 n0 "
+                   "berth[12]: {0}\n"
+                   "Mar  1 n0 other: {1}\nMar  1 n0 berth: cannot write\nMar  1 n0 berth: {2}\n{0}",
+                   json, R"({"outcome":"fine"})", json.substr(0, 40), kByteOrderMark));
+    std::vector<Decision> found;
+    const LogReading reading =
+        read_decisions({file}, {}, "", [&](const Decision& d) { found.push_back(d); }).value();
+    EXPECT_EQ(found, std::vector<Decision>(4, decision));
+    EXPECT_EQ(reading.damaged, 1);
+    EXPECT_THAT(reading.first_damage, HasSubstr("log:6: "));
+}
+
+TEST(DecisionLog, ReadsThePolicysFileWithItsLastRotation) {
+    const ScratchFolder folder;
+    folder.write("log.1", to_json(decided(7, "n0", Outcome::never)));
+    const Policy policy{.log = folder.write("log", to_json(decided(77, "n0", Outcome::granted)))};
+    EXPECT_THAT(run_explain({.step = "7"}, policy).value().text,
+                AllOf(HasSubstr("Step 7.0 was refused"), Not(HasSubstr("77.0"))));
+    EXPECT_THAT(error_of(run_explain({.step = "7.1"}, policy)), HasSubstr("no decision on 7.1"));
+    EXPECT_THAT(run_report({.since = "1d"}, policy).value().text, HasSubstr("no decisions"));
+}
+
+TEST(DecisionLog, RefusesWhatItCannotRead) {
+    const ScratchFolder folder;
+    const auto error_for = [](const std::string& file) {
+        return error_of(run_report({.files = {file}}, {}));
+    };
+    EXPECT_THAT(error_for(folder.write("a", std::string(2 << 20, 'x'))),
+                HasSubstr("longer than the limit"));
+    EXPECT_THAT(error_for(folder.write("a.gz", "")), HasSubstr("compressed"));
+    EXPECT_THAT(error_for(folder.path()), HasSubstr("Is a directory"));
+}
+
+TEST(DecisionLog, TakesTimesAndAges) {
+    EXPECT_EQ(parse_time("2h", 10000).value(), 2800);
+    EXPECT_EQ(parse_time("2026-03-01 01:02:03", 0).value() - parse_time("2026-03-01", 0).value(),
+              3723);
+    for (const char* text : {"", "h", "2w", "01/02/2026", "2026-03-01 x"})
+        EXPECT_FALSE(parse_time(text, 0));
+}
+
+TEST(Explain, TakesAJobOrAStep) {
+    EXPECT_EQ(parse_step_choice("812.batch").value().step, kBatchStep);
+    EXPECT_FALSE(parse_step_choice("812").value().step);
+    for (const char* text : {"", "812.", "812_3", "x.1"}) EXPECT_FALSE(parse_step_choice(text));
+}
+
+TEST(Explain, SaysWhatObserveWouldHaveDoneOnTheGravestNode) {
+    Decision refused = decided(7, "n1", Outcome::never, Mode::observe);
+    refused.reason = "n1 needs 14";
+    refused.options = {"--exclusive"};
+    const std::string text = explain_text(
+        in_order({refused, decided(7, "n0", Outcome::granted, Mode::observe), refused}));
+    EXPECT_THAT(text, AllOf(HasSubstr("Step 7.0 would have been refused"),
+                            HasSubstr("Berth changed nothing"), HasSubstr("\n  n1: never"),
+                            HasSubstr("n1 needs 14"), HasSubstr("--exclusive")));
+}
+
+TEST(Explain, KeepsAUsersTextAsTextAndSaysWhenNodesAreMissing) {
+    Decision decision = decided(7, "n0", Outcome::busy);
+    decision.verdict = "one\nStep 8.0 got a grant.\x1b[2J";
+    EXPECT_THAT(explain_text({decision}), AllOf(HasSubstr("    > Step 8.0 got a grant.\\x1b[2J\n"),
+                                                HasSubstr("cover 1 of its 2 nodes")));
+}
+
+TEST(Report, CountsEachStepOnceAndKeepsEachDevicesPeak) {
+    Report report;
+    for (const char* node : {"n0", "n1", "n0"}) {
+        Decision shared = decided(1, node, Outcome::granted, Mode::observe);
+        shared.sharers = 3;
+        shared.devices = {{.name = "hfi1_0", .contexts = 6, .quotas = 6, .granted = 5}};
+        report.add(shared);
+    }
+    Decision refused = decided(2, "n0", Outcome::never, Mode::observe);
+    refused.reason = "n0 needs 14";
+    refused.devices = {{.name = "hfi1_0", .contexts = 6, .open = 2}};
+    report.add(refused);
+    report.add(decided(2, "n1", Outcome::granted, Mode::observe));
+
+    EXPECT_THAT(
+        report.text(10),
+        AllOf(HasSubstr("2 steps on 2 nodes"), HasSubstr(" 1  would have been refused"),
+              HasSubstr(" 1    of those would have shared"), HasSubstr("never: n0 needs 14"),
+              testing::ContainsRegex("n0 +hfi1_0 +6 +6 +5 +2")));
+    EXPECT_THAT(report.json(), HasSubstr(R"("outcomes":{"granted":1,"never":1})"));
+    EXPECT_THAT(report.text(1), HasSubstr("1 of 2; --all"));
+}
+
+}  // namespace berth::cli
