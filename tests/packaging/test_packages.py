@@ -1,0 +1,158 @@
+"""Berth as its users get it: from packages, or from `cmake --install`, with the build tree gone."""
+
+import ast
+import fnmatch
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.lab import MPI_ALLREDUCE, ROOT, wait_until
+from support.manual import block_with
+
+pytestmark = pytest.mark.timeout(900)  # The first test waits for the build.
+
+VERSION = re.search(r"project\(berth VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
+MIXED_NODES = {"nodes": 3, "cpus": 20, "contexts": [6, 20]}
+
+
+def output(*words, **options):
+    return subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+
+
+def run_main_job(lab):
+    hello = lab.run("srun", "--berth-pmi", "-N3", "-n50", "berth-hello").stdout
+    assert hello.startswith("ok ranks=50 ") and "psm2" in hello
+    wait_until(lambda: lab.contexts("n0") == 0)
+    lab.on("n1", "berth", "doctor")
+
+
+def test_cmake_installs_a_berth_that_runs_the_main_job_and_that_others_can_link(built, start_lab):
+    lab = start_lab(prefix=built.prefix, **MIXED_NODES)
+    assert lab.run("sh", "-c", "command -v berth").stdout.strip() == str(built.prefix / "bin/berth")
+    run_main_job(lab)
+
+    examples, build = built.prefix / "share/doc/berth/examples", lab.folder / "consumer"
+    source = Path(__file__).with_name("consumer")
+    settings = f"-DCMAKE_PREFIX_PATH={built.prefix}", f"-DEXAMPLES={examples}"
+    output("cmake", "-S", source, "-B", build, *settings)
+    output("cmake", "--build", build)
+    (file,) = built.prefix.rglob("berth.pc")
+    flags = output("pkg-config", "--cflags", "--libs", file).split()
+    output("cc", "-o", build / "by-pkg-config", examples / "ring.c", *flags)
+    for program, env in (("ring", {}), ("by-pkg-config", {"LD_LIBRARY_PATH": file.parents[1]})):
+        lab.run("srun", "--berth-pmi", "-N2", "-n4", build / program, env=env)
+
+
+def test_the_packages_are_clean_under_lintian(built):
+    (changes,) = built.folder.glob("*.changes")
+    assert f"_{VERSION}_" in changes.name
+    words = ["lintian", "--allow-root", "--fail-on", "error,warning", changes]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_plugins_package_is_tied_to_slurms_release(built):
+    (package,) = built.folder.glob("berth_*.deb")
+    release = re.search(r"\d+\.\d+", output("dpkg-query", "-W", "-f=${Version}", "slurmd"))[0]
+    depends = output("dpkg-deb", "--field", package, "Depends")
+    assert f"slurm-wlm-basic-plugins (>= {release})" in depends
+    assert f"slurm-wlm-basic-plugins (<< {release}.999)" in depends
+
+
+def next_version_of(package, folder):
+    output("dpkg-deb", "--raw-extract", package, folder / "next")
+    control = folder / "next/DEBIAN/control"
+    control.write_text(control.read_text().replace(f"Version: {VERSION}", f"Version: {VERSION}.1"))
+    output("dpkg-deb", "-Znone", "--build", folder / "next", folder / "next.deb")
+    return folder / "next.deb"
+
+
+def test_an_admin_installs_turns_on_upgrades_under_running_steps_and_removes(
+    built, machine, start_lab
+):
+    debians_own = machine.shell("cat /etc/slurm/plugstack.conf")
+    assert machine.shell("ls /etc/slurm/plugstack.conf.d") == ""
+    assert "SYNOPSIS" in machine.shell("zcat /usr/share/man/man8/spank_berth.8.gz")
+    lab = start_lab(
+        prefix="/usr", plugin=None, files={"plugstack.conf": debians_own}, **MIXED_NODES
+    )
+
+    def as_admin(script):
+        lab.on("head", "bash", "-c", f'sudo() {{ "$@"; }}; set -e\n{script}')
+
+    def is_active():
+        return "--hfi-contexts" in lab.run("srun", "--help").stdout
+
+    def grants():
+        return json.loads(lab.on("n0", "berth", "status", "--json").stdout)["steps"]
+
+    as_admin("mkdir /etc/slurm/plugstack.conf.d")
+    assert not is_active()
+    as_admin(block_with("rollout.md", "mode=observe"))
+    assert is_active()
+    as_admin("sed -i s/observe/manage/ /etc/slurm/plugstack.conf.d/berth.conf")
+    run_main_job(lab)
+
+    release, proceed = lab.new_path(), lab.new_path()
+    step = "srun --overlap --berth-pmi -N2 --ntasks-per-node=4 --hfi-contexts=4"
+    script = f"""
+        {step} {MPI_ALLREDUCE} {release} & first=$!
+        until [ -e {proceed} ]; do sleep 0.1; done
+        {step} --berth-wait=0 true; echo "second step: $?"
+        {step} {MPI_ALLREDUCE} && wait $first
+    """
+    job = lab.submit(script, "--exclusive", "-w", "n[0-1]")
+    job.wait_for_output("ok ranks=8")
+    before = grants()
+    assert [step["contexts"] for step in before] == [4]
+
+    (package,) = built.folder.glob("berth_*.deb")
+    inode = "stat -c %i /usr/libexec/berth/berth-keeper"
+    old_keeper = machine.shell(inode)
+    machine.shell(f"dpkg -i {next_version_of(package, lab.folder)}")
+    assert lab.on("n0", *inode.split()).stdout != old_keeper
+    assert grants() == before
+    assert lab.contexts("n0") == 4
+
+    proceed.touch()
+    job.wait_for_output("second step: 75")
+    release.touch()
+    assert job.wait(check=True).stdout.count("ok ranks=8") == 2
+    wait_until(lambda: not grants() and lab.contexts("n0") == 0)
+
+    turn_off, remove = block_with("rollout.md", "apt-get remove").splitlines()
+    as_admin(turn_off)
+    machine.shell(remove)
+    assert not is_active()
+    lab.run("srun", "-N3", "true")
+
+
+def test_the_rpm_spec_parses_and_lists_every_installed_file(built):
+    spec = output(
+        "rpmspec",
+        "--parse",
+        "-D",
+        "_libdir /usr/lib",
+        "-D",
+        "_docdir /usr/share/doc",
+        ROOT / "contrib/packaging/berth.spec",
+    )
+    assert re.search(rf"^Version: +{VERSION}$", spec, re.MULTILINE)
+    listed = spec.partition("%files")[2].splitlines()
+    patterns = [re.sub("/$", "/*", line) for line in listed if line.startswith("/usr/")]
+    files = [
+        f"/usr/{path.relative_to(built.prefix)}".replace("x86_64-linux-gnu/", "").replace(
+            "-wlm", ""
+        )
+        for path in built.prefix.rglob("*")
+        if not path.is_dir()
+    ]
+    assert [f for f in files if not any(fnmatch.fnmatch(f, pattern) for pattern in patterns)] == []
+    assert [pattern for pattern in patterns if not fnmatch.filter(files, pattern)] == []
+
+
+def test_the_spack_recipe_is_python_and_has_this_version():
+    recipe = (ROOT / "contrib/packaging/spack/packages/libberth/package.py").read_text()
+    assert f"version('{VERSION}')" in ast.unparse(ast.parse(recipe))
