@@ -97,7 +97,7 @@ class NodeService final : public Service, private Node {
         if (!rank || !pids_.emplace(*rank, pid).second) {
             return done(fail("task {} is unknown, or has attached already", local_index));
         }
-        unserved_.push_back({*rank, std::move(socket), std::move(done)});
+        unserved_.push_back({local_index, std::move(socket), std::move(done)});
         serve_tasks();
     }
 
@@ -141,7 +141,7 @@ class NodeService final : public Service, private Node {
 
   private:
     struct UnservedTask {
-        int rank;
+        int local_index;
         Fd socket;
         std::function<void(Result<TaskVariables>)> done;
     };
@@ -183,18 +183,19 @@ class NodeService final : public Service, private Node {
     void serve_tasks() {
         if (step_ == nullptr && !fault_) return;
         for (UnservedTask& task : std::exchange(unserved_, {})) {
-            task.done(admit(task.rank, std::move(task.socket)));
+            task.done(admit(setup_.ranks[task.local_index], std::move(task.socket)));
         }
     }
 
-    Result<TaskVariables> admit(int rank, Fd socket) {
+    Result<TaskVariables> admit(const RankGrant& grant, Fd socket) {
+        const int rank = grant.rank;
         if (fault_) return tl::unexpected(*fault_);
         auto from_pmix = pmix_->task_variables(rank);
         if (!from_pmix) return pass_on(from_pmix);
         if (auto attached = wire_->attach(rank, std::move(socket)); !attached)
             return pass_on(attached);
         const App* app = birthright_ ? &birthright_->apps.at(step_->layout.app_of(rank)) : nullptr;
-        TaskVariables variables = task_variables(setup_.environment, step_->layout, rank, app);
+        TaskVariables variables = task_variables(setup_.environment, step_->layout, grant, app);
         variables.set.merge(*from_pmix);
         return variables;
     }

@@ -10,11 +10,11 @@ constexpr int kDefaultStallSeconds = 60;
 constexpr double kMaxStallSeconds = 1e9;
 
 // These yield to the user's own.
-const Environment& task_defaults() {
-    static const Environment defaults = {
-        // MPICH 5 aborts when it is offered both PMI-1 and PMIx and is not told which to take.
-        {"MPIR_CVAR_PMI_VERSION", "1"},
-    };
+Environment task_defaults(const RankGrant& grant) {
+    // MPICH 5 aborts when it is offered both PMI-1 and PMIx and is not told which to take.
+    Environment defaults = {{"MPIR_CVAR_PMI_VERSION", "1"}};
+    // On one node Open MPI would leave the HFI closed, and could then not spawn or connect.
+    if (!grant.hfi_units.empty()) defaults["PSM2_DEVICES"] = "self,shm,hfi";
     return defaults;
 }
 
@@ -44,11 +44,11 @@ Settings read_settings(const Environment& environment, std::vector<std::string>&
     return settings;
 }
 
-TaskVariables task_variables(const Environment& step, const Layout& layout, int rank,
+TaskVariables task_variables(const Environment& step, const Layout& layout, const RankGrant& grant,
                              const App* app) {
     TaskVariables variables;
     Environment& set = variables.set;
-    for (const auto& [name, value] : task_defaults()) {
+    for (const auto& [name, value] : task_defaults(grant)) {
         if (!step.contains(name)) set[name] = value;
     }
     if (app != nullptr) {
@@ -62,7 +62,7 @@ TaskVariables task_variables(const Environment& step, const Layout& layout, int 
         // An srun that the task starts is no child of this step's parent.
         variables.unset = {kSpawnedBy, "SLURM_BERTH_JOB_KEY"};
     }
-    set["PMI_RANK"] = std::to_string(rank);
+    set["PMI_RANK"] = std::to_string(grant.rank);
     set["PMI_SIZE"] = std::to_string(layout.size());
     set["PMI_JOBID"] = layout.name;
     return variables;

@@ -10,7 +10,7 @@ namespace berth::pmi {
 Settings read_settings(const Environment& environment, std::vector<std::string>& complaints);
 
 // `app` is the rank's program if the step was spawned, and otherwise null.
-TaskVariables task_variables(const Environment& step, const Layout& layout, int rank,
+TaskVariables task_variables(const Environment& step, const Layout& layout, const RankGrant& grant,
                              const App* app);
 
 }  // namespace berth::pmi

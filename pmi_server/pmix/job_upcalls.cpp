@@ -142,6 +142,12 @@ pmix_status_t on_query(pmix_proc_t*, pmix_query_t* queries, size_t query_count,
     return PMIX_SUCCESS;
 }
 
+// Without this, the library refuses a handler whose codes include a system event.
+pmix_status_t on_register_events(pmix_status_t*, size_t, const pmix_info_t[], size_t,
+                                 pmix_op_cbfunc_t, void*) {
+    return PMIX_OPERATION_SUCCEEDED;
+}
+
 // The library removes the files that a client registers for clean-up only if its host has this.
 pmix_status_t on_job_control(const pmix_proc_t*, const pmix_proc_t[], size_t, const pmix_info_t[],
                              size_t, pmix_info_cbfunc_t, void*) {
@@ -177,6 +183,7 @@ void add_job_upcalls(pmix_server_module_t& upcalls) {
     upcalls.abort = on_abort;
     upcalls.spawn = on_spawn;
     upcalls.notify_event = on_event;
+    upcalls.register_events = on_register_events;
     upcalls.query = on_query;
     upcalls.job_control = on_job_control;
 }

@@ -115,6 +115,19 @@ static int session(void) {
 #endif
 }
 
+// Over TCP, MPICH 4.0 hangs in MPI_Finalize if one rank enters it while another is still in an MPI
+// call, under any PMI server. So the ranks first meet outside MPI.
+static void meet_outside_mpi(void) {
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+    const char request[] = "cmd=barrier_in\n";
+    const int server = number(getenv("PMI_FD"));
+    if (write(server, request, strlen(request)) < 0) abort();
+    for (char letter = 0; letter != '\n';) {
+        if (read(server, &letter, 1) != 1) abort();
+    }
+#endif
+}
+
 int main(int argc, char** argv) {
     const char* mode = argc > 1 ? argv[1] : "hello";
     if (strcmp(mode, "session") == 0) return session();
@@ -138,5 +151,6 @@ int main(int argc, char** argv) {
         if (rank == size - 1 && strcmp(mode, "crash") == 0) raise(SIGKILL);
         hello();
     }
+    meet_outside_mpi();
     return MPI_Finalize();
 }

@@ -267,10 +267,11 @@ static pmix_status_t do_spawn(char** words) {
     return PMIx_Spawn(NULL, 0, &app, 1, child);
 }
 
+// listen:CODE
 static pmix_status_t do_listen(char** words) {
-    (void)words;
+    pmix_status_t code = (int)number(words[0]);
     const pmix_status_t handler =
-        PMIx_Register_event_handler(NULL, 0, NULL, 0, on_event, NULL, NULL);
+        PMIx_Register_event_handler(&code, 1, NULL, 0, on_event, NULL, NULL);
     return handler < 0 ? handler : PMIX_SUCCESS;
 }
 

@@ -1,1 +1,1 @@
-berth_unit_test(rendezvous SOURCES link_test.cpp LIBRARIES berth_rendezvous)
+berth_unit_test(rendezvous SOURCES channel_test.cpp link_test.cpp LIBRARIES berth_rendezvous)

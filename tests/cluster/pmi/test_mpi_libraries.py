@@ -1,0 +1,103 @@
+"""Unmodified MPI libraries and programs, all under the same srun line."""
+
+import re
+import shutil
+
+import pytest
+from support.pmi import MPIS, PMI2, SRUN, mpi_client
+
+CLIENTS = [*MPIS, "pmi2"]
+LAYOUTS = ["block", "cyclic", "arbitrary", "multi-prog", "heterogeneous"]
+
+
+def step(lab, layout, program):
+    """The words of a step of 5 ranks on 3 nodes."""
+    if layout == "arbitrary":
+        return [*SRUN, "-n5", "-marbitrary", "-wn2,n0,n1,n2,n0", program]
+    if layout == "multi-prog":
+        programs = lab.write("programs", f"0,3 {program} hello\n1-2,4 {program} hello %t\n")
+        return [*SRUN, "-N3", "-n5", "--multi-prog", programs]
+    if layout == "heterogeneous":
+        parts = [*SRUN, "-N1", "-n2", program, ":", "-N2", "-n3", program]
+        return ["salloc", "-Q", "-N3", "-n9", "--ntasks-per-node=3", *parts]
+    return [*SRUN, "-N3", "-n5", f"-m{layout}", program]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("client", CLIENTS)
+def test_every_client_runs_as_one_job_in_every_layout(lab, client, layout):
+    done = lab.run(*step(lab, layout, PMI2 if client == "pmi2" else mpi_client(client)))
+    assert done.stdout.startswith("ok ranks=5")
+    assert done.stdout.count("ok") == 1
+    if client != "pmi2":
+        assert " nodes=3 " in done.stdout
+        assert done.stdout.endswith(f"apps={3 if layout == 'heterogeneous' else 0}\n")
+
+
+@pytest.mark.parametrize(("mpi", "client"), [("pmi2", "openmpi4"), ("pmix", "mpich4")])
+def test_the_wrong_mpi_option_does_no_harm(lab, mpi, client):
+    done = lab.run(*SRUN, f"--mpi={mpi}", "-N3", "-n4", mpi_client(client))
+    assert done.stdout.startswith("ok ranks=4 nodes=3")
+
+
+def test_the_components_of_a_heterogeneous_job_are_one_world(lab):
+    program = mpi_client("openmpi4")
+    done = lab.run(*SRUN, "-N1", "-n1", program, ":", "-N2", "-n2", program)
+    assert re.fullmatch(r"ok ranks=3 nodes=3 universe=3 apps=2\n", done.stdout)
+
+
+def test_the_users_choice_of_mpichs_protocol_stands(lab):
+    words = [*SRUN, "-N3", "-n3", "printenv", "MPIR_CVAR_PMI_VERSION"]
+    assert lab.run(*words, env={"MPIR_CVAR_PMI_VERSION": "x"}).stdout.split() == ["x"] * 3
+
+
+def test_a_pmix_client_built_without_munge_connects_with_no_warning(lab):
+    done = lab.run(*SRUN, "-N3", "-n3", mpi_client("openmpi5"))
+    assert done.stdout.startswith("ok ranks=3 ")
+    assert done.stderr == ""
+
+
+def test_a_session_makes_a_communicator_across_nodes(lab):
+    assert lab.run(*SRUN, "-N3", "-n4", mpi_client("mpich5"), "session").stdout == "ok ranks=4\n"
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4", "mpich4"])
+def test_mpi_abort_ends_the_step_with_its_code(lab, mpi):
+    done = lab.run(*SRUN, "-N3", "-n3", mpi_client(mpi), "abort", check=False)
+    assert done.returncode == 42
+    assert "berth: rank 2 on n2 aborted the step with code 42" in done.stderr
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4", "mpich4"])
+def test_a_crashed_rank_ends_a_step_that_waits_for_it_inside_mpi(lab, mpi):
+    done = lab.run(*SRUN, "-N3", "-n3", mpi_client(mpi), "crash", check=False)
+    assert done.returncode != 0
+    assert "ok" not in done.stdout
+
+
+OVER_PSM2 = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "psm2"}
+
+
+def test_netpipe_finds_every_byte_intact_over_psm2(lab):
+    words = ["NPopenmpi", "-i", "-n", "3", "-u", "1048576", "-o", lab.new_path()]
+    done = lab.run(*SRUN, "-N2", "-n2", *words, env=OVER_PSM2)
+    output = done.stdout + done.stderr
+    assert "0: n0" in output and "1: n1" in output
+    assert output.count("Integrity check passed") >= 30
+    assert "failed" not in output
+
+
+def test_hpcc_passes_over_psm2(lab):
+    folder = lab.new_path()
+    folder.mkdir(mode=0o777)
+    folder.chmod(0o777)
+    settings = shutil.copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", folder / "hpccinf.txt")
+    # The smallest problem that it takes: 1 x 3 ranks and a matrix of order 96.
+    lines = settings.read_text().splitlines()
+    lines[5], lines[7], lines[10], lines[11] = "96 Ns", "16 NBs", "1 Ps", "3 Qs"
+    settings.write_text("\n".join(lines) + "\n")
+    lab.run(*SRUN, "-N3", "-n3", "hpcc", cwd=folder, env=OVER_PSM2, timeout=280)
+    summary = (folder / "hpccoutf.txt").read_text()
+    assert "Success=1\n" in summary
+    assert "CommWorldProcs=3\n" in summary
+    assert "FAILED" not in summary

@@ -1,0 +1,193 @@
+"""Spawned steps, and connections between the steps of a job."""
+
+import re
+
+import pytest
+from support.lab import wait_until
+from support.pmi import PMIX, SRUN, mpi_client, results
+
+JOB = ["salloc", "-Q", "-N3", "-n9", "--ntasks-per-node=3"]
+PARENT = [*JOB, *SRUN, "-N1", "-n2", "-wn0"]
+SPAWNERS = ["openmpi4", "openmpi5", "mpich5"]
+OVER_PSM2 = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "psm2"}
+
+
+def children(output):
+    return sorted(line for line in output.splitlines() if line.startswith("child "))
+
+
+@pytest.mark.parametrize(
+    ("mpi", "env"),
+    [
+        ("openmpi4", {"OMPI_MCA_pml": "ob1"}),
+        ("openmpi4", OVER_PSM2),
+        ("openmpi5", {}),
+        ("mpich5", {}),
+    ],
+)
+def test_ranks_are_spawned_onto_another_node(lab, mpi, env):
+    done = lab.run(*PARENT, mpi_client(mpi), "spawn", "n2", "3", env=env)
+    assert "parent ranks=2 others=3\n" in done.stdout
+    assert "children ranks=3 others=2\n" in done.stdout
+    assert children(done.stdout) == [f"child {r} app=0 on n2: first|:|two words" for r in range(3)]
+    wait_until(lambda: lab.contexts("n2") == 0)
+
+
+@pytest.mark.parametrize("mpi", SPAWNERS)
+def test_several_programs_are_spawned_as_one_world_into_the_free_tasks(lab, mpi):
+    done = lab.run(*PARENT, mpi_client(mpi), "spawn", "any", "2", "1")
+    assert "parent ranks=2 others=3\n" in done.stdout
+    assert children(done.stdout) == [
+        "child 0 app=0 on n0: first|:|two words",
+        "child 1 app=0 on n1: first|:|two words",
+        "child 2 app=1 on n1: second|:|two words",
+    ]
+
+
+def test_the_room_of_children_that_have_ended_is_used_again(lab):
+    done = lab.run(*PARENT, mpi_client("openmpi4"), "respawn", "n0", "1", "3")
+    assert done.stdout.count("parent ranks=2 others=1\n") == 3
+
+
+def test_a_pool_of_mpi4py_fills_the_universe(lab):
+    script = lab.write(
+        "pool.py",
+        """
+from mpi4py import MPI
+from mpi4py.futures import MPIPoolExecutor
+
+def where(_):
+    return MPI.COMM_WORLD.size, MPI.Get_processor_name()
+
+if __name__ == "__main__":
+    with MPIPoolExecutor() as pool:
+        answers = set(pool.map(where, range(8)))
+    print({size for size, _ in answers}, "n0" in {node for _, node in answers})
+""",
+    )
+    done = lab.run(
+        "salloc",
+        "-Q",
+        "-N3",
+        "-n3",
+        "--ntasks-per-node=1",
+        *SRUN,
+        "-N1",
+        "-n1",
+        "/usr/bin/python3",
+        script,
+    )
+    assert done.stdout == "{2} False\n"
+
+
+def test_the_universe_is_the_allocations_task_count(lab):
+    assert "ranks=2 nodes=1 universe=9" in lab.run(*PARENT, mpi_client("openmpi4")).stdout
+
+
+@pytest.mark.parametrize(
+    ("spawn", "why"),
+    [
+        ("spawn:40::true", "40 ranks of '/usr/bin/true' need a CPU each"),
+        ("spawn:1:elsewhere:true", "'elsewhere' is not a node of the allocation"),
+        ("spawn:1::no-such-program", "there is no program 'no-such-program'"),
+    ],
+)
+def test_a_spawn_that_cannot_work_returns_an_error_and_says_why(lab, spawn, why):
+    done = lab.run(*PARENT, PMIX, "init", f"0@{spawn}", "fence")
+    assert results(done.stdout, "spawn")[0].startswith("failed")
+    assert results(done.stdout, "fence") == {0: "ok", 1: "ok"}
+    assert why in done.stderr
+
+
+def test_a_spawn_beyond_the_quota_returns_an_error(lab):
+    job = [*JOB, "--hfi-quota=2", *SRUN, "-N1", "-n2", "-wn0"]
+    done = lab.run(*job, PMIX, "init", "0@spawn:1:n0:true", "fence")
+    assert results(done.stdout, "spawn") == {0: "failed OUT-OF-RESOURCE"}
+    assert "rank 0 cannot spawn: the job's quota" in done.stderr
+
+
+def test_a_child_has_its_parents_key_and_a_private_context(lab):
+    gets = "get:berth.job_key get:berth.hfi.sharers get:pmix.parent:job"
+    child = lab.write("child", f"#!/bin/sh\nexec {PMIX} init {gets}\n")
+    done = lab.run(
+        *JOB, *SRUN, "-N1", "-n1", PMIX, "init", "get:berth.job_key", f"spawn:1:n1:{child}"
+    )
+    keys = re.findall(r"get ([0-9a-f]{32})\n", done.stdout)
+    assert len(keys) == 2 and keys[0] == keys[1]
+    assert "0 get 1\n" in done.stdout
+    assert re.search(r"0 get berth\.\S+:0\n", done.stdout)
+
+
+@pytest.mark.parametrize("ending", ["exits", "is killed"])
+def test_children_end_with_their_parent(lab, ending):
+    end, done = lab.new_path(), lab.new_path()
+    parent = f"srun --berth-pmi -N1 -n1 {PMIX} init spawn:1:n2:sleep+1234 await:{end}"
+    script = f"{parent} & echo srun=$!; wait; echo over; until [ -e {done} ]; do sleep 0.1; done"
+    job = lab.start(*JOB, "bash", "-c", script)
+    job.wait_for_output("spawn ok")
+
+    def child_runs():
+        return lab.on("n2", "pgrep", "-fx", "sleep 1234", check=False).returncode == 0
+
+    wait_until(child_runs)
+    if ending == "exits":
+        end.touch()
+    else:
+        lab.on("head", "kill", "-KILL", re.search(r"srun=(\d+)", job.stdout)[1])
+    job.wait_for_output("over")
+    wait_until(lambda: not child_runs())
+    done.touch()
+    job.wait(check=True)
+
+
+def test_a_child_that_fails_ends_a_parent_that_would_wait_for_it(lab):
+    done = lab.run(*PARENT, PMIX, "init", "0@spawn:1::false", "lookup:never:1000", check=False)
+    assert done.returncode == 1
+    assert "the spawned step of '/usr/bin/false' failed with status 1" in done.stderr
+
+
+def two_steps(first, second):
+    step = "srun --berth-pmi --exact --overlap"
+    return (
+        f"set -e; {step} -N2 -n2 -wn0,n1 {first} & {second.format(f'{step} -N1 -n3 -wn2')}; wait $!"
+    )
+
+
+@pytest.mark.parametrize(
+    ("mpi", "env"),
+    [
+        ("openmpi4", {"OMPI_MCA_pml": "ob1"}),
+        ("openmpi4", {**OVER_PSM2, "SLURM_BERTH_JOB_KEY": "0123456789abcdef" * 2}),
+        ("openmpi5", {}),
+        (
+            "mpich5",
+            {"UCX_TLS": "tcp"},
+        ),  # With more transports, its port does not fit its own limit.
+    ],
+)
+def test_two_steps_of_a_job_accept_and_connect(lab, mpi, env):
+    program, log = mpi_client(mpi), lab.new_path()
+    connect = f"until grep -qs published {log}; do sleep 0.05; done; {{}} {program} connect"
+    done = lab.run(*JOB, "bash", "-c", two_steps(f"{program} accept >{log}", connect), env=env)
+    assert "connected ranks=3 others=2\n" in done.stdout
+    assert "accepted ranks=2 others=3\n" in log.read_text()
+
+
+def test_connected_steps_read_each_others_data(lab):
+    def side(own, other):
+        return (
+            f"{PMIX} init put:k:300 0@publish:{own}:self connect:{other} check:k:300:0,1 disconnect"
+        )
+
+    done = lab.run(*JOB, "bash", "-c", two_steps(side("a", "b"), "{} " + side("b", "a")))
+    assert done.stdout.count("check ok") == done.stdout.count("disconnect ok") == 5
+
+
+def test_another_job_does_not_see_a_published_name(lab):
+    end = lab.new_path()
+    job = lab.start(*SRUN, "-n1", PMIX, "init", "publish:k:private", f"await:{end}")
+    job.wait_for_output("publish ok")
+    done = lab.run(*SRUN, "-n1", PMIX, "init", "lookup:k")
+    assert results(done.stdout, "lookup") == {0: "failed NOT-FOUND"}
+    end.touch()
+    job.wait(check=True)

@@ -1,0 +1,57 @@
+"""The clients of the PMI tests, and a way to read what they print."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.lab import ROOT, TEST_BIN
+
+SOURCES = ROOT / "tests/programs/pmi"
+PMIX = TEST_BIN / "pmix_client"
+PMI2 = TEST_BIN / "pmi2_client"
+WIRE = ["/usr/bin/python3", "-IS", SOURCES / "wire_client.py"]
+SRUN = ["srun", "--berth-pmi"]
+
+CONDA = Path(os.environ.get("BERTH_CLIENTS", "/var/tmp/berth-clients"))
+DEBIAN_MPIS = {"openmpi4": "mpicc.openmpi", "mpich4": "mpicc.mpich"}
+CONDA_MPIS = ["openmpi5", "mpich5", "mvapich"]
+MPIS = [*DEBIAN_MPIS, *CONDA_MPIS]
+
+# Three nodes that differ in both CPUs and contexts.
+UNEVEN = {"nodes": 3, "cpus": [4, 8, 6], "contexts": [6, 20, 12]}
+
+
+@functools.cache
+def mpi_client(mpi):
+    """Compiles mpi_client.c for one MPI library, and returns the program."""
+    program = TEST_BIN / f"mpi_client_{mpi}"
+    words = [SOURCES / "mpi_client.c", "-o", program]
+    if mpi in DEBIAN_MPIS:
+        subprocess.run([DEBIAN_MPIS[mpi], *words], check=True)
+        return program
+    prefix = CONDA / mpi
+    if not (prefix / "installed").exists():
+        pytest.skip(f"{mpi} is missing: tests/install-conda-clients installs it with micromamba")
+    words += [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    subprocess.run(["cc", *words], check=True)
+    return program
+
+
+def results(output, action):
+    """{rank: result} from pmix_client's lines for `action`. A repeated action gives its last."""
+    rows = (line.split(" ", 2) for line in output.splitlines())
+    return {int(row[0]): row[2] for row in rows if len(row) == 3 and row[1] == action}
+
+
+def all_ok(done, size):
+    """Asserts that `size` pmix_clients ran as one job, and that no action failed."""
+    assert results(done.stdout, "init") == dict.fromkeys(range(size), f"size={size}")
+    assert "failed" not in done.stdout
+
+
+def replies(output, rank):
+    """What wire_client.py printed for one rank, in order."""
+    return [line.partition(" ")[2] for line in output.splitlines() if line.startswith(f"{rank} ")]

@@ -1,0 +1,105 @@
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "pmi_server/hub/estates.hpp"
+#include "pmi_server/hub/meeting.hpp"
+#include "pmi_server/protocol/reports.hpp"
+#include "tests/unit/scratch_folder.hpp"
+
+namespace berth::pmi {
+namespace {
+
+class Departed : public testing::Test {
+  protected:
+    Departed() { estates.add(3, {{{6, RankState::finalized, 0}}, {{9, 2}}, {{6, "data"}}}); }
+
+    template <class T>
+    Reply ask(int member, const T& request) {
+        Reply got{Status::timeout};
+        asker.ask({1, member}, request, [&](Reply reply) { got = std::move(reply); });
+        return got;
+    }
+
+    size_t missing_from(uint32_t round) {
+        const Probe probe{{9, round}, {Operation::fence, "", {{1, RankSet::all()}}}};
+        return decode<std::vector<RankReport>>(ask(3, probe).bytes).value().size();
+    }
+
+    Estates estates{{1, kHub},
+                    [this](const Header&, const Message& message) { asker.deliver(message); }};
+    Mailbox asker{{1, 0}, [this](const Header& header, const Message& message) {
+                      estates.settle(header, message);
+                  }};
+};
+
+TEST_F(Departed, StillGiveTheirData) {
+    EXPECT_EQ(ask(3, Query{.rank = 6}).bytes, "data");
+    EXPECT_EQ(ask(3, Query{.rank = 7}).status, Status::not_found);
+}
+
+TEST_F(Departed, AreMissingOnlyFromRoundsThatTheyDidNotComplete) {
+    EXPECT_EQ(missing_from(1), 0U);
+    EXPECT_EQ(missing_from(2), 1U);
+}
+
+TEST_F(Departed, LeaveNoRequestUnanswered) {
+    EXPECT_EQ(ask(4, Query{}).status, Status::unreachable);
+    EXPECT_EQ(ask(3, Lookup{}).status, Status::unreachable);
+}
+
+TEST(Reports, GroupRanksByStateAndStayShort) {
+    EXPECT_THAT(
+        describe_ranks({{4}, {5}, {6, RankState::running}, {7}}, "n1"),
+        testing::ElementsAre("ranks 4-5,7 on n1: never connected", "rank 6 on n1: running"));
+    EXPECT_THAT(report("head", std::vector<std::string>(4096, "line")),
+                testing::EndsWith("and 4076 more lines like these"));
+}
+
+class Meetings : public testing::Test {
+  protected:
+    std::unique_ptr<Meeting> come(StepId step) {
+        auto meeting = std::make_unique<Meeting>(
+            *loop, Address{step},
+            Meeting::Setup{.folder = folder,
+                           .on_met = [](StepId) {},
+                           .on_gone = [](StepId) {},
+                           .say = [this](const std::string& text) { said += text; }});
+        meeting->join({"name", {{"n0", {{0, 1}}}}, {1}}, [this] { loop->stop(); });
+        EXPECT_TRUE(loop->run());
+        return meeting;
+    }
+
+    std::unique_ptr<Loop> loop = Loop::create().value();
+    ScratchFolder scratch;
+    std::string folder = scratch.path() + "/meeting";
+    std::string said;
+};
+
+TEST_F(Meetings, ANewcomerKnowsThoseWhoCameFirstAndTheLastToLeaveRemovesTheFolder) {
+    {
+        const auto first = come(1), second = come(2), third = come(3);
+        EXPECT_THAT(third->present(), testing::ElementsAre(1, 2));
+    }
+    EXPECT_FALSE(std::filesystem::exists(folder));
+}
+
+TEST_F(Meetings, TheCardOfAStepThatWasKilledIsPassedOver) {
+    auto killed = come(1);
+    std::filesystem::copy(folder + "/0000000000000001.card", folder + "/stale.card");
+    killed.reset();
+    EXPECT_TRUE(come(2)->present().empty());
+    EXPECT_EQ(said, "");
+}
+
+TEST_F(Meetings, AFolderThatOthersCanUseIsRefused) {
+    std::filesystem::create_directory(folder);
+    ::chmod(folder.c_str(), 0777);
+    EXPECT_FALSE(come(1)->is_open());
+    EXPECT_THAT(said, testing::HasSubstr("not a folder that only you can use"));
+    EXPECT_TRUE(std::filesystem::is_empty(folder));
+}
+
+}  // namespace
+}  // namespace berth::pmi
