@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/file.hpp"
+#include "common/text.hpp"
 
 namespace berth::cli {
 
@@ -44,11 +45,14 @@ class Lines {
     int number_ = 0;
 };
 
-// Refuses UTF-16 and binary files, which would otherwise read as nonsense.
+// Refuses UTF-16, binary files and bare carriage returns, which would otherwise read as nonsense.
 inline Result<std::string> read_text(const std::string& path, size_t limit) {
     auto text = read_file(path, limit);
     if (text && text->find('\0') != std::string::npos) {
         return fail("{} is not plain text; if it is UTF-16, save it as UTF-8", path);
+    }
+    if (text && text->find('\n') == text->npos && trim(*text).find('\r') != text->npos) {
+        return fail("{} has carriage returns and no line feeds; save it with Unix line ends", path);
     }
     return text;
 }

@@ -1,4 +1,4 @@
-"""One unoptimized build of the packages, and a throw-away view of this machine to install them in."""
+"""One unoptimized build of the packages, and a throw-away machine to install them in."""
 
 import contextlib
 import os
@@ -18,8 +18,9 @@ COVERED = ("/usr", "/etc", "/var", "/opt")
 COVER = f"""
 mount -t tmpfs none "$0"
 for folder in {" ".join(COVERED)}; do
-    mkdir -p "$0$folder/upper" "$0$folder/work"
-    mount -t overlay -o "lowerdir=$folder,upperdir=$0$folder/upper,workdir=$0$folder/work" none "$folder"
+    upper=$0$folder/upper work=$0$folder/work
+    mkdir -p "$upper" "$work"
+    mount -t overlay -o "lowerdir=$folder,upperdir=$upper,workdir=$work" none "$folder"
 done
 echo ready
 exec cat
@@ -39,8 +40,9 @@ class Built:
 
 
 @pytest.fixture(scope="session")
-def built():
+def built(request):
     folder = make_shared_folder()
+    request.addfinalizer(lambda: shutil.rmtree(folder))
     origin, clone = folder / "origin.git", folder / "berth"
     # A repository of the files as they are now, committed or not.
     git = ["git", f"--git-dir={origin}", f"--work-tree={ROOT}", "-c", "user.name=test"]
@@ -64,8 +66,7 @@ def built():
     shutil.rmtree(clone)
     shutil.rmtree(origin)
     clone.mkdir()
-    yield Built(folder, folder / "prefix")
-    shutil.rmtree(folder)
+    return Built(folder, folder / "prefix")
 
 
 class Machine:

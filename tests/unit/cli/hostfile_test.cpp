@@ -46,8 +46,9 @@ TEST(Hostfile, NamesTheLineAndTheCauseOfAnError) {
     }
 }
 
-TEST(Hostfile, RefusesAnEmptyFileAndUtf16) {
+TEST(Hostfile, RefusesAnEmptyFileBareCarriageReturnsAndUtf16) {
     const ScratchFolder folder;
+    EXPECT_THAT(error_of(read_hostfile(folder.write("c", "#\ra\r"))), HasSubstr("no line feeds"));
     EXPECT_THAT(error_of(read_hostfile(folder.write("a", "# none\n"))), HasSubstr("names no host"));
     EXPECT_THAT(error_of(read_hostfile(folder.write("b", std::string("\xff\xfen\0", 4)))),
                 HasSubstr("UTF-16"));
