@@ -1,5 +1,6 @@
 """No wait hangs in silence: a stalled one names its peers, and a dead peer is an error."""
 
+import os
 import re
 
 import pytest
@@ -11,6 +12,13 @@ IMPATIENT = {"BERTH_STALL_SECONDS": 1}
 @pytest.fixture(scope="module")
 def lab(start_module_lab):
     return start_module_lab(nodes=3, cpus=8, contexts=8)
+
+
+@pytest.fixture(scope="module")
+def lab_of_real_cpus(start_module_lab):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("two ranks need a CPU each")
+    return start_module_lab(nodes=1, cpus=2, hfis=0)
 
 
 @pytest.mark.parametrize(
@@ -85,9 +93,8 @@ def test_connecting_to_a_rank_that_is_computing_does_not_block(lab):
     ids=str,
 )
 def test_a_rank_spins_on_a_cpu_of_its_own_and_sleeps_when_oversubscribed(
-    lab, ranks, variables, expected
+    lab_of_real_cpus, ranks, variables, expected
 ):
-    crowd = ["--overcommit"] if ranks > 8 else []
-    words = ["srun", "--berth-pmi", "-N1", f"-n{ranks}", *crowd, SCENARIO, "idle"]
-    done = lab.run(*words, env=variables)
-    assert done.stdout.startswith(expected)
+    crowd = ["--overcommit"] if ranks > 2 else []
+    words = ["srun", "--berth-pmi", f"-n{ranks}", *crowd, SCENARIO, "idle"]
+    assert lab_of_real_cpus.run(*words, env=variables).stdout.startswith(expected)
