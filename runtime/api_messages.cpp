@@ -112,6 +112,13 @@ Request& inside(berth_request* request) {
     return collect(inner, inside(std::exchange(*request, nullptr)), completion);
 }
 
+[[gnu::noinline]] berth_status send_and_wait(berth_endpoint* endpoint, int peer, uint64_t tag,
+                                             const void* data, size_t size) {
+    Request* started = nullptr;
+    const berth_status status = start_send(endpoint, peer, tag, data, size, started);
+    return started == nullptr ? status : finish(endpoint, *started, nullptr);
+}
+
 }  // namespace
 
 berth_status berth_isend(berth_endpoint* endpoint, int peer, uint64_t tag, const void* data,
@@ -140,9 +147,9 @@ berth_status berth_irecv(berth_endpoint* endpoint, int source, uint64_t tag, uin
 berth_status berth_send(berth_endpoint* endpoint, int peer, uint64_t tag, const void* data,
                         size_t size) {
     return guarded([&] {
-        Request* started = nullptr;
-        const berth_status status = start_send(endpoint, peer, tag, data, size, started);
-        return started == nullptr ? status : finish(endpoint, *started, nullptr);
+        const bool sent = acceptable(endpoint, peer, tag, data, size) &&
+                          endpoint->session.endpoint().send_at_once(peer, tag, data, size);
+        return sent ? BERTH_OK : send_and_wait(endpoint, peer, tag, data, size);
     });
 }
 

@@ -37,9 +37,7 @@ void Endpoint::start(Transports transports, std::unique_ptr<Directory> directory
 
     std::ranges::copy(transports_.all(), carriers_.begin());
     carriers_[kSelf] = &loopback_;
-    for (Transport* transport : transports_.all()) {
-        if (transport != nullptr && transport != shm()) networks_.push_back(transport);
-    }
+
     if (transports_.psm2) any_route_ = static_cast<uint8_t>(Kind::kPsm2);
 }
 

@@ -13,7 +13,7 @@
 #include "transport/directory.hpp"
 #include "transport/inbox.hpp"
 #include "transport/loopback.hpp"
-#include "transport/psm2/psm2.hpp"
+#include "transport/psm2/fast_path.hpp"
 #include "transport/request_pool.hpp"
 #include "transport/shm/shm.hpp"
 
@@ -74,7 +74,15 @@ class Endpoint final : private Peers {
     int size() const { return wiring_.size; }
     const Directory& directory() const { return *directory_; }
     Shm* shm() const { return transports_.shm.get(); }
-    bool has_network() const { return !networks_.empty(); }
+
+    // Sends a small message with no request, if that can be done now.
+    [[gnu::always_inline]] bool send_at_once(int peer, uint64_t tag, const void* data,
+                                             size_t size) {
+        const std::span bytes(static_cast<const std::byte*>(data), size);
+        const auto route = static_cast<Kind>(routes_[static_cast<size_t>(peer)]);
+        if (route == Kind::kShm) return transports_.shm->send_at_once(peer, tag, bytes);
+        return route == Kind::kPsm2 && transports_.psm2->send_at_once(peer, tag, bytes);
+    }
 
     // These two return null when RequestPool's limit is reached.
     Request* send(int peer, uint64_t tag, const void* data, size_t size) {
@@ -88,7 +96,8 @@ class Endpoint final : private Peers {
         return request;
     }
 
-    Request* receive(int source, uint64_t tag, uint64_t mask, void* data, size_t size) {
+    [[gnu::always_inline]] Request* receive(int source, uint64_t tag, uint64_t mask, void* data,
+                                            size_t size) {
         Request* request = make_request(source, tag, mask | kInternalTag, data, size);
         if (request == nullptr) return nullptr;
         const uint8_t route =
@@ -113,7 +122,9 @@ class Endpoint final : private Peers {
     // Does what can be done now, and says whether anything happened.
     [[gnu::always_inline]] bool progress() {
         bool moved = transports_.shm && transports_.shm->progress();
-        for (Transport* network : networks_) moved |= network->progress();
+        if (transports_.psm2) moved |= transports_.psm2->poll();
+        if (transports_.verbs) moved |= transports_.verbs->progress();
+        if (transports_.tcp) moved |= transports_.tcp->progress();
         return moved;
     }
 
@@ -191,7 +202,7 @@ class Endpoint final : private Peers {
     std::vector<uint8_t> routes_;
     uint8_t any_route_ = kSelf;
     std::array<Transport*, 6> carriers_{};  // By route.
-    std::vector<Transport*> networks_;
+
     std::vector<Loss> reported_;
     std::map<int, std::string> losses_;
     std::optional<int> first_death_;

@@ -157,7 +157,8 @@ void Endpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration idl
 }
 
 void Endpoint::sleep(int fd, Timeout at_most) {
-    if (shm() != nullptr && networks_.empty() && fd < 0) return shm()->sleep(at_most);
+    const bool networked = transports_.psm2 || transports_.verbs || transports_.tcp;
+    if (shm() != nullptr && !networked && fd < 0) return shm()->sleep(at_most);
     std::array<pollfd, 5> fds{{{fd, POLLIN, 0}}};
     size_t count = 1;
     for (Transport* transport : transports_.all()) {

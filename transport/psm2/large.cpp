@@ -4,9 +4,7 @@
 // its receive. So an empty stand-in is matched in the message's place. Behind it come the
 // particulars, under the same tag and so in the same order, and then the bytes, in pieces that are
 // never truncated. All three leave at once, so this adds no round trip.
-#include "transport/psm2/psm2.hpp"
-#include "transport/psm2/request_state.hpp"
-#include "transport/psm2/tag.hpp"
+#include "transport/psm2/fast_path.hpp"
 
 namespace berth::transport {
 namespace {

@@ -5,22 +5,14 @@
 
 #include "transport/bytes.hpp"
 #include "transport/psm2/connector.hpp"
-#include "transport/psm2/request_state.hpp"
-#include "transport/psm2/tag.hpp"
+#include "transport/psm2/fast_path.hpp"
 
 namespace berth::transport {
 namespace {
 
-// libpsm2 copies this much into its send descriptor, so the blocking call is the cheaper one.
-constexpr size_t kPsm2ImmediateBytes = 64;
 // libpsm2 has nothing to sleep on, so an idle rank naps for longer and longer between these.
 constexpr std::chrono::microseconds kPsm2ShortestNap{20};
 constexpr std::chrono::microseconds kPsm2LongestNap{4000};
-
-// No message that libpsm2 matches for a user is anywhere near as long.
-uint32_t room_of(size_t bytes) {
-    return static_cast<uint32_t>(std::min<size_t>(bytes, INT32_MAX));
-}
 
 }  // namespace
 
@@ -44,6 +36,7 @@ Psm2::Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq
     : calls_(endpoint->calls()),
       queue_(queue),
       wiring_(wiring),
+      inbox_(wiring.inbox),
       addresses_(static_cast<size_t>(wiring.size)),
       endpoint_(std::move(endpoint)) {
     uint32_t within_node = 0;
@@ -61,18 +54,8 @@ std::string Psm2::address() const {
 }
 
 void Psm2::send(Request& request) {
-    psm2_epaddr_t address = addresses_[static_cast<size_t>(request.peer)];
-    if (address == nullptr || busy_ || request.size > kPsm2ImmediateBytes) [[unlikely]] {
-        send_slowly(request);
-        return;
-    }
-    psm2_mq_tag_t tag = psm2_tag::make(request.tag, wiring_.rank);
-    const psm2_error_t error = calls_.mq_send2(queue_, address, 0, &tag, request.data,
-                                               static_cast<uint32_t>(request.size));
-    request.code = error == PSM2_OK ? Code::kOk : Code::kSystem;
-}
-
-[[gnu::noinline]] void Psm2::send_slowly(Request& request) {
+    if (send_at_once(request.peer, request.tag, {request.data, request.size}))
+        return request.finish_send();
     request.scratch = {};
     active_ = true;
     if (busy_ || addresses_[static_cast<size_t>(request.peer)] == nullptr) {
@@ -93,43 +76,29 @@ void Psm2::start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::
     }
 }
 
-void Psm2::start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
-                         std::span<std::byte> into) {
-    if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, into.data(),
-                         room_of(into.size()), &receive, psm2_handle(receive)) != PSM2_OK) {
-        fail(receive, Code::kSystem);
-    }
-}
-
-[[gnu::noinline]] void Psm2::fail(Request& request, Code why) {
+void Psm2::fail(Request& request, Code why) {
     large_.erase(&request);
     request.fail(why);
 }
 
-void Psm2::post(Request& receive) {
-    if (receive.peer == kAnySource || pulling_ || busy_) [[unlikely]] {
-        receive.scratch = {};
-        pulling_ = true;
-        wiring_.inbox.post(receive);
-        return;
-    }
-    if (wiring_.inbox.has_waiting() && wiring_.inbox.match_waiting(receive)) return;
-    receive.scratch[kPsm2State] = kPsm2Posted;
-    start_receive(receive, psm2_tag::make(receive.tag, receive.peer),
-                  psm2_tag::make(receive.mask, 0, psm2_tag::kSource | psm2_tag::kHidden),
-                  {receive.data, receive.size});
+// False if the receive can go to libpsm2 after all.
+bool Psm2::post_to_inbox(Request& receive) {
+    if (receive.peer != kAnySource && !pulling_ && !busy_) return inbox_.match_waiting(receive);
+    pulling_ = true;
+    inbox_.post(receive);
+    return true;
 }
 
 void Psm2::fetch(Request& receive, uint64_t cookie) {
     receive.scratch = {cookie, kPsm2Matched};
     if (busy_) return held_fetches_.push(receive);
-    if (calls_.mq_imrecv(queue_, 0, receive.data, room_of(receive.size), &receive,
+    if (calls_.mq_imrecv(queue_, 0, receive.data, psm2_room(receive.size), &receive,
                          psm2_handle(receive)) != PSM2_OK) {
         fail(receive, Code::kSystem);
     }
 }
 
-[[gnu::noinline]] void Psm2::complete_slowly(Request& request, const psm2_mq_req_user& done) {
+void Psm2::complete_slowly(Request& request, const psm2_mq_req_user& done) {
     const uint64_t state = request.scratch[kPsm2State];
     if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION)
         return fail(request, Code::kSystem);
@@ -143,31 +112,10 @@ void Psm2::fetch(Request& receive, uint64_t cookie) {
 }
 
 bool Psm2::progress() {
-    if (busy_ || pulling_) [[unlikely]] {
-        return progress_slowly();
-    }
-    return take_completion();
+    return poll();
 }
 
-[[gnu::always_inline]] inline bool Psm2::take_completion() {
-    psm2_mq_req_t handle;
-    if (calls_.mq_ipeek_dequeue(queue_, &handle) != PSM2_OK) return false;
-    const psm2_mq_req_user& done = psm2_view(handle);
-    auto* request = static_cast<Request*>(done.context);
-    if (request != nullptr && request->scratch[kPsm2State] == kPsm2Posted &&
-        done.error_code == PSM2_OK && (done.tag.tag2 & psm2_tag::kStandIn) == 0) [[likely]] {
-        request->tag = psm2_tag::own_bits(done.tag);
-        request->length = done.send_msglen;
-        request->code = Code::kOk;
-    } else if (request != nullptr) {
-        complete_slowly(*request, done);
-    }
-    calls_.mq_req_free(queue_, handle);
-    active_ = true;
-    return true;
-}
-
-[[gnu::noinline]] bool Psm2::progress_slowly() {
+bool Psm2::progress_slowly() {
     if (busy_) {
         if (!connector_ || !connector_->finished()) return false;
         finish_connecting();
@@ -179,7 +127,7 @@ bool Psm2::progress() {
 
 bool Psm2::pull() {
     if (!refused_) {
-        pulling_ = !wiring_.inbox.posted().empty();
+        pulling_ = !inbox_.posted().empty();
         if (!pulling_) return false;
         psm2_mq_tag_t tag = psm2_tag::make(0, 0);
         psm2_mq_tag_t mask = psm2_tag::make(0, 0, psm2_tag::kHidden);
@@ -190,8 +138,7 @@ bool Psm2::pull() {
         const auto source = static_cast<int>(status.msg_tag.tag2 & psm2_tag::kSource);
         refused_ = {{source, psm2_tag::own_bits(status.msg_tag), status.msg_length}, handle};
     }
-    if (!wiring_.inbox.announce(refused_->envelope, *this,
-                                reinterpret_cast<uint64_t>(refused_->handle))) {
+    if (!inbox_.announce(refused_->envelope, *this, reinterpret_cast<uint64_t>(refused_->handle))) {
         return false;
     }
     refused_.reset();

@@ -34,8 +34,13 @@ class Psm2 final : public Transport {
     bool settled() const override { return !connector_; }
     void add_usage(Usage& usage) const override;
 
+    // These three are in fast_path.hpp. A message that cannot leave at once needs send().
+    inline bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
     // In place of Inbox::post(), for a receive that names a PSM2 peer or any source.
-    void post(Request& receive);
+    inline void post(Request& receive);
+    // The same as progress().
+    inline bool poll();
+
     // Asks for a receive that is not in the inbox to be cancelled, if nothing has matched it.
     void cancel(Request& receive);
     // Fails a request that abandon() left, because libpsm2 has it.
@@ -59,13 +64,13 @@ class Psm2 final : public Transport {
     Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
          bool serves_own_node);
 
-    void send_slowly(Request& request);
+    bool post_to_inbox(Request& receive);
     void start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes);
-    void start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
-                       std::span<std::byte> into);
+    inline void start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
+                              std::span<std::byte> into);
     void complete_slowly(Request& request, const psm2_mq_req_user& done);
     void fail(Request& request, Code why);
-    bool take_completion();
+    inline bool take_completion();
     bool pull();
     bool progress_slowly();
 
@@ -84,6 +89,7 @@ class Psm2 final : public Transport {
     Psm2Calls calls_;
     psm2_mq_t queue_;
     Wiring wiring_;
+    Inbox& inbox_;
     std::vector<psm2_epaddr_t> addresses_;  // Null until connected.
     bool busy_ = false;                     // Connecting, or given up: libpsm2 must not be called.
     bool pulling_ = false;  // The inbox may hold a receive that a PSM2 message matches.

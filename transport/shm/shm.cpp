@@ -90,6 +90,11 @@ void Shm::send(Request& request) {
     backlogs_[to].sends.push(request);
 }
 
+bool Shm::send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes) {
+    return bytes.size() <= kEagerBytes && backlogs_.empty() &&
+           push(local(peer), Record::kMessage, tag, bytes);
+}
+
 bool Shm::push_record(size_t to, Record record, uint64_t word, std::span<const std::byte> bytes) {
     return push(to, record, word, bytes);
 }

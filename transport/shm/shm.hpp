@@ -37,6 +37,8 @@ class Shm final : public Transport {
 
     std::string address() const override;
     void send(Request& request) override;
+    // False if the message is large or must wait its turn.
+    bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
     void fetch(Request& receive, uint64_t cookie) override;
     bool progress() override {
         const bool received = has_mail() && drain();

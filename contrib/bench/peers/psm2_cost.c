@@ -1,10 +1,7 @@
 /* An 8-byte ping-pong over PSM2, through libberth and through plain psm2_mq calls, for counting
- * instructions. Run it on two nodes, with two endpoints for each task, under
- *
- *     valgrind --tool=callgrind --collect-atstart=no --toggle-collect='counted_*' psm2_cost ROUNDS
- *
- * and divide each counted_ function's inclusive cost by ROUNDS. A rank sleeps before it receives,
- * so the message has arrived and the count holds no idle polling.
+ * instructions. transport_rows.py runs it on two nodes under callgrind, which counts each call of a
+ * counted_ function. A rank sleeps before it receives, so the message has arrived and the count
+ * holds no idle polling.
  */
 #include <berth.h>
 #include <psm2.h>
