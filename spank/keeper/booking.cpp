@@ -133,6 +133,11 @@ Result<Plan> Booking::reserve(const Request& request) {
     auto ledger = open_for_quota();
     if (!ledger) return pass_on(ledger);
     Plan plan = plan_step(situation(ledger->holdings()), request);
+    if (step_.bad_option) {
+        plan.outcome = tl::unexpected(
+            Refusal{.reason = fmt::format("{}: {}.", step_.facts.node, step_.bad_option->message),
+                    .options = {"another value"}});
+    }
     quota_ = plan.quota.quota;
     auto stored = ledger->store(plan.quota);
     if (stored && plan.outcome) {

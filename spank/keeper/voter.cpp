@@ -130,13 +130,6 @@ const Refusal* Voter::refusal() const {
 
 void Voter::try_to_reserve() {
     if (!step_.managed || holds_grant_) return;
-    if (step_.bad_option) {
-        const Refusal refusal{
-            .reason = fmt::format("{}: {}.", step_.facts.node, step_.bad_option->message),
-            .options = {"another value"}};
-        attempt_ = Plan{{}, tl::unexpected(refusal)};
-        return;
-    }
     attempt_ = booking_.reserve(*request_);
     holds_grant_ = *attempt_ && (*attempt_)->outcome;
 }
