@@ -12,7 +12,7 @@ target_link_libraries(berth_planner PUBLIC berth_rank_grant)
 add_library(berth_reservation STATIC
   decision.cpp grant_json.cpp inventory.cpp ledger.cpp ledger_format.cpp metrics.cpp node_facts.cpp
   processes.cpp)
-target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nlohmann_json)
+target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nlohmann_json Threads::Threads)
 
 add_library(berth_topology STATIC topology.cpp verbs_limits.cpp)
 target_link_libraries(berth_topology PUBLIC berth_common PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})

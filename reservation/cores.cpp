@@ -86,8 +86,11 @@ bool touches(const Cpus& core, const std::set<int>& cpus) {
 std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores) {
     std::set<int> cpus;
     if (topology.cores.empty()) return {};
-    for (const int index : cores) {
-        const Core& core = topology.cores[static_cast<size_t>(index) % topology.cores.size()];
+    const size_t real = topology.cores.size();
+    const bool made_up =
+        std::any_of(cores.begin(), cores.end(), [&](size_t index) { return index >= real; });
+    for (size_t i = 0; i < cores.size(); ++i) {
+        const Core& core = topology.cores[made_up ? (cores[0] + i) % real : cores[i]];
         cpus.insert(core.cpus.begin(), core.cpus.end());
     }
     return {cpus.begin(), cpus.end()};

@@ -16,7 +16,8 @@ struct CorePlan {
     bool oversubscribed = false;
 };
 
-// The CPUs of Slurm's `cores`. On a node that claims more cores than it has, they wrap around.
+// The CPUs of Slurm's `cores`. On a node that claims more cores than it has, they are dealt out in
+// turn.
 std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores);
 
 // Progress cores are taken next to `device_cpus`. Without `bind`, a rank that has no mask gets

@@ -123,10 +123,8 @@ Value hydra_forwarding(const Subject& s) {
     const auto unset_or = [&](const char* name, const char* value) {
         return lower_case(lookup(s.user, name).value_or(value)) == value;
     };
-    return only_if(s.hfi && s.starts_remote_ranks && unset_or("SLURM_EXPORT_ENV", "all") &&
-                       unset_or("HYDRA_LAUNCHER", "slurm") &&
-                       unset_or("HYDRA_BOOTSTRAP", "slurm") &&
-                       unset_or("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
+    return only_if(s.hfi && s.starts_remote_ranks && unset_or("HYDRA_LAUNCHER", "slurm") &&
+                       unset_or("HYDRA_BOOTSTRAP", "slurm"),
                    "none");
 }
 
@@ -203,7 +201,7 @@ constexpr Variable kVariables[] = {
     {"MV2_USE_BLOCKING", advice, yield_when_idle},
     // MPICH and Intel MPI
     {"HYDRA_ENV", advice, hydra_forwarding},
-    {"I_MPI_HYDRA_ENV", advice, hydra_forwarding},
+
     {"I_MPI_WAIT_MODE", advice, yield_when_idle},
 };
 
@@ -269,6 +267,7 @@ Exports launcher_exports(const LauncherCap& cap, const Environment& user) {
                                    .is_private = 1LL * cap.ranks * cap.endpoints <= cap.each_hfi,
                                    .units = cap.unit ? std::vector{*cap.unit} : std::vector<int>{},
                                    .qps = if_below_mesh(cap.qps_each, cap.world),
+                                   .oversubscribed = cap.oversubscribed,
                                    .starts_remote_ranks = cap.several_nodes});
     if (cap.node_has_hfi) exports.edits.set["BERTH_HFI_QUOTA"] = std::to_string(cap.quota);
     return exports;

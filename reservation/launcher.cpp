@@ -58,11 +58,15 @@ bool is_parallel(const StepShape& shape, const Options& options) {
 LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance,
                           const Request& request, std::optional<int> tasks) {
     const Resources& quota = allowance.entry.quota;
-    LauncherCap cap{.quota = total_of(quota.contexts),
-                    .endpoints = request.options.endpoints.value_or(1),
-                    .ranks = std::max(1, tasks.value_or(situation.job.cores)),
-                    .several_nodes = situation.job.several_nodes,
-                    .world = request.world};
+    const auto& cores = situation.inventory.topology.cores;
+    const int threads = cores.empty() ? 1 : static_cast<int>(cores[0].cpus.size());
+    LauncherCap cap{
+        .quota = total_of(quota.contexts),
+        .endpoints = request.options.endpoints.value_or(1),
+        .ranks = std::max({1, tasks.value_or(0), situation.job.cores / request.cpus_per_task}),
+        .oversubscribed = tasks > situation.job.cores * threads,
+        .several_nodes = situation.job.several_nodes,
+        .world = request.world};
     set_cap(cap, situation.inventory, quota.contexts);
     if (!quota.qps.empty()) cap.qps_each = total_of(quota.qps) / cap.ranks;
     if (!tasks) return cap;

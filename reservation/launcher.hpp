@@ -32,6 +32,7 @@ struct LauncherCap {
     int hfis = 0;
     int endpoints = 1;
     int ranks = 0;  // How many the launcher is likely to start here.
+    bool oversubscribed = false;
     bool several_nodes = false;
     std::optional<int> qps_each;
     int world = 0;

@@ -21,6 +21,13 @@ bool may_use_shared_memory(const Request& request) {
     return request.nodes == 1 && !request.options.asks_for_contexts() && !request.options.qps;
 }
 
+ContextNeed preferred_need(const Situation& at, const Allowance& allowance,
+                           const Request& request) {
+    return with_user_settings(context_need(request, at.policy),
+                              psm2_settings_in(request.environment),
+                              static_cast<int>(allowance.ever.contexts.size()));
+}
+
 Limit first_limit(const Situation& at, const Allowance& allowance, const Request& request,
                   When when) {
     const Options& options = request.options;
@@ -32,11 +39,14 @@ Limit first_limit(const Situation& at, const Allowance& allowance, const Request
     if (options.progress_cores >= std::ssize(request.cores)) return Limit::cores;
     if (may_use_shared_memory(request)) return Limit::none;
     if (has_hfi(at.inventory)) {
-        const ContextNeed need = context_need(request, at.policy);
-        const bool fits = contexts_fit(at.inventory, need, allowance.now) ||
-                          contexts_fit(at.inventory, need, allowance.borrowable) ||
-                          (!now && contexts_fit(at.inventory, need, allowance.ever));
-        if (!fits) return Limit::contexts;
+        const auto fits = [&](const ContextNeed& need) {
+            return contexts_fit(at.inventory, need, allowance.now) ||
+                   contexts_fit(at.inventory, need, allowance.borrowable) ||
+                   (!now && contexts_fit(at.inventory, need, allowance.ever));
+        };
+        if (!fits(context_need(request, at.policy)) &&
+            !fits(preferred_need(at, allowance, request)))
+            return Limit::contexts;
     }
     if (!qps_fit(request, now ? allowance.qps_now : allowance.qps_ever)) return Limit::qps;
     if (options.qps && locked_memory_shortage(at.inventory, request)) return Limit::locked_memory;
@@ -84,9 +94,7 @@ void add_contexts(Grant& grant, const Situation& at, const Allowance& allowance,
                   const Request& request) {
     const Inventory& inventory = at.inventory;
     const ContextNeed plain = context_need(request, at.policy);
-    const ContextNeed preferred =
-        with_user_settings(plain, psm2_settings_in(request.environment),
-                           static_cast<int>(allowance.ever.contexts.size()));
+    const ContextNeed preferred = preferred_need(at, allowance, request);
     const int share = step_share(total_of(allowance.entry.quota.contexts), request, at.job);
 
     if (contexts_fit(inventory, preferred, allowance.now)) {
@@ -96,9 +104,10 @@ void add_contexts(Grant& grant, const Situation& at, const Allowance& allowance,
                        capped ? allowance.now.most : share);
     } else if (contexts_fit(inventory, plain, allowance.now)) {
         grant_contexts(grant, inventory, request, plain, allowance.now, share);
-    } else if (contexts_fit(inventory, plain, allowance.borrowable) &&
-               !may_use_shared_memory(request)) {
-        grant_contexts(grant, inventory, request, plain, allowance.borrowable, 0);
+    } else if (!may_use_shared_memory(request)) {
+        const bool plain_fits = contexts_fit(inventory, plain, allowance.borrowable);
+        grant_contexts(grant, inventory, request, plain_fits ? plain : preferred,
+                       allowance.borrowable, 0);
     }
     note_sharing(grant, at.policy);
     for (const Device& device : inventory.devices) {
@@ -168,7 +177,8 @@ RankLimit max_ranks(const Situation& situation, const Request& request) {
     Request trial{.nodes = 2,
                   .options = request.options,
                   .cores = request.cores,
-                  .locked_memory = request.locked_memory};
+                  .locked_memory = request.locked_memory,
+                  .environment = request.environment};
     // Doubling first keeps the trials, and their memory, in proportion to the answer.
     RankLimit most;
     int too_many = kMaxRanksPerNode + 1;

@@ -68,7 +68,7 @@ constexpr std::array<KeySpec, 17> kKeySpecs{{
          return read_choice<bool>(p.pmi_by_default, v, {{"slurm", false}, {"berth", true}});
      }},
     {"wait", true, set_key_count<&Policy::wait, 0, 1 << 30>},
-    {"vote_timeout", false, set_key_count<&Policy::vote_timeout, 1, 400>},
+    {"vote_timeout", false, set_key_count<&Policy::vote_timeout, 1, 200>},
     {"on_fault", true,
      [](Policy& p, std::string_view v) {
          return read_choice<bool>(p.fail_closed, v, {{"open", false}, {"closed", true}});

@@ -17,6 +17,9 @@ bool is_alive(const Process& process);
 // and the step's user can see the second kind.
 bool has_live_process(const StepEntry& step, const std::string& grant_path);
 
+// How many descriptors the job's processes that have no grant hold on each HFI unit.
+std::map<int, int> hfi_users_without_grant(uid_t uid, uint32_t job);
+
 // The unit of the HFI that descriptor `fd` of `pid` is open on.
 std::optional<int> hfi_unit_open_at(pid_t pid, int fd);
 

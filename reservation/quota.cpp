@@ -120,7 +120,8 @@ Allowance allow(const Inventory& inventory, const Policy& policy, const Holdings
     const bool whole_node = job.cores >= inventory.schedulable_cores;
     const Room room =
         room_for(job, usable, holdings, whole_node ? std::nullopt : policy.max_per_user);
-    const Resources granted = holdings.granted(job.id);
+    Resources granted = holdings.granted(job.id);
+    for (const auto& [device, count] : job.launched) granted.contexts[device] += count;
 
     const JobEntry* before = holdings.find_job(job.id);
     Allowance allowance{.entry = before != nullptr ? *before : JobEntry{job.id, job.uid}};

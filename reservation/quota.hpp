@@ -15,7 +15,8 @@ struct Job {
     uid_t uid = 0;
     int cores = 0;  // On this node.
     bool several_nodes = false;
-    int gres = 0;  // Its count of the policy's GRES on this node.
+    int gres = 0;      // Its count of the policy's GRES on this node.
+    Amounts launched;  // At most this many contexts are open in its launchers.
 };
 
 // Contexts on each device, with a bound on their sum.

@@ -216,8 +216,14 @@ Refusal explain_refusal(const Situation& situation, const Allowance& allowance,
     suggest_counts(refusal.options, situation, allowance, request, busy ? When::now : When::ever);
     if (busy) return refusal;
     suggest_allocations(refusal.options, situation, request, refusal.max_ranks);
-    if (limit == Limit::contexts &&
-        all_usable_contexts(situation) < situation.inventory.schedulable_cores) {
+    if (limit != Limit::contexts) return refusal;
+    Request without = request;
+    without.options.contexts = 0;
+    if (allowance.ever.most == 0 && limit_on(situation, without, When::ever) == Limit::none) {
+        refusal.options.emplace_back("--hfi-contexts=0 if the program does not use Omni-Path");
+    }
+    const int usable = all_usable_contexts(situation);
+    if (usable > 0 && usable < situation.inventory.schedulable_cores) {
         refusal.for_admin = "An admin can raise num_user_contexts.";
     }
     return refusal;

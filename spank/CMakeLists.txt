@@ -22,7 +22,7 @@ set_target_properties(spank_berth PROPERTIES PREFIX ""
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
 target_include_directories(spank_berth SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 target_link_libraries(spank_berth PRIVATE berth_spank berth_pmi_hub)
-target_link_options(spank_berth PRIVATE
+target_link_options(spank_berth PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
 
 add_executable(berth-keeper

@@ -1,6 +1,7 @@
 #include "spank/invitation.hpp"
 
 #include "common/text.hpp"
+#include "spank/slurm_text.hpp"
 
 namespace berth::spank {
 
@@ -11,7 +12,8 @@ SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environmen
     };
     SrunFlags flags{.overlap = environment.contains("SLURM_OVERLAP"),
                     .cpu_bind = chooses_masks(lookup(environment, "SLURM_CPU_BIND").value_or("")),
-                    .external_launcher = environment.contains("SLURM_EXTERNAL_LAUNCHER")};
+                    .external_launcher = environment.contains("SLURM_EXTERNAL_LAUNCHER"),
+                    .job = count_in(environment, "SLURM_JOB_ID", 0)};
     for (size_t i = 0; i < arguments.size(); ++i) {
         const std::string_view word = arguments[i];
         const std::string_view name = word.substr(0, word.find('='));
@@ -22,12 +24,11 @@ SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environmen
         flags.pty |= is("--pty", 4);
         flags.overlap |= is("--overlap", 7);
         flags.external_launcher |= is("--external-launcher", 6);
-        if (is("--cpu-bind", 7) || is("--cpu_bind", 7)) {
-            const bool joined = name.size() < word.size();
-            flags.cpu_bind =
-                chooses_masks(joined ? word.substr(name.size() + 1)
-                                     : arguments[std::min(i + 1, arguments.size() - 1)]);
-        }
+        const std::string_view value = name.size() < word.size()
+                                           ? word.substr(name.size() + 1)
+                                           : arguments[std::min(i + 1, arguments.size() - 1)];
+        if (is("--cpu-bind", 7) || is("--cpu_bind", 7)) flags.cpu_bind = chooses_masks(value);
+        if (is("--jobid", 6)) flags.job = parse_number<int>(value).value_or(0);
     }
     return flags;
 }

@@ -19,8 +19,9 @@ struct SrunFlags {
     bool overlap = false;
     bool cpu_bind = false;
     bool external_launcher = false;
+    int job = 0;  // That the step is to run in. 0: srun makes one.
 
-    BERTH_FIELDS(pty, overlap, cpu_bind, external_launcher)
+    BERTH_FIELDS(pty, overlap, cpu_bind, external_launcher, job)
 };
 
 // `arguments` are srun's own, without the command.

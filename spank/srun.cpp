@@ -1,10 +1,12 @@
 #include "spank/srun.hpp"
 
 #include <cstdio>
+#include <set>
 
 #include "common/file.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
+#include "reservation/marks.hpp"
 #include "spank/say.hpp"
 #include "spank/session.hpp"
 #include "spank/settings.hpp"
@@ -32,24 +34,64 @@ Srun& srun() {
     return state;
 }
 
-// A step that names no GRES takes all of its job's, so steps would run one at a time. The ledger
-// already shares the contexts among them.
-bool free_steps_from_gres(const std::string& gres) {
-    const Environment& environment = srun().first_environment;
-    const int job = count_in(environment, "SLURM_JOB_ID", 0);
-    if (gres.empty() || job == 0 || environment.contains("SLURM_STEP_GRES")) return false;
-    const std::string request = gres_without(slurm::ask_gres_request(job).value_or(""), gres);
-    return !request.empty() && ::setenv("SLURM_STEP_GRES", request.c_str(), 1) == 0;
-}
-
-// Without the command and its arguments.
-std::vector<std::string> srun_arguments(size_t command_words) {
+std::vector<std::string> command_line() {
     const std::string line = read_file("/proc/self/cmdline", 8 << 20).value_or("");
     std::vector<std::string> words;
     for (size_t at = 0; at < line.size(); at += words.back().size() + 1)
         words.emplace_back(&line[at]);
-    words.resize(words.size() - std::min(words.size(), command_words));
     return words;
+}
+
+// Without the command. srun has just read them with getopt, which stopped there.
+std::vector<std::string> srun_arguments() {
+    std::vector<std::string> words = command_line();
+    words.resize(std::min<size_t>(words.size(), optind));
+    return words;
+}
+
+// A step that names no GRES takes all of its job's, so steps would run one at a time. The ledger
+// already shares the contexts among them.
+bool free_steps_from_gres(const Policy& policy, int job) {
+    const Environment& environment = srun().first_environment;
+    if (policy.gres.empty() || policy.mode == Mode::observe || job == 0 ||
+        environment.contains("SLURM_STEP_GRES")) {
+        return false;
+    }
+    std::set<int> components{job};
+    for (const auto& [name, value] : environment) {
+        if (name.starts_with("SLURM_JOB_ID_HET_GROUP_"))
+            components.insert(count_in(environment, name.c_str(), job));
+    }
+    std::set<std::string> requests;
+    for (const int component : components) {
+        requests.insert(gres_without(slurm::ask_gres_request(component).value_or(""), policy.gres));
+    }
+    // One variable serves all components, so it is set only if it suits each.
+    return requests.size() == 1 && !requests.begin()->empty() &&
+           ::setenv("SLURM_STEP_GRES", requests.begin()->c_str(), 1) == 0;
+}
+
+// Berth tells Hydra to forward no variables, since its proxies get them from srun. So they must.
+void export_all_to_hydra(const Environment& environment) {
+    if (!environment.contains("HYDRA_ENV") || without_exports(environment).contains("HYDRA_ENV"))
+        return;
+    for (const std::string& word : command_line()) {
+        if (word.ends_with("hydra_pmi_proxy")) ::setenv("SLURM_EXPORT_ENV", "ALL", 1);
+    }
+}
+
+// srun reports the highest of its tasks' codes, which is 137 if any was killed. This runs after
+// every plugin's exit hook, and the plugin is linked so that it is still loaded then.
+void correct_exit(int status, void* /*unused*/) {
+    Srun& self = srun();
+    // If the launch itself failed, no node could have voted, and Slurm has said why.
+    if (status == 0 && !self.unheard_message.empty()) {
+        say({self.unheard_message});
+        self.exit_code = self.unheard_exit_code;
+    }
+    if (!self.exit_code) return;
+    std::fflush(nullptr);
+    ::_exit(*self.exit_code);
 }
 
 void publish_invitation() {
@@ -81,6 +123,7 @@ Policy policy_here() {
 
 void note_allocation() {
     srun().first_environment = read_environment();
+    export_all_to_hydra(srun().first_environment);
 }
 
 Result<> prepare_launch() {
@@ -90,8 +133,9 @@ Result<> prepare_launch() {
     self.options = *options;
     Invitation& invitation = self.invitation;
     if (self.components++ == 0) {
-        invitation.own_allocation = !self.first_environment.contains("SLURM_JOB_ID");
-        invitation.set_step_gres = free_steps_from_gres(policy_here().gres);
+        invitation.flags = srun_flags(srun_arguments(), self.first_environment);
+        invitation.own_allocation = invitation.flags.job == 0;
+        invitation.set_step_gres = free_steps_from_gres(policy_here(), invitation.flags.job);
         open_session(invitation);
     }
     if (options->job_key) invitation.job_key = *options->job_key;
@@ -110,8 +154,6 @@ Result<> begin_launch(const slurm::Handle& slurm) {
     Invitation& invitation = self.invitation;
     const std::string name = step_name(launch.job, launch.step);
     if (self.components == 1) {
-        invitation.flags =
-            srun_flags(srun_arguments(launch.command.size()), self.first_environment);
         invitation.expects_votes =
             is_managed(policy, self.options) &&
             (invitation.expects_votes || environment.contains("SLURM_JOB_PARTITION"));
@@ -155,17 +197,8 @@ void end_launch() {
     const Session::Ending ending = self.session->finish();
     self.session.reset();
     self.exit_code = ending.exit_code;
-    if (!ending.heard_anyone && !self.unheard_message.empty()) {
-        say({self.unheard_message});
-        self.exit_code = self.unheard_exit_code;
-    }
-    // srun reports the highest of its tasks' codes, which is 137 if any was killed. This handler
-    // runs once every plugin's exit hook has.
-    if (!self.exit_code) return;
-    std::atexit([] {
-        std::fflush(nullptr);
-        ::_exit(srun().exit_code.value_or(1));
-    });
+    if (ending.heard_anyone) self.unheard_message.clear();
+    ::on_exit(correct_exit, nullptr);
 }
 
 }  // namespace berth::spank

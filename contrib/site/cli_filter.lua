@@ -27,7 +27,8 @@ local function share(options, node, het_offset)
     local tasks_per_node = count(options["ntasks-per-node"])
     local most_on_a_node = tasks_per_node or math.max(1, math.floor(node.cpus / each_task))
     local nodes = math.max(count(options["nodes"]) or 1, math.ceil(tasks / most_on_a_node))
-    local cpus = each_task * (tasks_per_node or math.max(1, tasks / nodes))
+    -- Slurm fills a node before it starts on the next.
+    local cpus = each_task * (tasks_per_node or math.max(1, tasks - (nodes - 1)))
     local contexts = math.floor(math.min(cpus, node.cpus) * node.contexts / node.cpus)
     return math.max(contexts, (nodes > 1 or het_offset > 0) and math.min(1, node.contexts) or 0)
 end

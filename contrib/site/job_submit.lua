@@ -45,9 +45,10 @@ local function share(job, node)
     local tasks_per_node = given(job.ntasks_per_node, slurm.NO_VAL16)
     local nodes = given(job.min_nodes, slurm.NO_VAL) or 1
     nodes = math.max(nodes, math.ceil(all_cpus / (tasks_per_node and tasks_per_node * each_task or node.cpus)))
-    local cpus = tasks_per_node and tasks_per_node * each_task or math.max(each_task, all_cpus / nodes)
+    -- Slurm fills a node before it starts on the next.
+    local cpus = each_task * (tasks_per_node or math.max(1, all_cpus / each_task - (nodes - 1)))
     local contexts = math.floor(math.min(cpus, node.cpus) * node.contexts / node.cpus)
-    local several_nodes = nodes > 1 or given(job.het_job_offset, slurm.NO_VAL)
+    local several_nodes = nodes > 1 or (job.het_job_offset or slurm.NO_VAL) ~= slurm.NO_VAL
     return math.max(contexts, several_nodes and math.min(1, node.contexts) or 0)
 end
 

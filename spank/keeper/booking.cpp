@@ -106,6 +106,8 @@ Booking::Capped Booking::cap_launcher(const Request& request) {
         spank::task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
     const bool is_batch = step_.facts.step == kBatchStep;
     Request launched = request;
+    // The job's, so that the batch step and mpirun's daemons expect the same ranks.
+    launched.cpus_per_task = std::max(1, spank::count_in(environment, "SLURM_CPUS_PER_TASK", 1));
     launched.world =
         is_batch ? counts.total
                  : step_.job.cores *
@@ -129,7 +131,23 @@ void Booking::identify(const std::vector<spank::Hello>& tasks) {
     }
 }
 
+// What mpirun has opened comes out of the same quota, though no grant records it.
+void Booking::count_launched() {
+    step_.job.launched.clear();
+    const auto devices = read_devices().value_or(std::vector<Device>{});
+    const auto in_use = [](const Device& device) { return device.free < device.contexts; };
+    if (!step_.managed || std::none_of(devices.begin(), devices.end(), in_use)) return;
+    const std::map<int, int> users = hfi_users_without_grant(step_.job.uid, step_.job.id);
+    for (const Device& device : devices) {
+        if (device.hfi && users.contains(device.unit)) {
+            step_.job.launched[device.name] =
+                std::min(users.at(device.unit), device.contexts - device.free);
+        }
+    }
+}
+
 Result<Plan> Booking::reserve(const Request& request) {
+    count_launched();
     auto ledger = open_for_quota();
     if (!ledger) return pass_on(ledger);
     Plan plan = plan_step(situation(ledger->holdings()), request);
@@ -154,6 +172,7 @@ Result<Plan> Booking::reserve(const Request& request) {
 }
 
 bool Booking::would_fit(const Request& request) {
+    count_launched();
     const auto ledger = open();
     if (!ledger) return true;  // The next round reports the fault.
     const Situation now = situation(ledger->holdings());

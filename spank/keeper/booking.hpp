@@ -43,6 +43,7 @@ class Booking {
     const Resources& quota() const { return quota_; }
 
   private:
+    void count_launched();
     Result<Ledger> open();
     Result<Ledger> open_for_quota();
     Situation situation(const Holdings& holdings) const;

@@ -135,6 +135,10 @@ void Voter::try_to_reserve() {
 }
 
 vote::Ballot Voter::ballot(int round) const {
+    // A round before the wait and one after it must fit in a task's patience too.
+    const int longest_wait =
+        std::min(kMaxWaitSeconds,
+                 spank::kMaxTaskWaitSeconds - 2 * (step_.policy.vote_timeout + kSrunGraceSeconds));
     vote::Ballot ballot{
         .member = member_,
         .members = step_.shape.nodes,
@@ -143,7 +147,7 @@ vote::Ballot Voter::ballot(int round) const {
         .node_list =
             round == 0 ? lookup(step_.facts.environment, "SLURM_STEP_NODELIST").value_or("") : "",
         .round = round,
-        .wait_seconds = std::min(step_.options.wait.value_or(step_.policy.wait), kMaxWaitSeconds),
+        .wait_seconds = std::min(step_.options.wait.value_or(step_.policy.wait), longest_wait),
         .fail_closed = step_.managed && step_.policy.fail_closed,
         .pmi = step_.pmi};
     if (const Refusal* refused = refusal()) {

@@ -112,3 +112,8 @@ def test_a_restart_of_slurmd_loses_no_grant(lab):
     assert granted(lab, "n0") == 6
     holder.release()
     waiter.wait(check=True)
+
+
+def test_a_launch_that_slurm_fails_keeps_slurms_exit_code(lab):
+    done = lab.run(*BOTH, "--berth-pmi", "--output=/no/such/file", "true", check=False)
+    assert (done.returncode, said(done)) == (1, [])

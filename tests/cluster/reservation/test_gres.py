@@ -24,6 +24,7 @@ def site(request, start_module_lab):
         ("-n8", 4),
         ("-n2 -c3", 3),
         ("-N2", 1),
+        ("-n20", 8),
         ("-N2 --ntasks-per-node=12", 6),
         ("--exclusive", 8),
         ("-n1 --hfi-quota=7", 7),
@@ -69,3 +70,9 @@ def test_a_job_without_the_gres_has_no_contexts(start_lab):
     assert "its count of GRES hfi" in done.stderr
     assert "try --gres=hfi:8" in done.stderr
     lab.run(*step, "--gres=hfi:8", "true")
+
+
+def test_each_component_of_a_heterogeneous_job_is_asked_only_for_gres_that_it_has(start_lab):
+    lab = start_lab(plugin="gres=hfi")
+    parts = ("salloc", "-w", "n0", "--gres=hfi:1", ":", "-w", "n1", "--gres=none")
+    assert lab.run(*parts, "srun", "--het-group=1", "hostname").stdout == "n1\n"

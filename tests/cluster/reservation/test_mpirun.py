@@ -2,7 +2,7 @@
 
 import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS
-from support.steps import granted, said, wait_until_clean
+from support.steps import BUSY, granted, said, wait_until_clean
 
 HALF_NODES = ("-N2", "--ntasks-per-node=8")
 
@@ -48,3 +48,18 @@ def test_a_launcher_gets_the_cap_and_neither_hints_nor_a_key(lab):
     names = [line.split("=")[0] for line in lab.sbatch(script, "-w", "n0", "-n8").stdout.split()]
     assert names.count("PSM2_MAX_CONTEXTS_PER_JOB") == names.count("PSM2_MULTI_EP") == 2
     assert not {"MPI_LOCALRANKID", "BERTH_GRANT", "BERTH_JOB_KEY", "FI_PSM2_UUID"} & set(names)
+
+
+def test_hydras_ranks_keep_their_environment_when_the_script_exports_none(lab):
+    script = "export KEPT=yes SLURM_EXPORT_ENV=NONE; mpiexec.hydra -np 2 /usr/bin/printenv KEPT"
+    assert lab.sbatch(script, "-N2").stdout.split() == ["yes", "yes"]
+
+
+def test_a_step_beside_an_mpirun_waits_for_the_jobs_quota(lab):
+    release = lab.new_path()
+    job = lab.submit(f"mpiexec.hydra {OPEN_ENDPOINTS} --hold={release}", "-w", "n0", "-n8")
+    job.wait_for_output("ok endpoints=1", 8)
+    step = ("srun", f"--jobid={job.id}", "--overlap", "-n8", "--hfi-rails=1", "--berth-wait=0")
+    assert lab.run(*step, "true", check=False).returncode == BUSY
+    release.touch()
+    job.wait(check=True)

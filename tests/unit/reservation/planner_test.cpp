@@ -81,6 +81,15 @@ TEST(Planner, AnHfiInUseHasRoomForAnMpiThatOverwritesTheHints) {
     }
 }
 
+TEST(Planner, AStepFitsIfItDoesWithTheUsersOwnSettings) {
+    TestNode node(make_topology(2, 16), {6});
+    Request request = node.request(30);
+    request.environment = {{"PSM2_RANKS_PER_CONTEXT", "8"}};
+    EXPECT_EQ(contexts_of(node.grant(request)), 4);
+    request.environment = {{"PSM2_DEVICES", "self,shm"}};
+    EXPECT_EQ(contexts_of(node.grant(request)), 0);
+}
+
 TEST(Planner, BorrowedContextsGoBackWithTheStep) {
     TestNode node(make_topology(2, 8), {8});
     node.policy.borrow = true;
