@@ -63,11 +63,8 @@ class Planning {
     }
 
     Result<StepWish> read_wish() {
-        auto options = options_from_twins(environment_);
+        const auto options = resolve_options(given_.options, environment_);
         if (!options) return pass_on(options);
-        for (const auto& [name, value] : given_.options) {
-            if (const auto set = set_option(*options, name, value); !set) return pass_on(set);
-        }
         const auto partition = find_partition();
         if (!partition) return pass_on(partition);
         const StepWish wish{site_.policy.in(*partition), *options, without_exports(environment_)};

@@ -1,7 +1,6 @@
 // `berth plan`: from its arguments to nodes, and from there to the planner's answer.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 
@@ -24,7 +23,7 @@ struct PlanArguments {
     std::optional<int> qps;
     std::string partition;
     bool no_slurm = false;
-    std::map<std::string, std::string> options;  // srun's, by name.
+    Environment options;  // srun's, by name.
 
     std::string write_hostfile;
     HostfileFormat format = HostfileFormat::slurm;

@@ -88,6 +88,12 @@ def test_with_the_nodes_inventories_a_plan_has_each_ranks_hfi_and_cpus(lab, host
     assert granted(launch(lab, hostfile, *options), 6) == planned(answer, 6)
 
 
+def test_srun_with_whole_nodes_of_its_own_is_granted_the_plan(lab):
+    answer = plan(lab, "-n12", "-w", "n[0-1]")
+    step = ["srun", "--exclusive", "-w", "n[0-1]", "--ntasks-per-node=6", "--mpi=pmi2"]
+    assert granted(lab.run(*step, "sh", "-c", SHOW_GRANT), 4) == planned(answer, 4)
+
+
 def test_what_a_plan_refuses_the_plugin_refuses_and_its_spread_then_runs(lab):
     hostfile = lab.write("even", "n0\n" * 10 + "n1\n" * 10)
     refused = plan(lab, "--hostfile", hostfile)["nodes"][0]

@@ -25,7 +25,7 @@ TEST(Plugstack, SaysWhereSlurmReadsItOtherwise) {
          std::vector<std::tuple<std::string, Level, std::string>>{
              {mark + good, Level::error,
               ":1 starts with a byte order mark, so Slurm does not load Berth"},
-             {mark + "# note\n" + good, Level::warning, "prints an error"},
+             {fmt::format("{}# note\n{}", mark, good), Level::warning, "prints an error"},
              {"optional spank_berth.so\r\n", Level::error, "carriage return"},
              {"include inner\r\n", Level::error, "carriage return, so Slurm does not load Berth"},
              {good + "\r\n\r\n", Level::warning, ":2 ends with a carriage return"},
