@@ -17,6 +17,10 @@ set_target_properties(libberth PROPERTIES
                       SOVERSION 0
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libberth.map)
 
+# The RPATH with which an installed program finds the library, wherever the prefix is moved.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(berth_program_rpath "$ORIGIN/${bin_to_lib}" PARENT_SCOPE)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/berth)
 install(TARGETS libberth EXPORT berth
         LIBRARY COMPONENT library NAMELINK_COMPONENT development

@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(berth-bench berth_bench.cpp)
 target_link_libraries(berth-bench PRIVATE berth::berth CLI11::CLI11 fmt::fmt)
+set_target_properties(berth-bench PROPERTIES INSTALL_RPATH ${berth_program_rpath})
 install(TARGETS berth-bench)
 
 # What berth-bench is compared with. Build them with the target bench-peers.

@@ -1,5 +1,6 @@
 add_executable(berth-hello hello.cpp)
 target_link_libraries(berth-hello PRIVATE berth::berth)
+set_target_properties(berth-hello PROPERTIES INSTALL_RPATH ${berth_program_rpath})
 install(TARGETS berth-hello)
 
 add_executable(example-ring ring.c)
