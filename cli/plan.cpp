@@ -121,10 +121,12 @@ class Planning {
     }
 
     Result<FactSources> find_sources() {
-        FactSources sources{
-            .overrides = {.contexts = given_.contexts, .hfis = given_.hfis, .qps = given_.qps},
-            .local_name = site_.node,
-            .read_local = [this] { return read_inventory(site_); }};
+        FactSources sources;
+        sources.overrides.contexts = given_.contexts;
+        sources.overrides.hfis = given_.hfis;
+        sources.overrides.qps = given_.qps;
+        sources.local_name = site_.node;
+        sources.read_local = [this] { return read_inventory(site_); };
         if (!given_.topology.empty()) {
             auto machine = load_machine(given_.topology);
             if (!machine) return pass_on(machine);
