@@ -142,8 +142,10 @@ std::string reason_for(const Situation& at, const Allowance& allowance, const Re
 }
 
 // The largest value of one option, up to `most`, with which the step fits.
-void suggest_count(std::vector<std::string>& found, const Situation& at, Request trial, When when,
-                   const char* name, std::optional<int> Options::*field, int most, int least) {
+void suggest_count(std::vector<std::string>& found, const Situation& at, const Request& request,
+                   When when, const char* name, std::optional<int> Options::*field, int most,
+                   int least) {
+    Request trial = request;
     // Contexts are lost to rails and endpoints a few at a time, so a short descent finds them.
     for (int value = most; value >= std::max(least, most - 256); --value) {
         trial.options.*field = value;

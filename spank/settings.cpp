@@ -21,7 +21,7 @@ const Settings& settings() {
     return loaded_settings;
 }
 
-void load_settings(const slurm::Handle& slurm, std::vector<std::string> words) {
+void load_settings(const slurm::Handle& slurm, const std::vector<std::string>& words) {
     loaded_settings = {words, SitePolicy(words)};
     const slurm::Context context = slurm::context();
     // slurmstepd's errors would reach the user from every node, so the keeper logs them instead.

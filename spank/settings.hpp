@@ -16,7 +16,7 @@ struct Settings {
 const Settings& settings();
 
 // Registers the options, and names each bad word of the policy in Slurm's log.
-void load_settings(const slurm::Handle& slurm, std::vector<std::string> words);
+void load_settings(const slurm::Handle& slurm, const std::vector<std::string>& words);
 
 // In srun, sbatch and salloc: the options over their twins in this process's environment.
 Result<Options> given_options();

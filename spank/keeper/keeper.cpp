@@ -176,7 +176,7 @@ void Keeper::start_ranks(const Verdict& verdict) {
             if (grant->binds && grant->ranks[i].cpus != tasks_[i].mask)
                 start.cpus = grant->ranks[i].cpus;
         }
-        answer(i, std::move(start));
+        answer(i, start);
     }
 }
 
@@ -229,7 +229,7 @@ void Keeper::limit_verbs_objects(const Grant* grant) {
     }
 }
 
-void Keeper::answer(int task, spank::Start start) {
+void Keeper::answer(int task, const spank::Start& start) {
     const Fd socket = std::move(waiting_.extract(task).mapped());
     send_packet(socket.get(), spank::kStart, encode(start));
     if (start.pmi) {

@@ -26,7 +26,7 @@ class Keeper {
     void start_ranks(const Verdict& verdict);
     Result<> start_pmi(const Verdict& verdict);
     void limit_verbs_objects(const Grant* grant);
-    void answer(int task, spank::Start start);
+    void answer(int task, const spank::Start& start);
     void outlive_stepd();
 
     Loop& loop_;
