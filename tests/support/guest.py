@@ -113,12 +113,15 @@ class Guest:
         return self.run("bash", "-ec", text, **options)
 
     def queue_pairs(self):
-        """{process id: its queue pairs}, as the kernel counts them."""
+        """{protection domain: its queue pairs}, as the kernel counts them. A rank has one domain.
+
+        The kernel's "pid" would not do: it is that of the thread that made the queue pair.
+        """
         listing = json.loads(self.run("rdma", "-j", "resource", "show", "qp").stdout)
-        return Counter(entry["pid"] for entry in listing if "pid" in entry)
+        return Counter(entry["pdn"] for entry in listing if "pid" in entry)
 
     def most_queue_pairs_until(self, condition):
-        """The most that each process was seen to hold, the last look being after `condition()`."""
+        """The most that each rank was seen to hold, the last look being after `condition()`."""
         most = Counter()
 
         def look():
