@@ -117,8 +117,14 @@ class Guest:
 
         The kernel's "pid" would not do: it is that of the thread that made the queue pair.
         """
-        listing = json.loads(self.run("rdma", "-j", "resource", "show", "qp").stdout)
-        return Counter(entry["pdn"] for entry in listing if "pid" in entry)
+        # A listing takes time, and can show a queue pair beside its successor. Those that are in
+        # two listings all existed at the moment between them.
+        lines = self.shell("rdma -j resource show qp; rdma -j resource show qp").stdout.splitlines()
+        first, second = (
+            {(entry["pdn"], entry["lqpn"]) for entry in json.loads(line) if "pid" in entry}
+            for line in lines
+        )
+        return Counter(domain for domain, _ in first & second)
 
     def most_queue_pairs_until(self, condition):
         """The most that each rank was seen to hold, the last look being after `condition()`."""
