@@ -7,8 +7,10 @@
 #include <netinet/tcp.h>
 
 #include <atomic>
+#include <fstream>
 
 #include "common/fd.hpp"
+#include "common/text.hpp"
 #include "pmi_server/pmix/host.hpp"
 
 namespace berth::pmi {
@@ -20,15 +22,7 @@ struct Netlink {
     Body body;
 };
 
-// Nothing if the peer is not on this node, or has gone.
-Result<std::optional<uid_t>> owner_of_peer(int socket) {
-    sockaddr_in own{}, peer{};
-    socklen_t own_size = sizeof own, peer_size = sizeof peer;
-    if (getsockname(socket, reinterpret_cast<sockaddr*>(&own), &own_size) != 0 ||
-        getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &peer_size) != 0 ||
-        own.sin_family != AF_INET) {
-        return std::nullopt;
-    }
+std::optional<uid_t> owner_by_sock_diag(const sockaddr_in& own, const sockaddr_in& peer) {
     Netlink<inet_diag_req_v2> request{
         {.nlmsg_len = sizeof request,
          .nlmsg_type = SOCK_DIAG_BY_FAMILY,
@@ -44,7 +38,7 @@ Result<std::optional<uid_t>> owner_of_peer(int socket) {
     const Fd kernel(::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
     if (!kernel || ::send(kernel.get(), &request, sizeof request, 0) < 0 ||
         ::recv(kernel.get(), &reply, sizeof reply, 0) < 0) {
-        return fail_errno("the kernel's sock_diag does not answer");
+        return std::nullopt;
     }
     // A socket that has been closed has no inode, and root as its owner.
     if (reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || reply.body.idiag_inode == 0 ||
@@ -54,20 +48,48 @@ Result<std::optional<uid_t>> owner_of_peer(int socket) {
     return reply.body.idiag_uid;
 }
 
+// Far slower, but needs no kernel module, and some sites load none on demand.
+std::optional<uid_t> owner_by_table(const sockaddr_in& own, const sockaddr_in& peer) {
+    enum Column { kLocal = 1, kRemote = 2, kUid = 7, kInode = 9 };
+    const auto spell = [](const sockaddr_in& end) {
+        return fmt::format("{:08X}:{:04X}", end.sin_addr.s_addr, ntohs(end.sin_port));
+    };
+    const std::string local = spell(peer), remote = spell(own);
+    std::ifstream table("/proc/net/tcp");
+    for (std::string line; std::getline(table, line);) {
+        const auto row = split(line, " ");
+        if (row.size() > kInode && row[kLocal] == local && row[kRemote] == remote && row[kInode] != "0") {
+            return parse_number<uid_t>(row[kUid]);
+        }
+    }
+    return std::nullopt;
+}
+
+// Nothing if the peer has gone, or is not on this node.
+std::optional<uid_t> owner_of_peer(int socket) {
+    sockaddr_in own{}, peer{};
+    socklen_t own_size = sizeof own, peer_size = sizeof peer;
+    if (getsockname(socket, reinterpret_cast<sockaddr*>(&own), &own_size) != 0 ||
+        getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &peer_size) != 0 ||
+        own.sin_family != AF_INET) {
+        return std::nullopt;
+    }
+    const auto owner = owner_by_sock_diag(own, peer);
+    return owner ? owner : owner_by_table(own, peer);
+}
+
 }  // namespace
 
 bool admit_client(int socket) {
     const auto owner = owner_of_peer(socket);
-    if (owner && *owner == geteuid()) {
+    if (owner == geteuid()) {
         const int on = 1;
         setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
         return true;
     }
     static std::atomic_flag told;
     if (told.test_and_set()) return false;
-    const std::string why = !owner   ? owner.error().message
-                            : *owner ? fmt::format("it belongs to user {}", **owner)
-                                     : "the kernel's tcp_diag knows no owner for it";
+    const std::string why = owner ? fmt::format("it belongs to user {}", *owner) : "its owner is unknown";
     pmix_host.node->post([why] {
         Mailbox& mail = pmix_host.node->mail();
         mail.send(mail.hub(), Notice{fmt::format("the PMIx server on {} refused a connection: {}.",
