@@ -23,6 +23,5 @@ if(bench_ompi_FOUND)
 endif()
 berth_bench_peer(pmix_exchange pmix_exchange.c PkgConfig::pmix)
 berth_bench_peer(reservation_scale ../reservation_scale.cpp berth_reservation)
-
-add_executable(scale_simulation scale_simulation.cpp)
-target_link_libraries(scale_simulation PRIVATE berth_pmi_hub berth_vote)
+berth_bench_peer(scale_simulation ../scale_simulation.cpp berth_pmi_hub berth_vote)
+berth_bench_peer(agent_start agent_start.cpp berth_pmi_hub berth_vote)

@@ -58,7 +58,8 @@ std::optional<uid_t> owner_by_table(const sockaddr_in& own, const sockaddr_in& p
     std::ifstream table("/proc/net/tcp");
     for (std::string line; std::getline(table, line);) {
         const auto row = split(line, " ");
-        if (row.size() > kInode && row[kLocal] == local && row[kRemote] == remote && row[kInode] != "0") {
+        if (row.size() > kInode && row[kLocal] == local && row[kRemote] == remote &&
+            row[kInode] != "0") {
             return parse_number<uid_t>(row[kUid]);
         }
     }
@@ -89,7 +90,8 @@ bool admit_client(int socket) {
     }
     static std::atomic_flag told;
     if (told.test_and_set()) return false;
-    const std::string why = owner ? fmt::format("it belongs to user {}", *owner) : "its owner is unknown";
+    const std::string why =
+        owner ? fmt::format("it belongs to user {}", *owner) : "its owner is unknown";
     pmix_host.node->post([why] {
         Mailbox& mail = pmix_host.node->mail();
         mail.send(mail.hub(), Notice{fmt::format("the PMIx server on {} refused a connection: {}.",
