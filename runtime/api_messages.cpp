@@ -73,11 +73,12 @@ Request& inside(berth_request* request) {
 
 [[gnu::always_inline]] inline berth_status start_receive(berth_endpoint* endpoint, int source,
                                                          uint64_t tag, uint64_t mask, void* buffer,
-                                                         size_t size, Request*& request) {
+                                                         size_t size, bool awaited,
+                                                         Request*& request) {
     if (!acceptable(endpoint, source == BERTH_ANY_SOURCE ? 0 : source, tag, buffer, size)) {
         return refuse(endpoint, source, tag, buffer, size);
     }
-    request = endpoint->session.endpoint().receive(source, tag, mask, buffer, size);
+    request = endpoint->session.endpoint().receive(source, tag, mask, buffer, size, awaited);
     return request != nullptr ? BERTH_OK : refuse_more_requests();
 }
 
@@ -138,7 +139,7 @@ berth_status berth_irecv(berth_endpoint* endpoint, int source, uint64_t tag, uin
         if (request == nullptr) return report(Code::kInvalid, "berth_irecv: request is NULL");
         Request* started = nullptr;
         const berth_status status =
-            start_receive(endpoint, source, tag, mask, buffer, size, started);
+            start_receive(endpoint, source, tag, mask, buffer, size, false, started);
         *request = reinterpret_cast<berth_request*>(started);
         return status;
     });
@@ -158,7 +159,7 @@ berth_status berth_recv(berth_endpoint* endpoint, int source, uint64_t tag, uint
     return guarded([&] {
         Request* started = nullptr;
         const berth_status status =
-            start_receive(endpoint, source, tag, mask, buffer, size, started);
+            start_receive(endpoint, source, tag, mask, buffer, size, true, started);
         return started == nullptr ? status : finish(endpoint, *started, completion);
     });
 }

@@ -96,15 +96,19 @@ class Endpoint final : private Peers {
         return request;
     }
 
+    // With `awaited`, the caller is about to wait for it.
     [[gnu::always_inline]] Request* receive(int source, uint64_t tag, uint64_t mask, void* data,
-                                            size_t size) {
+                                            size_t size, bool awaited = false) {
         Request* request = make_request(source, tag, mask | kInternalTag, data, size);
         if (request == nullptr) return nullptr;
         const uint8_t route =
             source == kAnySource ? any_route_ : routes_[static_cast<size_t>(source)];
-        if (route == static_cast<uint8_t>(Kind::kPsm2)) {
-            transports_.psm2->post(*request);
-        } else if (route != kGone) [[likely]] {
+        // PSM2 is marked likely since its path is counted in instructions, and the others' in cache
+        // misses.
+        if (route == static_cast<uint8_t>(Kind::kPsm2)) [[likely]] {
+            Psm2& psm2 = *transports_.psm2;
+            if (psm2.post(*request) && awaited) psm2.take_completion();
+        } else if (route != kGone) {
             inbox_.post(*request);
         } else if (!inbox_.match_waiting(*request)) {
             request->fail(Code::kPeerDead);
@@ -130,8 +134,6 @@ class Endpoint final : private Peers {
 
     // These return false if the time ran out first. Null requests are skipped.
     [[gnu::always_inline]] bool wait(Request& request, Timeout timeout) {
-        if (request.code != Code::kPending) return true;
-        progress();
         return request.code != Code::kPending || wait_longer(request, timeout);
     }
     bool wait_all(std::span<Request* const> requests, Timeout timeout);

@@ -118,6 +118,8 @@ bool Endpoint::wait_all(std::span<Request* const> requests, Timeout timeout) {
 }
 
 bool Endpoint::wait_longer(Request& request, Timeout timeout) {
+    progress();
+    if (request.code != Code::kPending) return true;
     Request* const one = &request;
     return wait_all({&one, 1}, timeout);
 }

@@ -96,7 +96,7 @@ def count_psm2_instructions(cluster: Lab) -> dict[str, float]:
     # Both endpoints poll the same devices, and no other thread takes their packets.
     alike = ["env", "PSM2_DEVICES=self,hfi", "PSM2_RCVTHREAD=0"]
     step = ["srun", "--exclusive", "--berth-pmi", "-N2", "-n2", "--hfi-endpoints-per-task=2"]
-    cluster.run(*step, *alike, *callgrind, PEERS / "psm2_cost", "41")
+    cluster.run(*step, *alike, *callgrind, PEERS / "psm2_cost", "41", cluster.folder / "turns")
 
     counts: dict[str, list[int]] = {name: [] for name in names}
     for dump in cluster.folder.glob("calls.*.*"):

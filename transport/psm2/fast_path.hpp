@@ -34,11 +34,17 @@ inline uint32_t psm2_room(size_t bytes) {
     }
 }
 
-[[gnu::always_inline]] inline void Psm2::post(Request& receive) {
+[[gnu::always_inline]] inline bool Psm2::post(Request& receive) {
     receive.scratch[kPsm2State] = kPsm2Posted;
     if (receive.peer == kAnySource || pulling_ || busy_ || inbox_.has_waiting()) [[unlikely]] {
-        if (post_to_inbox(receive)) return;
+        post_slowly(receive);
+        return false;
     }
+    post_to_libpsm2(receive);
+    return true;
+}
+
+[[gnu::always_inline]] inline void Psm2::post_to_libpsm2(Request& receive) {
     start_receive(receive, psm2_tag::make(receive.tag, receive.peer),
                   psm2_tag::make(receive.mask, 0, psm2_tag::kSource | psm2_tag::kHidden),
                   {receive.data, receive.size});

@@ -81,12 +81,13 @@ void Psm2::fail(Request& request, Code why) {
     request.fail(why);
 }
 
-// False if the receive can go to libpsm2 after all.
-bool Psm2::post_to_inbox(Request& receive) {
-    if (receive.peer != kAnySource && !pulling_ && !busy_) return inbox_.match_waiting(receive);
-    pulling_ = true;
-    inbox_.post(receive);
-    return true;
+void Psm2::post_slowly(Request& receive) {
+    if (receive.peer == kAnySource || pulling_ || busy_) {
+        pulling_ = true;
+        inbox_.post(receive);
+    } else if (!inbox_.match_waiting(receive)) {
+        post_to_libpsm2(receive);
+    }
 }
 
 void Psm2::fetch(Request& receive, uint64_t cookie) {

@@ -34,10 +34,12 @@ class Psm2 final : public Transport {
     bool settled() const override { return !connector_; }
     void add_usage(Usage& usage) const override;
 
-    // These three are in fast_path.hpp. A message that cannot leave at once needs send().
+    // These four are in fast_path.hpp. A message that cannot leave at once needs send().
     inline bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
     // In place of Inbox::post(), for a receive that names a PSM2 peer or any source.
-    inline void post(Request& receive);
+    // If it returns true, take_completion() may follow in place of poll().
+    inline bool post(Request& receive);
+    inline bool take_completion();
     // The same as progress().
     inline bool poll();
 
@@ -64,13 +66,13 @@ class Psm2 final : public Transport {
     Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
          bool serves_own_node);
 
-    bool post_to_inbox(Request& receive);
+    void post_slowly(Request& receive);
+    inline void post_to_libpsm2(Request& receive);
     void start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes);
     inline void start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
                               std::span<std::byte> into);
     void complete_slowly(Request& request, const psm2_mq_req_user& done);
     void fail(Request& request, Code why);
-    inline bool take_completion();
     bool pull();
     bool progress_slowly();
 

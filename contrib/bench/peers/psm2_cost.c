@@ -1,13 +1,15 @@
 /* An 8-byte ping-pong over PSM2, through libberth and through plain psm2_mq calls, for counting
  * instructions. transport_rows.py runs it on two nodes under callgrind, which counts each call of a
- * counted_ function. A rank sleeps before it receives, so the message has arrived and the count
- * holds no idle polling.
+ * counted_ function. The ranks take turns through FILE, which both can write, and pause before they
+ * receive. So exactly one message has arrived, and the count holds no idle polling.
  */
 #include <berth.h>
+#include <fcntl.h>
 #include <psm2.h>
 #include <psm2_mq.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { kArrivalMicroseconds = 20000, kWarmUpRounds = 4 };
@@ -17,6 +19,7 @@ static int peer;
 static psm2_mq_t queue;
 static psm2_epaddr_t address;
 static uint64_t message;
+static int turns; /* The file, whose length is the number of turns taken. */
 
 static void require(int succeeded) {
     if (succeeded) return;
@@ -63,23 +66,32 @@ int counted_plain_receive(void) {
     return plain_receives();
 }
 
+static void await_turn(void) {
+    struct stat status;
+    while (fstat(turns, &status) == 0 && status.st_size % 2 == peer) usleep(1000);
+}
+
+/* In each turn a rank receives the other's last message, if there is one, and sends the next. */
 static void play(long rounds, int (*volatile send)(void), int (*volatile receive)(void)) {
-    for (long round = 0; round < rounds; ++round) {
-        require(send());
+    for (long round = 0; round <= rounds; ++round) {
+        await_turn();
         usleep(kArrivalMicroseconds);
-        require(receive());
+        if (peer == 0 ? round < rounds : round > 0) require(receive());
+        if (round < rounds) require(send());
+        require(write(turns, "", 1) == 1);
     }
 }
 
 int main(int argc, char** argv) {
     berth_job* job;
     const berth_psm2* native;
-    if (argc != 2) {
-        fputs("Usage: psm2_cost ROUNDS\n", stderr);
+    if (argc != 3) {
+        fputs("Usage: psm2_cost ROUNDS FILE\n", stderr);
         return 2;
     }
     const long rounds = strtol(argv[1], NULL, 10);
-    require(berth_init(&job) == BERTH_OK && berth_size(job) == 2);
+    turns = open(argv[2], O_WRONLY | O_CREAT | O_APPEND, 0600);
+    require(turns >= 0 && berth_init(&job) == BERTH_OK && berth_size(job) == 2);
     require(berth_endpoint_open(job, &endpoint) == BERTH_OK &&
             berth_psm2_open(job, &native) == BERTH_OK);
     peer = 1 - berth_rank(job);
