@@ -1,19 +1,22 @@
 // Names of abstract Unix sockets, which need no file and vanish with their process.
 #pragma once
 
-#include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace berth::transport {
 
 class LocalName {
   public:
     explicit LocalName(uint64_t id) {
-        const char* end = fmt::format_to(&address_.sun_path[1], "berth-{:016x}", id);
+        char* const start = &address_.sun_path[1];
+        char* const digits = start + std::string_view("berth-").copy(start, 6);
+        const char* end = std::to_chars(digits, digits + 16, id, 16).ptr;
         size_ = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address_));
     }
 

@@ -12,8 +12,8 @@ from support.runtime import SCENARIO, SURVIVE, srun, verdict
 BUILDS = {
     "gcc": ("gcc", "g++", "-O3", ""),
     "clang": ("clang", "clang++", "-O3", ""),
-    "asan": ("clang", "clang++", "-O1 -gline-tables-only", "address,undefined"),
-    "tsan": ("clang", "clang++", "-O1 -gline-tables-only", "thread"),
+    "asan": ("clang", "clang++", "-O0 -gline-tables-only -fsanitize=undefined", "address"),
+    "tsan": ("clang", "clang++", "-O0 -gline-tables-only", "thread"),
 }
 SANITIZER_OPTIONS = {
     "LSAN_OPTIONS": f"suppressions={ROOT}/tests/cluster/runtime/leaks.supp:print_suppressions=0",
