@@ -5,5 +5,8 @@ target_link_libraries(verbs_simulation PUBLIC berth_verbs)
 berth_unit_test(verbs SOURCES engine_test.cpp limits_test.cpp simulation_test.cpp
   LIBRARIES verbs_simulation)
 # Sanitizers make a schedule ten times slower.
-target_compile_definitions(verbs_test PRIVATE
-  BERTH_SCHEDULES=$<IF:$<BOOL:${BERTH_SANITIZE}>,10000,100000>)
+if(BERTH_SANITIZE)
+  target_compile_definitions(verbs_test PRIVATE BERTH_SCHEDULES=10000)
+else()
+  target_compile_definitions(verbs_test PRIVATE BERTH_SCHEDULES=100000)
+endif()
