@@ -211,8 +211,15 @@ void wait_idly(const Job& job) {
     endpoint.barrier();
 }
 
-// Each rank prints its proportional share of libberth's mappings, plus all of its heap, in bytes.
+size_t heap_bytes() {
+    const struct mallinfo2 heap = ::mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+// Each rank prints its proportional share of libberth's mappings plus what its heap has gained
+// since it joined the job. The heap before that is nearly all the PMIx library's table of the job.
 void weigh_memory(const Job& job) {
+    const size_t joined = heap_bytes();
     Endpoint endpoint(job);
     greet_everyone(job, endpoint);
     std::ifstream maps("/proc/self/smaps");
@@ -223,9 +230,8 @@ void weigh_memory(const Job& job) {
             ours = line.find("memfd:berth") != line.npos || line.find("libberth.so") != line.npos;
         if (ours && line.starts_with("Pss:")) kib += std::stoul(line.substr(4));
     }
-    const struct mallinfo2 heap = ::mallinfo2();
-    say(fmt::format("measured={} counted={}", kib * 1024 + heap.uordblks + heap.hblkhd,
-                    endpoint.counters().memory_bytes));
+    say(fmt::format("measured={} counted={} joined={}", kib * 1024 + heap_bytes() - joined,
+                    endpoint.counters().memory_bytes, joined));
     endpoint.barrier();
 }
 
