@@ -1,5 +1,6 @@
 #include "rendezvous/vote/packet.hpp"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -73,8 +74,16 @@ Result<> send_packet(int socket, uint16_t type, std::string_view body, int fd) {
         rights->cmsg_type = SCM_RIGHTS;
         std::memcpy(CMSG_DATA(rights), fds.data(), size);
     }
-    if (TEMP_FAILURE_RETRY(::sendmsg(socket, &message, MSG_NOSIGNAL)) < 0) {
-        return fail_errno("cannot send");
+    // Watching a socket makes it non-blocking, and the kernel then ignores its patience.
+    timeval patience{};
+    socklen_t length = sizeof patience;
+    while (TEMP_FAILURE_RETRY(::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT)) < 0) {
+        pollfd room{socket, POLLOUT, 0};
+        if (errno != EAGAIN ||
+            ::getsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, &length) != 0 ||
+            TEMP_FAILURE_RETRY(::poll(&room, 1, static_cast<int>(patience.tv_sec * 1000))) <= 0) {
+            return fail_errno("cannot send");
+        }
     }
     return {};
 }
