@@ -12,7 +12,7 @@ constexpr size_t kLarge = 100'000;
 void keeps_order(World& w) {
     constexpr int kCount = 60;
     const auto message = [](int from, int i) {
-        return pattern(i % 10 == 3 ? kLarge : i * 37, from * kCount + i);
+        return pattern(i % 10 == 3 ? kLarge : size_t{37} * i, from * kCount + i);
     };
     std::vector<Bytes> out;
     std::vector<Request> sends;
