@@ -58,7 +58,7 @@ struct Round {
     uint64_t key = 0;
     uint32_t number = 0;
     BERTH_FIELDS(key, number)
-    auto operator<=>(const Round&) const = default;
+    auto operator<=>(const Round&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The indices of the members that hold any of `ranks`.

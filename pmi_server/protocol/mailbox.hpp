@@ -18,7 +18,7 @@ struct Address {
     StepId step = 0;
     int member = kHub;
     BERTH_FIELDS(step, member)
-    auto operator<=>(const Address&) const = default;
+    auto operator<=>(const Address&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Header {

@@ -26,7 +26,7 @@ class Pmi2 : public Pmi1 {
 
     // With the lengths put on and taken off.
     std::string ask2(const std::string& body) {
-        const std::string reply = ask(fmt::format("{:>6}{}", body.size(), body));
+        std::string reply = ask(fmt::format("{:>6}{}", body.size(), body));
         if (reply.empty() || reply.starts_with("error")) return reply;
         EXPECT_EQ(std::stoul(reply.substr(0, 6)), reply.size() - 6);
         return reply.substr(6);
