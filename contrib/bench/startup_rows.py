@@ -70,7 +70,7 @@ def pmi(bench: Bench) -> None:
         pair.against_pmix("Open MPI hello", (4, 4), OPEN_MPI_HELLO, 0.90, 15)
         pair.against_pmix("Open MPI hello", (4, 16), OPEN_MPI_HELLO, 1.00, 5)
         mpich = pair.berth.folder / "mpich_allreduce"
-        output_of("mpicc.mpich", "-O2", "-o", mpich, ROOT / "contrib/lab/mpi_allreduce.c")
+        output_of("mpicc.mpich", "-O2", "-o", mpich, ROOT / "tests/programs/pmi/mpi_client.c")
         ours, theirs = ("--berth-pmi", mpich), ("--mpi=pmi2", mpich)
         pair.row("MPICH hello", (4, 4), ours, theirs, "--mpi=pmi2", 1.00, 15)
 
