@@ -50,7 +50,7 @@ class Timer {
 };
 
 // Watches a descriptor that it does not own, and must be destroyed before that is closed. A
-// descriptor has at most one watch.
+// descriptor has at most one watch, which makes it non-blocking for good.
 class Watch {
   public:
     Watch() = default;

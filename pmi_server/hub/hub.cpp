@@ -43,7 +43,7 @@ class StepHub final : public Hub {
           watchdog_(loop, mail_,
                     {[this](StepId step) { return layout_of(step); },
                      [this](bool vigil) { watch_members(vigil); },
-                     [this](const Notice& notice) { notify(notice); }}),
+                     [this](const Notice& notice) { notify(notice, true); }}),
           spawner_(loop, mail_, meeting_, setup_, layout_) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
             enrol(header.from.member, std::move(hello));
@@ -255,9 +255,10 @@ class StepHub final : public Hub {
     }
 
     // Many agents may report the same thing, and a step that is ending has said why.
-    void notify(const Notice& notice) {
+    void notify(const Notice& notice, bool vital = false) {
         if (killed_ || (finishing_ && notice.exit_code)) return;
-        if ((notice.exit_code || said_.size() < kMaxNotices) && said_.insert(notice.text).second) {
+        if ((vital || notice.exit_code || said_.size() < kMaxNotices) &&
+            said_.insert(notice.text).second) {
             for (const std::string_view line : split(notice.text, "\n"))
                 setup_.say(std::string(line));
             if (said_.size() == kMaxNotices)

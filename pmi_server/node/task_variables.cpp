@@ -13,6 +13,8 @@ constexpr double kMaxStallSeconds = 1e9;
 Environment task_defaults(const RankGrant& grant) {
     // MPICH 5 aborts when it is offered both PMI-1 and PMIx and is not told which to take.
     Environment defaults = {{"MPIR_CVAR_PMI_VERSION", "1"}};
+    // Each rank would spend milliseconds loading X11 and libxml2. The GPU plugins stay.
+    defaults["HWLOC_PLUGINS_BLACKLIST"] = "hwloc_gl,hwloc_xml_libxml";
     // On one node Open MPI would leave the HFI closed, and could then not spawn or connect.
     if (!grant.hfi_units.empty()) defaults["PSM2_DEVICES"] = "self,shm,hfi";
     return defaults;

@@ -13,6 +13,7 @@ Collectives::Collectives(Mailbox& mail) : mail_(mail) {
 }
 
 Round Collectives::next_round(uint64_t key) const {
+    if (unclaimed_.contains(key)) return unclaimed_.at(key).round;
     const auto completed = completed_.find(key);
     Round round{key, completed == completed_.end() ? 0 : completed->second};
     while (open_.contains(round) && open_.at(round).done) ++round.number;
@@ -29,6 +30,8 @@ void Collectives::enter(uint64_t key, const std::vector<Address>& members, Reply
                         OnReply done) {
     const auto own = std::find(members.begin(), members.end(), mail_.self());
     if (own == members.end()) return done({Status::invalid});
+
+    if (const auto ended = unclaimed_.extract(key)) return done(ended.mapped().result);
 
     const Round round = next_round(key);
     Progress& progress = open_[round];
@@ -63,7 +66,8 @@ void Collectives::finish(const Outcome& outcome) {
     uint32_t& completed = completed_[outcome.round.key];
     completed = std::max(completed, outcome.round.number + 1);
     for (const Address& child : open.mapped().children) mail_.send(child, outcome);
-    if (open.mapped().done) open.mapped().done(outcome.result);
+    if (open.mapped().done) return open.mapped().done(outcome.result);
+    unclaimed_[outcome.round.key] = outcome;
 }
 
 void Collectives::abandon(const Round& round, Status why) {

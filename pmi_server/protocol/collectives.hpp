@@ -18,7 +18,8 @@ class Collectives {
     void enter(uint64_t key, const std::vector<Address>& members, Reply share, OnReply done);
 
     // Ends the caller's wait with `why`. The others may still count on this member, so the round
-    // stays open, and the next enter() with its key takes it up again.
+    // stays open, and the next enter() with its key takes it up again, even if it has completed by
+    // then.
     void abandon(const Round& round, Status why);
 
     bool has_entered(const Round& round) const;
@@ -40,6 +41,7 @@ class Collectives {
     Mailbox& mail_;
     std::map<Round, Progress> open_;
     std::map<uint64_t, uint32_t> completed_;
+    std::map<uint64_t, Outcome> unclaimed_;  // Of abandoned rounds.
 };
 
 }  // namespace berth::pmi

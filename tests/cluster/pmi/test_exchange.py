@@ -124,7 +124,7 @@ def test_a_pmi_1_value_is_whole_or_refused_aloud(lab):
     gets = ["cmd=barrier_in", "cmd=get key=fits", "cmd=get key=long"]
     done = lab.run(*SRUN, "-N3", "-n3", *WIRE, INIT, *puts, *gets, FINALIZE)
     assert "rc=-1" in replies(done.stdout, 1)[2]
-    assert replies(done.stdout, 2)[2] == "cmd=get_result rc=0 value=" + "x" * 1023
+    assert replies(done.stdout, 2)[2] == "cmd=get_result rc=0 value={x*1023}"
     assert "rc=-1" in replies(done.stdout, 2)[3]
     assert "berth: rank 1 on n1: the put of key 'long' with 1024 bytes failed" in done.stderr
 

@@ -25,4 +25,6 @@ for argument in sys.argv[1:]:
             time.sleep(0.02)
         continue
     print(line, file=server, flush=True)
-    os.write(1, f"{rank} {server.readline().strip()}\n".encode())
+    # srun may split a long line, and mix another rank's into it.
+    reply = re.sub("x{10,}", lambda run: f"{{x*{len(run[0])}}}", server.readline().strip())
+    os.write(1, f"{rank} {reply}\n".encode())

@@ -93,6 +93,17 @@ TEST_F(Crowd, AnAbandonedRoundIsTakenUpAgainAndNotCountedTwice) {
     EXPECT_EQ(members[0].next_round(1), members[1].next_round(1));
 }
 
+TEST_F(Crowd, AnAbandonedRoundThatCompletesMeanwhileAnswersTheNextTry) {
+    const std::vector<Address> pair{{1, 0}, {1, 1}};
+    enter(1, 1, pair, {Status::ok, "b"});
+    members[1].abandon({1, 0}, Status::timeout);
+    enter(0, 1, pair, {Status::ok, "a"});
+    deliver();
+    enter(1, 1, pair, {Status::ok, "b"});
+    EXPECT_EQ((results[{1, 1}]), (Texts{"timed out", "ab"}));
+    EXPECT_EQ(members[0].next_round(1), members[1].next_round(1));
+}
+
 TEST_F(Crowd, AMemberOutsideTheGroupIsRefused) {
     enter(5, 1, {{1, 0}}, {});
     EXPECT_EQ((results[{1, 5}]), Texts{"invalid request"});
