@@ -25,7 +25,11 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # A folder's tests share builds and labs, so they stay on one worker.
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
     if "soak" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
