@@ -13,15 +13,16 @@
 
 namespace berth::transport {
 
-#define BERTH_PSM2_CALLS(CALL)                                                                    \
-    CALL(init)                                                                                    \
-    CALL(finalize)                                                                                \
-    CALL(error_register_handler)                                                                  \
-    CALL(error_get_string)                                                                        \
-    CALL(ep_open_opts_get_defaults) CALL(ep_open) CALL(ep_close) CALL(ep_query) CALL(ep_connect)  \
-        CALL(poll) CALL(mq_init) CALL(mq_getopt) CALL(mq_finalize) CALL(mq_send2) CALL(mq_isend2) \
-            CALL(mq_irecv2) CALL(mq_improbe2) CALL(mq_imrecv) CALL(mq_cancel)                     \
-                CALL(mq_ipeek_dequeue) CALL(mq_req_free)
+// clang-format off
+#define BERTH_PSM2_CALLS(CALL) \
+    CALL(init) CALL(finalize) CALL(error_register_handler) \
+    CALL(error_get_string) CALL(ep_open_opts_get_defaults) CALL(ep_open) \
+    CALL(ep_close) CALL(ep_query) CALL(ep_connect) \
+    CALL(poll) CALL(mq_init) CALL(mq_getopt) \
+    CALL(mq_finalize) CALL(mq_send2) CALL(mq_isend2) \
+    CALL(mq_irecv2) CALL(mq_improbe2) CALL(mq_imrecv) \
+    CALL(mq_cancel) CALL(mq_ipeek_dequeue) CALL(mq_req_free)
+// clang-format on
 
 struct Psm2Calls {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
