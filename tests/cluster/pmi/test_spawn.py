@@ -45,7 +45,10 @@ def test_several_programs_are_spawned_as_one_world_into_the_free_tasks(lab, mpi)
 
 
 def test_the_room_of_children_that_have_ended_is_used_again(lab):
-    done = lab.run(*PARENT, mpi_client("openmpi4"), "respawn", "n0", "1", "3")
+    # Over PSM2 the third spawn hangs, as docs/pmi.md says.
+    done = lab.run(
+        *PARENT, mpi_client("openmpi4"), "respawn", "n0", "1", "3", env={"OMPI_MCA_pml": "ob1"}
+    )
     assert done.stdout.count("parent ranks=2 others=1\n") == 3
 
 
