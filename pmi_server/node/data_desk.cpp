@@ -74,7 +74,8 @@ void DataDesk::read_within_limit(int rank, const std::string& key, OnReply done)
     });
 }
 
-void DataDesk::hand_over(bool everything, std::function<void(std::map<int, std::string>)> done) {
+void DataDesk::hand_over(bool everything,
+                         const std::function<void(std::map<int, std::string>)>& done) {
     struct Parcel {
         std::map<int, std::string> data;
         size_t bytes = 0;

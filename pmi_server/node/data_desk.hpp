@@ -23,7 +23,7 @@ class DataDesk {
     void note_shared() { unshared_.clear(); }
 
     // The data that the step's other nodes lack, or all of it, for the hub to serve from now on.
-    void hand_over(bool everything, std::function<void(std::map<int, std::string>)> done);
+    void hand_over(bool everything, const std::function<void(std::map<int, std::string>)>& done);
 
   private:
     struct Held {

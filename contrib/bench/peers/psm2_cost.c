@@ -83,8 +83,8 @@ static void play(long rounds, int (*volatile send)(void), int (*volatile receive
 }
 
 int main(int argc, char** argv) {
-    berth_job* job;
-    const berth_psm2* native;
+    berth_job* job = NULL;
+    const berth_psm2* native = NULL;
     if (argc != 3) {
         fputs("Usage: psm2_cost ROUNDS FILE\n", stderr);
         return 2;
