@@ -10,7 +10,7 @@ _berth_words() {
     fi
     case $previous in
     --format) echo slurm openmpi hydra ;;
-    --skip) "${COMP_WORDS[0]}" doctor --help | sed -n 's/.*{\(.*\)}.*/\1/p' | tr , ' ' ;;
+    --skip | --only) "${COMP_WORDS[0]}" doctor --help | sed -n 's/.*--skip.*{\(.*\)}.*/\1/p' | tr , ' ' ;;
     -p | --partition) sinfo -h -o %R ;;
     -w | --nodelist) sinfo -h -N -o %N ;;
     *)

@@ -6,6 +6,7 @@
 #include <array>
 #include <ctime>
 
+#include "cli/lines.hpp"
 #include "cli/stream.hpp"
 #include "common/text.hpp"
 
@@ -47,17 +48,27 @@ bool exists(const std::string& path) {
     return ::access(path.c_str(), F_OK) == 0;
 }
 
-// The file and its last rotation, which is where last night's lines are.
-std::vector<std::string> with_rotation(const std::string& file) {
-    if (exists(file + ".1")) return {file + ".1", file};
-    return {file};
+// The file, and what logrotate has made of it, by number or by date.
+std::vector<std::string> with_rotations(const std::string& file) {
+    std::vector<std::string> files =
+        included_by(file, std::filesystem::path(file).filename().native() + "[.-][0-9]*");
+    if (files.empty() || exists(file)) files.insert(files.begin(), file);
+    return files;
+}
+
+Result<> lines_of_log(const std::string& file, const OnLine& on_line) {
+    for (const auto& [ending, program] :
+         {std::pair{".gz", "gzip"}, {".xz", "xz"}, {".zst", "zstd"}, {".bz2", "bzip2"}}) {
+        if (file.ends_with(ending)) return lines_of_program({program, "-dc", "--", file}, on_line);
+    }
+    return lines_of_file(file, on_line);
 }
 
 std::vector<std::string> default_files(const Policy& policy) {
-    if (!policy.log.empty()) return with_rotation(policy.log);
+    if (!policy.log.empty()) return with_rotations(policy.log);
     if (exists("/run/systemd/journal")) return {};
     for (const char* file : {"/var/log/syslog", "/var/log/messages"}) {
-        if (exists(file)) return with_rotation(file);
+        if (exists(file)) return with_rotations(file);
     }
     return {};
 }
@@ -69,7 +80,7 @@ std::optional<std::string_view> decision_text_in(std::string_view line) {
     if (open == line.npos) return std::nullopt;
     // A line that syslog has cut short may have lost its outcome, but never its first key.
     const std::string_view text = line.substr(open);
-    if (!text.starts_with("{\"contexts\":") &&
+    if (!text.starts_with("{\"array_task\":") &&
         (text.find("\"outcome\":") == text.npos || text.find("\"waited_ms\":") == text.npos)) {
         return std::nullopt;
     }
@@ -82,8 +93,10 @@ Result<LogReading> read_decisions(std::vector<std::string> files, const Policy& 
                                   const std::function<void(Decision)>& on_decision) {
     LogReading reading;
     long long number = 0;
+    bool saw_gzip = false;
     const auto on_line = [&](std::string_view line) {
         ++number;
+        saw_gzip = saw_gzip || line.starts_with("\x1f\x8b\x08");
         const auto text = line.find(wanted) != line.npos ? decision_text_in(line) : std::nullopt;
         if (!text) return;
         if (auto decision = parse_decision(*text)) {
@@ -108,12 +121,13 @@ Result<LogReading> read_decisions(std::vector<std::string> files, const Policy& 
             .map([&] { return reading; });
     }
     for (const std::string& file : files) {
-        if (file.ends_with(".gz") || file.ends_with(".xz") || file.ends_with(".zst")) {
-            return fail("{} is compressed; unpack it into a pipe, and give - as the file", file);
-        }
         reading.sources.push_back(file == "-" ? "standard input" : file);
         number = 0;
-        if (const auto read = lines_of_file(file, on_line); !read) return pass_on(read);
+        if (const auto read = lines_of_log(file, on_line); !read) return pass_on(read);
+        if (saw_gzip) {
+            return fail("{} holds compressed data; pass it through `zcat -f`",
+                        reading.sources.back());
+        }
     }
     return reading;
 }

@@ -102,8 +102,11 @@ Answer doctor_answer(Findings findings, const DoctorArguments& arguments) {
                         : arguments.quiet     ? Level::warning
                                               : Level::ok;
     std::erase_if(findings, [&](const Finding& finding) {
-        return finding.level < least ||
-               std::count(arguments.skip.begin(), arguments.skip.end(), finding.check) > 0;
+        const auto is_in = [&](const std::vector<std::string>& checks) {
+            return std::find(checks.begin(), checks.end(), finding.check) != checks.end();
+        };
+        return finding.level < least || is_in(arguments.skip) ||
+               (!arguments.only.empty() && !is_in(arguments.only));
     });
     Answer answer;
     Json checks = Json::array();

@@ -13,6 +13,7 @@ namespace berth::cli {
 
 struct DoctorArguments {
     std::vector<std::string> skip;
+    std::vector<std::string> only;  // Empty: all.
     bool quiet = false;
     bool errors_only = false;
     bool json = false;

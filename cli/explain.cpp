@@ -12,6 +12,18 @@ namespace {
 
 constexpr size_t kMostNodesListed = 8;
 
+// The batch and interactive steps come first, as negative numbers.
+std::tuple<uint32_t, int, int32_t> step_of(const Decision& decision) {
+    return {decision.job, decision.run, static_cast<int32_t>(decision.step)};
+}
+
+std::string title_of(const Decision& decision) {
+    std::string title = step_name(decision.job, decision.step);
+    if (!decision.array_task.empty()) title += " of array task " + printable(decision.array_task);
+    if (decision.run > 0) title += fmt::format(", after {},", count_of(decision.run, "requeue"));
+    return title;
+}
+
 std::string device_line(const DeviceUse& use) {
     std::vector<std::string> parts;
     if (!use.active) parts.emplace_back("port down");
@@ -35,7 +47,9 @@ std::string account_of(Decision decision) {
         decision.grant = {};
         decision.ranks = decision.sharers = 0;
     }
-    std::vector<std::string> parts{name_of(decision.outcome)};
+    const bool others_were_short =
+        is_graver(decision.outcome, Outcome::fault) && decision.limit.empty();
+    std::vector<std::string> parts{others_were_short ? "had room" : name_of(decision.outcome)};
     if (decision.ranks > 0) parts.push_back(count_of(decision.ranks, "rank"));
     parts.push_back(fmt::format("job's quota {}", decision.quota));
     for (const auto& [device, count] : decision.grant.contexts) {
@@ -63,7 +77,7 @@ std::string step_text(std::span<const Decision> step) {
         step.begin(), step.end(),
         [](const auto& a, const auto& b) { return is_graver(a.outcome, b.outcome); });
     std::string text = fmt::format(
-        "Step {} {}.\n  {}, user {}, {}, mode={}{}{}\n", step_name(gravest.job, gravest.step),
+        "Step {} {}.\n  {}, user {}, {}, mode={}{}{}\n", title_of(gravest),
         phrase_for(gravest.outcome, gravest.mode), local_time(gravest.time), user_name(gravest.uid),
         count_of(gravest.nodes, "node"), name_of(gravest.mode),
         gravest.partition.empty() ? "" : " in partition " + printable(gravest.partition),
@@ -98,31 +112,34 @@ std::string step_text(std::span<const Decision> step) {
 }  // namespace
 
 bool StepChoice::matches(const Decision& decision) const {
-    return decision.job == job && step.value_or(decision.step) == decision.step;
+    if (step.value_or(decision.step) != decision.step) return false;
+    if (task) return decision.array_task == fmt::format("{}_{}", job, *task);
+    return decision.job == job || decision.array_task.starts_with(fmt::format("{}_", job));
 }
 
 Result<StepChoice> parse_step_choice(std::string_view text) {
-    const std::string_view job = text.substr(0, text.find('.'));
-    if (const auto id = parse_number<uint32_t>(job)) {
-        if (job == text) return StepChoice{*id};
-        if (const auto step = parse_number<uint32_t>(text.substr(job.size() + 1))) {
-            return StepChoice{*id, step};
-        }
-        for (const uint32_t step : {kBatchStep, kInteractiveStep}) {
-            if (lower_case(text) == step_name(*id, step)) return StepChoice{*id, step};
+    const std::string_view whole_job = text.substr(0, text.find('.'));
+    const std::string_view job = whole_job.substr(0, whole_job.find('_'));
+    const auto id = parse_number<uint32_t>(job);
+    const auto task =
+        job == whole_job ? std::nullopt : parse_number<uint32_t>(whole_job.substr(job.size() + 1));
+    if (id && (task || job == whole_job)) {
+        if (whole_job == text) return StepChoice{*id, std::nullopt, task};
+        const std::string step = lower_case(text.substr(whole_job.size() + 1));
+        if (const auto number = parse_number<uint32_t>(step)) return StepChoice{*id, number, task};
+        for (const uint32_t named : {kBatchStep, kInteractiveStep}) {
+            if (step_name(0, named) == "0." + step) return StepChoice{*id, named, task};
         }
     }
     return fail(
-        "'{}' is not JOB or JOB.STEP, such as 812, 812.3 or 812.batch. For part of an array "
-        "or a heterogeneous job, `sacct -o JobID,JobIDRaw` gives the number",
+        "'{}' is not JOB or JOB.STEP, such as 812, 812_5, 812.3 or 812.batch. For part of a "
+        "heterogeneous job, `sacct -o JobID,JobIDRaw` gives the number",
         printable(text));
 }
 
 std::vector<Decision> in_order(std::vector<Decision> decisions) {
-    // The batch and interactive steps come first, as negative numbers.
     const auto key = [](const Decision& d) {
-        return std::tuple(static_cast<int32_t>(d.step), d.node.size(), std::string_view(d.node),
-                          d.time, d.outcome);
+        return std::tuple(step_of(d), d.node.size(), std::string_view(d.node), d.time, d.outcome);
     };
     std::stable_sort(decisions.begin(), decisions.end(),
                      [&](const Decision& a, const Decision& b) { return key(a) < key(b); });
@@ -133,7 +150,7 @@ std::vector<Decision> in_order(std::vector<Decision> decisions) {
 std::string explain_text(const std::vector<Decision>& decisions) {
     std::vector<std::string> steps;
     for (auto first = decisions.begin(), end = first; first != decisions.end(); first = end) {
-        while (end != decisions.end() && end->step == first->step) ++end;
+        while (end != decisions.end() && step_of(*end) == step_of(*first)) ++end;
         steps.push_back(step_text({&*first, static_cast<size_t>(end - first)}));
     }
     return join(steps, "\n");

@@ -64,13 +64,15 @@ Findings check_devices(const Fabric& fabric) {
     const auto& devices = fabric.devices;
     const bool any_up =
         std::any_of(devices.begin(), devices.end(), [](const Device& d) { return d.active; });
+    const bool any_hfi_up = std::any_of(devices.begin(), devices.end(),
+                                        [](const Device& d) { return d.hfi && d.active; });
     for (const Device& device : devices) {
         if (device.active) {
             found.push_back({Level::ok, "devices", device.name + " has an active port"});
         } else {
-            // The second port of an HCA is often left without a cable.
+            // A second device is often left without a cable, and steps run on the first.
             found.push_back(
-                {device.hfi || !any_up ? Level::error : Level::warning,
+                {(device.hfi ? any_hfi_up : any_up) ? Level::warning : Level::error,
                  "devices",
                  device.name + " is down: it has no active port, so Berth grants nothing on it",
                  {"Check its cable and that the fabric's subnet manager runs. To see the port:",
@@ -109,7 +111,8 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
     const auto [hfis, contexts, usable] = count_hfis(fabric, policy);
     if (hfis == 0) return {};
     const std::string counts =
-        fmt::format("{} for {}", count_of(contexts, "context"), count_of(fabric.cores, "core"));
+        fmt::format("{} for {}{}", count_of(usable, "context"), count_of(fabric.cores, "core"),
+                    usable < contexts ? fmt::format(", after keep_free={}", policy.keep_free) : "");
     if (usable == 0 && contexts > 0) {
         return {{Level::error,
                  "contexts",
@@ -117,7 +120,7 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
                              count_of(contexts, "context")),
                  {"Lower keep_free in plugstack.conf."}}};
     }
-    if (contexts >= fabric.cores) return {{Level::ok, "contexts", counts}};
+    if (usable >= fabric.cores) return {{Level::ok, "contexts", counts}};
     if (contexts >= hfis * kNearlyAllContexts) {
         return {{Level::ok, "contexts", counts + ", which is about all that the chip has"}};
     }
@@ -136,7 +139,10 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
 }
 
 Findings check_gres(const Fabric& fabric, const Site& site) {
-    const Policy policy = site.policy.in("");
+    Policy policy = site.policy.in("");
+    for (const std::string& partition : site.slurm.partitions) {
+        if (policy.gres.empty()) policy.gres = site.policy.in(partition).gres;
+    }
     const auto& node = site.slurm.node;
     const auto [hfis, contexts, usable] = count_hfis(fabric, policy);
     const std::string name = policy.gres.empty() ? "hfi" : policy.gres;

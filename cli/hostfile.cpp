@@ -1,7 +1,10 @@
 #include "cli/hostfile.hpp"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "cli/lines.hpp"
 #include "common/text.hpp"
@@ -66,15 +69,19 @@ Result<> read_host_keys(Host& host, std::string_view text) {
     return {};
 }
 
+bool is_ipv6(std::string_view name) {
+    in6_addr address{};
+    return ::inet_pton(AF_INET6, std::string(name.substr(0, name.find('%'))).c_str(), &address) ==
+           1;
+}
+
 // [USER@]HOSTS[:N|*N] [KEY=VALUE...]
 Result<> add_hosts(std::vector<Host>& hosts, std::string_view item) {
     std::string_view name = item.substr(0, item.find_first_of(kBlanks));
     Host host;
     if (auto read = read_host_keys(host, item.substr(name.size())); !read) return read;
     name.remove_prefix(name.find('@') + 1);
-    // An IPv6 address has two colons or more, and no count after one.
-    const size_t mark =
-        name.find_first_of(std::count(name.begin(), name.end(), ':') > 1 ? "*" : ":*");
+    const size_t mark = name.find_first_of(is_ipv6(name.substr(0, name.find('*'))) ? "*" : ":*");
     if (mark != name.npos) {
         if (auto read = read_ranks(host.ranks, name.substr(mark + 1)); !read) return read;
     }
@@ -92,6 +99,7 @@ Result<std::vector<Host>> parse_hostfile(std::string_view text) {
     std::vector<Host> hosts;
     for (Lines line(text); line.next();) {
         std::string_view rest = line.content();
+        rest = rest.substr(0, rest.find("//"));  // Open MPI's other kind of comment.
         // The commas of `binding=user:0,1` do not separate hosts.
         const size_t equals = rest.find('=');
         const bool one_item = equals != rest.npos && rest.find(',') > equals;
@@ -117,14 +125,16 @@ Result<std::vector<Host>> read_hostfile(const std::string& path) {
 }
 
 std::string hostfile_text(const std::vector<Host>& hosts, HostfileFormat format) {
+    std::map<std::string_view, int> totals;
+    for (const Host& host : hosts) totals[host.name] += host.ranks.value_or(1);
     std::string text;
     for (const Host& host : hosts) {
         const int ranks = host.ranks.value_or(1);
         if (format == HostfileFormat::slurm) {
             for (int rank = 0; rank < ranks; ++rank) text += host.name + "\n";
-        } else {
+        } else if (const auto total = totals.extract(host.name)) {
             const char* between = format == HostfileFormat::openmpi ? " slots=" : ":";
-            text += fmt::format("{}{}{}\n", host.name, between, ranks);
+            text += fmt::format("{}{}{}\n", host.name, between, total.mapped());
         }
     }
     return text;

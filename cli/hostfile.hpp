@@ -34,7 +34,8 @@ Result<std::vector<Host>> read_hostfile(const std::string& path);
 
 enum class HostfileFormat { slurm, openmpi, hydra };
 
-// Every host must have its count.
+// Every host must have its count. Open MPI refuses a host that comes twice, and so does Hydra under
+// Slurm. So their forms have each host's total, and ranks are then numbered host by host.
 std::string hostfile_text(const std::vector<Host>& hosts, HostfileFormat format);
 
 }  // namespace berth::cli

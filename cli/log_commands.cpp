@@ -34,7 +34,7 @@ Result<Answer> run_explain(const LogArguments& arguments, const Policy& policy) 
     if (found.empty()) {
         return fail(
             "there is no decision on {} in {}. Each node logs its own: run this on one of the "
-            "job's nodes, or name their logs",
+            "job's nodes, or name their logs. `man berth` shows how to gather them",
             arguments.step, some_of(reading->sources, 3));
     }
     return Answer{(arguments.json ? explain_json : explain_text)(in_order(std::move(found)))};
@@ -52,8 +52,9 @@ Result<Answer> run_report(const LogArguments& arguments, const Policy& policy) {
     });
     if (!reading) return pass_on(reading);
     warn_of_damage(*reading);
-    return Answer{arguments.json ? report.json()
-                                 : report.text(arguments.all ? SIZE_MAX : kRowsOfShortReport)};
+    if (arguments.json) return Answer{report.json()};
+    return Answer{report.text(arguments.all ? SIZE_MAX : kRowsOfShortReport) +
+                  fmt::format("\nRead {}.\n", printable(some_of(reading->sources, 3)))};
 }
 
 }  // namespace berth::cli

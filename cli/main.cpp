@@ -49,7 +49,7 @@ void add_plan_options(CLI::App& command, PlanArguments& plan) {
         add_text(command, "-w,--nodelist", "HOSTS", plan.nodelist, "Hosts, such as n[0-3],io")
             ->excludes(file);
     add_count(command, "-N,--nodes", plan.nodes, 1, kMaxHosts,
-              "That many nodes like this machine, or like --topology")
+              "That many nodes like this machine, --topology, or the partition's tightest")
         ->excludes(file, list);
     auto* xml = add_text(command, "--topology", "FILE", plan.topology,
                          "Every node is this, from `lstopo --of xml`");
@@ -117,10 +117,12 @@ void add_commands(CLI::App& app, Arguments& given) {
     doctor.add_flag("-q,--quiet", given.doctor.quiet, "Print only warnings and errors");
     doctor.add_flag("--errors-only", given.doctor.errors_only,
                     "Print only errors, and exit 0 without any");
-    doctor.add_option("--skip", given.doctor.skip, "Leave out these checks")
-        ->type_name("CHECK")
-        ->delimiter(',')
-        ->check(CLI::IsMember(std::vector<std::string>(kChecks.begin(), kChecks.end())));
+    for (CLI::Option* checks :
+         {doctor.add_option("--skip", given.doctor.skip, "Leave out these checks"),
+          doctor.add_option("--only", given.doctor.only, "Leave out all but these checks")}) {
+        checks->type_name("CHECK")->delimiter(',')->check(
+            CLI::IsMember(std::vector<std::string>(kChecks.begin(), kChecks.end())));
+    }
     add("inventory", "Print this node's cores and devices as JSON, for plan --inventory",
         given.json);
 }
@@ -130,6 +132,11 @@ Result<Answer> run(const std::string& command, const Arguments& given) {
     const auto site = read_site(environment, given.plugstack);
     if (command == "doctor") return doctor_answer(examine(site), given.doctor);
     if (!site) return pass_on(site);
+    // The policy below is as its writer meant it, which may not be what Slurm does.
+    for (const Finding& finding : site->plugstack.findings) {
+        if (finding.level == Level::error)
+            fmt::print(stderr, "berth: warning: {}\n", printable(finding.message));
+    }
     if (command == "plan") return run_plan(given.plan, *site, environment);
     if (command == "explain") return run_explain(given.log, site->policy.in(""));
     if (command == "report") return run_report(given.log, site->policy.in(""));

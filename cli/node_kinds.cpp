@@ -51,6 +51,7 @@ void apply(NodeKind& kind, const Overrides& given) {
         device.free = device.contexts;
     }
     if (defaulted) {
+        kind.guessed = true;
         kind.assumed.emplace_back(
             "An HFI has the driver's default of a context for each core (--contexts sets it).");
     }
@@ -73,21 +74,24 @@ void NodeKinds::add_slurms_devices(NodeKind& kind, const SlurmNode& slurm) const
     if (given.contexts) return;
     if (sources_.gres.empty()) {
         if (given.hfis || given.machine) return;
-        set_hfi_count(kind.inventory, 1);
-        kind.assumed.emplace_back("There is one HFI, as no GRES counts contexts (--hfis sets it).");
+        set_hfi_count(kind.inventory, sources_.rails);
+        kind.assumed.push_back(
+            fmt::format("A node has {}, as no GRES counts contexts (--hfis sets it).",
+                        count_of(sources_.rails, "HFI")));
     } else if (count == 0) {
         set_hfi_count(kind.inventory, 0);
         kind.assumed.push_back(fmt::format("With no GRES {}, there is no HFI.", sources_.gres));
     } else {
-        const int hfis = given.hfis.value_or(std::max(hfis_in(kind.inventory), 1));
+        const int hfis = given.hfis.value_or(std::max(hfis_in(kind.inventory), sources_.rails));
         set_hfi_count(kind.inventory, hfis);
         // A GRES that jobs queue on leaves out the contexts that are kept free.
         const int kept = policy_.gres.empty() ? 0 : policy_.keep_free;
         for (Device& device : kind.inventory.devices) {
             if (device.hfi) device.contexts = count / hfis + kept;
         }
-        kind.assumed.push_back(fmt::format("GRES {} counts the contexts, on {} whose port is up.",
-                                           sources_.gres, count_of(hfis, "HFI")));
+        kind.assumed.push_back(
+            fmt::format("GRES {} counts the contexts, on {} with the port up (--hfis sets it).",
+                        sources_.gres, count_of(hfis, "HFI")));
     }
 }
 
@@ -100,12 +104,11 @@ Result<NodeKind> NodeKinds::base_kind(const Inventory* own, const SlurmNode* slu
                           machine->devices};
     } else if (own != nullptr) {
         return NodeKind{*own};
-    } else if (slurm != nullptr && !is_local) {
+    } else if (slurm != nullptr) {
         kind.inventory = {"", topology_of(*slurm), std::max(slurm->schedulable_cores, 1)};
         kind.assumed.emplace_back(
             "Sockets and cores are Slurm's, with CPUs numbered in the usual way and devices "
-            "equally "
-            "near to all (--inventory gives the true layout).");
+            "equally near to all (--inventory gives the true layout).");
     } else {
         auto local = sources_.read_local();
         if (!local) return pass_on(local);
@@ -124,10 +127,8 @@ Result<std::shared_ptr<const NodeKind>> NodeKinds::of(const std::string& name,
                                                       const SlurmNode* slurm) {
     const auto recorded = sources_.recorded.find(name);
     const Inventory* own = recorded == sources_.recorded.end() ? nullptr : recorded->second.get();
-    // Where Slurm knows enough, it speaks for this machine too. The plan is then the same
-    // whichever node it is made on.
-    const bool is_local =
-        name == sources_.local_name && (slurm == nullptr || sources_.gres.empty());
+    // Slurm speaks for this machine too, so that the plan is the same whichever node it is made on.
+    const bool is_local = name == sources_.local_name && slurm == nullptr;
     std::vector<int> shape;
     if (slurm != nullptr) {
         shape = {slurm->sockets, slurm->cores, slurm->threads, slurm->schedulable_cores,

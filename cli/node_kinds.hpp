@@ -29,12 +29,14 @@ struct NodeKind {
     Inventory inventory;      // Of an empty node.
     std::optional<int> gres;  // The node's count of the policy's GRES, where Slurm has said.
     std::vector<std::string> assumed;
+    bool guessed = false;  // Nothing says how many contexts it has.
 };
 
 struct FactSources {
     Overrides overrides;
     Inventories recorded;
     std::string gres;  // The GRES that counts contexts. Empty if no node has one.
+    int rails = 1;     // Where nothing says how many HFIs a node has, it has these.
     std::string local_name;
     std::function<Result<Inventory>()> read_local;
 };

@@ -23,10 +23,16 @@ class Planning {
     Result<StepPlan> plan() {
         const auto wish = read_wish();
         if (!wish) return pass_on(wish);
+        if (asks_slurm()) {
+            auto known = ask_for_nodes();
+            if (!known) return fail("{}; --no-slurm plans without Slurm", known.error().message);
+            cluster_ = std::move(*known);
+        }
         const auto hosts = read_hosts();
         if (!hosts) return pass_on(hosts);
-        auto nodes = find_nodes(*hosts, wish->policy);
+        auto nodes = find_nodes(*hosts, *wish);
         if (!nodes) return pass_on(nodes);
+        if (is_for_partition()) *nodes = copies_of(tightest_of(*nodes, *wish));
         if (given_.ranks) {
             if (auto spread = spread_ranks(*nodes, *given_.ranks, *wish); !spread)
                 return pass_on(spread);
@@ -44,6 +50,38 @@ class Planning {
                (site_.slurm_conf_path || environment_.contains("SLURM_CONF_SERVER"));
     }
 
+    // On a login node, this machine says nothing of where the step would run.
+    bool is_for_partition() const {
+        return has_slurm() && !site_.slurm.node && !names_hosts() && given_.topology.empty() &&
+               !given_.contexts && !given_.hfis;
+    }
+
+    bool asks_slurm() const { return has_slurm() && (names_hosts() || is_for_partition()); }
+
+    Result<std::vector<Host>> hosts_of_partition() const {
+        std::vector<Host> hosts;
+        for (const SlurmNode& node : cluster_) {
+            const auto its = split(node.partitions, ",");
+            if (std::find(its.begin(), its.end(), partition_) != its.end())
+                hosts.push_back({node.name});
+        }
+        if (!hosts.empty()) return hosts;
+        return fail("{} is not a compute node, and {}; give --partition, --nodelist or --topology",
+                    site_.node,
+                    partition_.empty() ? "there is no default partition"
+                                       : "there are no nodes in partition " + partition_);
+    }
+
+    std::vector<StepNode> copies_of(const StepNode& model) {
+        assumed.push_back(fmt::format(
+            "Every node is like {}, which takes the fewest ranks in partition {} (--nodelist names "
+            "nodes).",
+            model.name, printable(partition_)));
+        std::vector<StepNode> nodes(given_.nodes.value_or(1), model);
+        for (size_t n = 1; n < nodes.size(); ++n) nodes[n].name += fmt::format("+{}", n);
+        return nodes;
+    }
+
     Result<std::string> find_partition() {
         if (!given_.partition.empty()) {
             if (!has_slurm() || !site_.slurm_conf_path ||
@@ -54,7 +92,8 @@ class Planning {
                                           printable(given_.partition)));
             return given_.partition;
         }
-        if (!site_.policy.depends_on_partition() || !has_slurm()) return "";
+        if (!is_for_partition() && (!site_.policy.depends_on_partition() || !has_slurm()))
+            return "";
         return ask_for_default_partition().map([&](const std::string& name) {
             assumed.push_back(fmt::format(
                 "The job is in the default partition, {} (--partition names another).", name));
@@ -67,7 +106,8 @@ class Planning {
         if (!options) return pass_on(options);
         const auto partition = find_partition();
         if (!partition) return pass_on(partition);
-        const StepWish wish{site_.policy.in(*partition), *options, without_exports(environment_)};
+        partition_ = *partition;
+        const StepWish wish{site_.policy.in(partition_), *options, without_exports(environment_)};
 
         const auto& line = site_.plugstack.berth;
         assumed.push_back(
@@ -97,6 +137,7 @@ class Planning {
     Result<std::vector<Host>> read_hosts() {
         if (!given_.hostfile.empty()) return read_hostfile(given_.hostfile);
         if (!given_.ranks) return fail("plan needs --ranks N or --hostfile FILE");
+        if (is_for_partition()) return hosts_of_partition();
         std::vector<Host> hosts;
         if (!given_.nodelist.empty()) {
             const auto names = expand_hostlist(given_.nodelist);
@@ -134,7 +175,7 @@ class Planning {
             return sources;
         }
         std::string file = given_.inventory;
-        if (file.empty() && names_hosts() && site_.slurm_conf_path) {
+        if (file.empty() && (names_hosts() || is_for_partition()) && site_.slurm_conf_path) {
             file =
                 std::filesystem::path(*site_.slurm_conf_path).replace_filename(kInventoryFileName);
             if (::access(file.c_str(), F_OK) != 0) file.clear();
@@ -147,31 +188,36 @@ class Planning {
         return sources;
     }
 
-    void note_counts(const std::vector<Host>& hosts, size_t nodes) {
-        if (given_.hostfile.empty()) return;
+    Result<> note_counts(const std::vector<Host>& hosts, size_t nodes) {
+        if (given_.hostfile.empty()) return {};
         const auto counted = [](const Host& host) { return host.ranks.has_value(); };
         if (given_.ranks && std::any_of(hosts.begin(), hosts.end(), counted)) {
             assumed.emplace_back(
                 "--ranks takes the place of the hostfile's counts; max_slots holds.");
         } else if (!given_.ranks && hosts.size() == nodes &&
                    !std::all_of(hosts.begin(), hosts.end(), counted)) {
+            if (given_.format == HostfileFormat::openmpi) {
+                return fail(
+                    "{} has a host without a count, which to Open MPI means a rank for each core; "
+                    "give the total with --ranks",
+                    given_.hostfile);
+            }
             assumed.emplace_back(
                 "A host without a count has one rank, as under srun and Hydra. Open MPI would give "
                 "it one for each core (--ranks spreads a total).");
         }
+        return {};
     }
 
     // Without --ranks, the nodes get the hostfile's, in its order.
-    Result<std::vector<StepNode>> find_nodes(const std::vector<Host>& hosts, const Policy& policy) {
+    Result<std::vector<StepNode>> find_nodes(const std::vector<Host>& hosts, const StepWish& wish) {
         auto sources = find_sources();
         if (!sources) return pass_on(sources);
-        const bool asks_slurm = names_hosts() && has_slurm();
-        const auto cluster = asks_slurm ? ask_for_nodes() : std::vector<SlurmNode>{};
-        if (!cluster) return fail("{}; --no-slurm plans without Slurm", cluster.error().message);
-        sources->gres = gres_of_contexts(policy, *cluster);
-        NodeKinds kinds(std::move(*sources), policy);
-        NodeNames names(*cluster, resolve_host);
-        if (!asks_slurm && names_hosts() && hosts.size() > 1) {
+        sources->gres = gres_of_contexts(wish.policy, cluster_);
+        sources->rails = wish.options.rails.value_or(1);
+        NodeKinds kinds(std::move(*sources), wish.policy);
+        NodeNames names(cluster_, resolve_host);
+        if (!asks_slurm() && names_hosts() && hosts.size() > 1) {
             assumed.emplace_back(
                 "Different host names are different nodes, as Slurm was not asked.");
         }
@@ -185,14 +231,15 @@ class Planning {
             const auto [at, is_new] = by_spelling.try_emplace(spelling, nodes.size());
             if (is_new) {
                 const std::string& name =
-                    spelling == "localhost" && asks_slurm ? site_.node : host.name;
-                const auto slurm = asks_slurm ? names.find(name) : nullptr;
+                    spelling == "localhost" && asks_slurm() ? site_.node : host.name;
+                const auto slurm = asks_slurm() ? names.find(name) : nullptr;
                 if (!slurm) return pass_on(slurm);
-                if (asks_slurm)
+                if (asks_slurm())
                     at->second = by_slurm.try_emplace(*slurm, nodes.size()).first->second;
                 if (at->second == nodes.size()) {
-                    nodes.push_back({asks_slurm ? (*slurm)->name : name});
-                    auto kind = kinds.of(names_hosts() ? nodes.back().name : site_.node, *slurm);
+                    nodes.push_back({asks_slurm() ? (*slurm)->name : name});
+                    auto kind = kinds.of(
+                        names_hosts() || asks_slurm() ? nodes.back().name : site_.node, *slurm);
                     if (!kind) return pass_on(kind);
                     nodes.back().kind = *kind;
                 }
@@ -205,13 +252,14 @@ class Planning {
             }
             for (int n = 0; n < ranks; ++n) node.ranks.push_back(next_rank++);
         }
-        note_counts(hosts, nodes.size());
-        return nodes;
+        return note_counts(hosts, nodes.size()).map([&] { return std::move(nodes); });
     }
 
     const PlanArguments& given_;
     const Site& site_;
     const Environment& environment_;
+    std::string partition_;
+    std::vector<SlurmNode> cluster_;  // Empty unless Slurm is asked.
 };
 
 }  // namespace

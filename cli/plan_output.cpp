@@ -39,6 +39,14 @@ std::vector<std::string> all_assumed(const StepPlan& plan, std::vector<std::stri
     return assumed;
 }
 
+std::vector<size_t> guessed_nodes(const StepPlan& plan) {
+    std::vector<size_t> guessed;
+    for (size_t node = 0; node < plan.nodes.size(); ++node) {
+        if (plan.nodes[node].kind->guessed) guessed.push_back(node);
+    }
+    return guessed;
+}
+
 std::string limits_text(const StepPlan& plan, const NodeGroup& group) {
     const StepNode& node = plan.nodes[group.members[0]];
     std::string text =
@@ -133,6 +141,13 @@ std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assu
     std::string text = fmt::format("A step of {} on {} {}.\n", count_of(plan.world, "rank"),
                                    count_of(std::ssize(plan.nodes), "node"),
                                    plan.fits() ? "fits" : "does not fit");
+    if (const auto guessed = guessed_nodes(plan); !guessed.empty()) {
+        text += fmt::format(
+            "That is a guess, as nothing says how many contexts {} has. Give --contexts, or ask an "
+            "admin for {}.\n",
+            guessed.size() == 1 ? named(plan, guessed) : "each of " + named(plan, guessed),
+            kInventoryFileName);
+    }
     if (plan.fits() && plan.nodes.size() == 1 && plan.groups[0].limit.ranks < plan.world) {
         text +=
             "It fits only over shared memory. With as many ranks on each of several nodes "
@@ -172,6 +187,7 @@ std::string plan_json(const StepPlan& plan, const std::vector<std::string>& assu
     }
     std::string text = to_text({{"version", kOutputVersion},
                                 {"fits", plan.fits()},
+                                {"guess", !guessed_nodes(plan).empty()},
                                 {"ranks", plan.world},
                                 {"max_ranks", plan.max_ranks},
                                 {"assumed", all_assumed(plan, assumed)}});

@@ -41,17 +41,10 @@ std::vector<std::string> plugin_folders(const Site& site) {
         const auto folders = split(*named, ":");
         return {folders.begin(), folders.end()};
     }
-    const std::string path =
-        lookup(read_environment(), "PATH").value_or("") + ":/usr/bin:/usr/local/bin";
-    for (const std::string_view programs : split(path, ":")) {
-        if (!is_file(fs::path(programs) / "srun")) continue;
-        std::error_code error;
-        const fs::path prefix =
-            fs::canonical(fs::path(programs) / "srun", error).parent_path().parent_path();
-        for (const char* pattern : {"lib*/slurm*/", "lib/*/slurm*/"}) {
-            const auto found = included_by(prefix / "", pattern + std::string(kSlurmsOwnPlugin));
-            if (!found.empty()) return {fs::path(found[0]).parent_path()};
-        }
+    const fs::path prefix = slurm_prefix(read_environment()).value_or("/usr");
+    for (const char* pattern : {"lib*/slurm*/", "lib/*/slurm*/"}) {
+        const auto found = included_by(prefix / "", pattern + std::string(kSlurmsOwnPlugin));
+        if (!found.empty()) return {fs::path(found[0]).parent_path()};
     }
     return {};
 }

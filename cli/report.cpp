@@ -42,7 +42,7 @@ void Report::add(const Decision& decision) {
         bad_keys_.emplace(decision.reason, decision.node);
         return;
     }
-    Step& step = steps_[{decision.job, decision.step}];
+    Step& step = steps_[{decision.job, decision.step, decision.run}];
     if (is_graver(decision.outcome, step.outcome)) {
         step.time = decision.time;
         step.uid = decision.uid;
@@ -51,8 +51,9 @@ void Report::add(const Decision& decision) {
         step.reason.clear();
     }
     // A node that had room gives no reason, so the one that was short has the last word.
-    if (decision.outcome == step.outcome && is_graver(step.outcome, Outcome::cancelled) &&
-        (step.reason.empty() || !decision.limit.empty())) {
+    if (decision.outcome == step.outcome &&
+        (!decision.limit.empty() ||
+         (step.reason.empty() && is_graver(step.outcome, Outcome::cancelled)))) {
         step.reason = decision.reason.empty() ? decision.verdict : decision.reason;
     }
     if (decision.sharers > std::max(step.sharers, 1)) step.tightest = decision.node;
@@ -78,7 +79,11 @@ std::map<Mode, Report::Tally> Report::tallies() const {
         tally.longest_wait_ms = std::max(tally.longest_wait_ms, step.waited_ms);
         if (is_refusal(step.outcome)) tally.refused.push_back(entry);
         if (step.outcome == Outcome::unmanaged) tally.unmanaged.push_back(entry);
-        if (step.outcome == Outcome::granted && step.sharers > 1) tally.shared.push_back(entry);
+        if (step.outcome == Outcome::launcher && !step.reason.empty()) {
+            tally.cramped.push_back(entry);
+        } else if (step.sharers > 1 && !is_graver(step.outcome, Outcome::granted)) {
+            tally.shared.push_back(entry);
+        }
     }
     return tallies;
 }
@@ -92,10 +97,11 @@ std::string Report::tally_text(Mode mode, const Tally& tally, size_t most) {
     };
     for (const auto& [outcome, count] : tally.outcomes) {
         add_count(count, phrase_for(outcome, mode));
-        if (outcome != Outcome::granted) continue;
-        add_count(std::ssize(tally.shared), observed ? "  of those would have shared contexts"
-                                                     : "  of those shared contexts");
+        if (outcome == Outcome::launcher)
+            add_count(std::ssize(tally.cramped), "  of those had more tasks than the quota holds");
     }
+    add_count(std::ssize(tally.shared), observed ? "of all these would have shared contexts"
+                                                 : "of all these shared contexts");
     add_count(tally.waited,
               fmt::format("of all these waited, for up to {} s", tally.longest_wait_ms / 1000));
     add_count(tally.gated, fmt::format("of all these {}", phrase_for(Outcome::gate, mode)));
@@ -105,10 +111,10 @@ std::string Report::tally_text(Mode mode, const Tally& tally, size_t most) {
         for (const auto* entry : steps) {
             const auto& [id, step] = *entry;
             // Rows that will be cut off only need to be counted.
-            rows.push_back(rows.size() > most
-                               ? Row{}
-                               : Row{local_time(step.time), step_name(id.first, id.second),
-                                     user_name(step.uid), detail(step)});
+            rows.push_back(rows.size() > most ? Row{}
+                                              : Row{local_time(step.time),
+                                                    step_name(std::get<0>(id), std::get<1>(id)),
+                                                    user_name(step.uid), detail(step)});
         }
         text += listed(title, std::move(rows), most);
     };
@@ -118,6 +124,8 @@ std::string Report::tally_text(Mode mode, const Tally& tally, size_t most) {
     list(observed ? "Would have been refused, or made to wait" : "Refused", tally.refused, "WHY",
          why);
     list("Without a grant", tally.unmanaged, "WHY", why);
+    list("Too many tasks for the quota, so an mpirun there may fail", tally.cramped, "WHY",
+         [](const Step& step) { return step.reason; });
     list(observed ? "Would have shared contexts" : "Shared contexts", tally.shared,
          "RANKS ON A CONTEXT", [](const Step& step) {
              return fmt::format("up to {}, on {}", step.sharers, step.tightest);
@@ -164,8 +172,9 @@ std::string Report::json() const {
         Json json = Json::array();
         for (const auto* entry : steps) {
             const auto& [id, step] = *entry;
-            json.push_back({{"job", id.first},
-                            {"step", id.second},
+            json.push_back({{"job", std::get<0>(id)},
+                            {"step", std::get<1>(id)},
+                            {"run", std::get<2>(id)},
                             {"uid", step.uid},
                             {"time", step.time},
                             {"outcome", name_of(step.outcome)},
@@ -186,6 +195,7 @@ std::string Report::json() const {
     for (const auto& [mode, tally] : tallies()) {
         Json& its = json["modes"][name_of(mode)] = {{"refused", list(tally.refused)},
                                                     {"unmanaged", list(tally.unmanaged)},
+                                                    {"cramped", list(tally.cramped)},
                                                     {"shared", list(tally.shared)},
                                                     {"waited", tally.waited},
                                                     {"longest_wait_ms", tally.longest_wait_ms},

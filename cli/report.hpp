@@ -28,9 +28,9 @@ class Report {
         int waited_ms = 0;
         bool gated = false;
         std::string tightest;  // The node with the most ranks on a context.
-        std::string reason;    // Only for a refusal or a fault.
+        std::string reason;    // Only for a refusal, a fault, or a launcher whose tasks cannot fit.
     };
-    using Steps = std::map<std::pair<uint32_t, uint32_t>, Step>;
+    using Steps = std::map<std::tuple<uint32_t, uint32_t, int>, Step>;  // By job, step and run.
 
     // Steps of one mode.
     struct Tally {
@@ -38,8 +38,9 @@ class Report {
         long long waited = 0;
         long long gated = 0;
         int longest_wait_ms = 0;
-        std::vector<const Steps::value_type*> refused;  // Latest first, as are the next two.
+        std::vector<const Steps::value_type*> refused;  // Latest first, as are the others.
         std::vector<const Steps::value_type*> unmanaged;
+        std::vector<const Steps::value_type*> cramped;  // Launchers whose tasks cannot fit.
         std::vector<const Steps::value_type*> shared;
     };
     std::map<Mode, Tally> tallies() const;

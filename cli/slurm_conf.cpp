@@ -89,11 +89,24 @@ class SlurmConfReader {
 
 }  // namespace
 
+std::optional<std::filesystem::path> slurm_prefix(const Environment& environment) {
+    const std::string path = lookup(environment, "PATH").value_or("") + ":/usr/bin:/usr/local/bin";
+    for (const std::string_view programs : split(path, ":")) {
+        std::error_code error;
+        const auto srun =
+            std::filesystem::canonical(std::filesystem::path(programs) / "srun", error);
+        if (!error) return srun.parent_path().parent_path();
+    }
+    return std::nullopt;
+}
+
 std::optional<std::string> find_slurm_conf(const Environment& environment) {
     if (auto named = lookup(environment, "SLURM_CONF"); named && !named->empty()) return named;
-    for (const char* path : {"/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf",
-                             "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf"}) {
-        if (::access(path, F_OK) == 0) return path;
+    const auto prefix = slurm_prefix(environment).value_or("/usr/local");
+    for (const char* folder :
+         {"etc", "etc/slurm", "/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf"}) {
+        const std::string path = prefix / folder / "slurm.conf";
+        if (::access(path.c_str(), F_OK) == 0) return path;
     }
     return std::nullopt;
 }

@@ -2,6 +2,7 @@
 // thousand health checks at once would burden.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +12,9 @@
 #include "common/result.hpp"
 
 namespace berth::cli {
+
+// The folder above srun's, for the first srun on PATH or in the usual places.
+std::optional<std::filesystem::path> slurm_prefix(const Environment& environment);
 
 // Where Slurm's own commands look: SLURM_CONF, the built-in path, then a configless node's copy.
 std::optional<std::string> find_slurm_conf(const Environment& environment);

@@ -52,7 +52,8 @@ SlurmNode slurm_node_from(const Settings& settings) {
     };
     SlurmNode node{.name = lookup(settings, "nodename").value_or(""),
                    .threads = count("threadspercore", 1),
-                   .gres = gres_in(lookup(settings, "gres").value_or(""))};
+                   .gres = gres_in(lookup(settings, "gres").value_or("")),
+                   .partitions = lookup(settings, "partitions").value_or("")};
     for (const char* key : {"nodehostname", "nodeaddr", "bcastaddr"}) {
         if (auto name = lookup(settings, key)) node.other_names.push_back(std::move(*name));
     }

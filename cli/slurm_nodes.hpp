@@ -24,7 +24,8 @@ struct SlurmNode {
     int cores = 0;  // 0: slurm.conf does not say.
     int threads = 1;
     int schedulable_cores = 0;
-    Amounts gres;  // By name, over all types.
+    Amounts gres;            // By name, over all types.
+    std::string partitions;  // With commas. Only the controller says.
 };
 
 SlurmNode slurm_node_from(const Settings& settings);

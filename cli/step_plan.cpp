@@ -103,6 +103,13 @@ Result<> spread_ranks(std::vector<StepNode>& nodes, int total, const StepWish& w
     return {};
 }
 
+const StepNode& tightest_of(const std::vector<StepNode>& nodes, const StepWish& wish) {
+    RankLimits limits(wish);
+    return *std::min_element(nodes.begin(), nodes.end(), [&](const auto& a, const auto& b) {
+        return limits.of(a).ranks < limits.of(b).ranks;
+    });
+}
+
 Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
     StepPlan plan;
     RankLimits limits(wish);

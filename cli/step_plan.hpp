@@ -49,6 +49,9 @@ int deal_evenly(std::vector<int>& counts, const std::vector<int>& caps, int tota
 // limit. What is left after that is dealt all the same, so that the plan shows the shortage.
 Result<> spread_ranks(std::vector<StepNode>& nodes, int total, const StepWish& wish);
 
+// The first of those that take the fewest ranks.
+const StepNode& tightest_of(const std::vector<StepNode>& nodes, const StepWish& wish);
+
 // Nodes without ranks are left out of the step.
 Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish);
 

@@ -28,5 +28,16 @@ foreach(source ${sources})
   endif()
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${page}
           DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section} COMPONENT ${component})
+
+  # A page that describes several calls is found under each one's name.
+  file(STRINGS ${source} names REGEX "^berth_[a-z0-9_, ]+ - " LIMIT_COUNT 1)
+  string(REGEX MATCHALL "berth_[a-z0-9_]+" names "${names}")
+  list(TRANSFORM names APPEND .${section})
+  list(REMOVE_ITEM names ${page})
+  foreach(name ${names})
+    file(CREATE_LINK ${page} ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}
+            DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section} COMPONENT ${component})
+  endforeach()
 endforeach()
 add_custom_target(man ALL DEPENDS ${man_pages})

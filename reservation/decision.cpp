@@ -14,9 +14,9 @@ namespace berth {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceUse, name, active, contexts, usable, quotas, granted, open,
                                    qps, qps_granted)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, time, node, job, step, uid, partition, nodes, ranks,
-                                   quota, grant, sharers, waited_ms, limit, reason, options,
-                                   verdict, devices)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, time, node, job, step, run, array_task, uid, partition,
+                                   nodes, ranks, quota, grant, sharers, waited_ms, limit, reason,
+                                   options, verdict, devices)
 
 namespace {
 

@@ -48,6 +48,8 @@ struct Decision {
     std::string node;
     uint32_t job = 0;
     uint32_t step = 0;
+    int run = 0;             // How often the job has been requeued. Each run numbers steps anew.
+    std::string array_task;  // Such as "812_3", for a task of an array.
     uid_t uid = 0;
     std::string partition;  // Known only when the policy depends on it.
     Mode mode = Mode::manage;

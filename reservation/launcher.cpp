@@ -38,17 +38,33 @@ void set_cap(LauncherCap& cap, const Inventory& inventory, const Amounts& quota)
     }
 }
 
+void weigh_ranks(LauncherCap& cap, const Situation& situation, int ranks) {
+    const int contexts = cap.each_hfi * cap.hfis;
+    // Ranks on one node with no contexts at all use shared memory.
+    if (!cap.node_has_hfi || (!cap.several_nodes && contexts == 0)) return;
+    const int holds =
+        cap.endpoints > 1 ? contexts / cap.endpoints : contexts * situation.policy.max_share;
+    if (ranks <= holds) {
+        cap.sharers = (ranks + contexts - 1) / std::max(contexts, 1);
+        return;
+    }
+    cap.shortage = fmt::format("{} cannot fit on {}: the job's {} there can hold {}",
+                               count_of(ranks, "task"), situation.inventory.node,
+                               count_of(contexts, "context"), count_of(holds, "rank"));
+}
+
 }  // namespace
 
-bool is_parallel(const StepShape& shape, const Options& options) {
+bool may_start_ranks(const StepShape& shape) {
     const std::string_view program =
         std::string_view(shape.command).substr(shape.command.rfind('/') + 1);
-    if (shape.step == kBatchStep || shape.step == kInteractiveStep || shape.pty ||
-        shape.external_launcher ||
-        std::find(kMpirunPrograms.begin(), kMpirunPrograms.end(), program) !=
-            kMpirunPrograms.end()) {
-        return false;
-    }
+    return shape.step == kBatchStep || shape.external_launcher ||
+           std::find(kMpirunPrograms.begin(), kMpirunPrograms.end(), program) !=
+               kMpirunPrograms.end();
+}
+
+bool is_parallel(const StepShape& shape, const Options& options) {
+    if (may_start_ranks(shape) || shape.step == kInteractiveStep || shape.pty) return false;
     // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.
     return shape.has_mpi_type || options.pmi == true || options.asks_for_contexts() ||
            options.qps || options.progress_cores || (options.quota && shape.own_allocation) ||
@@ -69,6 +85,7 @@ LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance
         .world = request.world};
     set_cap(cap, situation.inventory, quota.contexts);
     if (!quota.qps.empty()) cap.qps_each = total_of(quota.qps) / cap.ranks;
+    weigh_ranks(cap, situation, tasks.value_or(cap.ranks));
     if (!tasks) return cap;
 
     const std::string& node = situation.inventory.node;
@@ -77,15 +94,9 @@ LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance
                                         request.options.quota.value_or(0),
                                         count_of(cap.quota, "context"), node));
     }
-    const int contexts = cap.each_hfi * cap.hfis;
-    const int holds =
-        cap.endpoints > 1 ? contexts / cap.endpoints : contexts * situation.policy.max_share;
-    // Ranks on one node with no contexts at all use shared memory.
-    if (cap.node_has_hfi && *tasks > holds && (cap.several_nodes || contexts > 0)) {
+    if (!cap.shortage.empty()) {
         cap.notes.push_back(fmt::format(
-            "warning: {} cannot fit on {}: the job's {} there can hold {}. Start fewer on this "
-            "node, or ask for more with {}.",
-            count_of(*tasks, "task"), node, count_of(contexts, "context"), count_of(holds, "rank"),
+            "warning: {}. Start fewer on this node, or ask for more with {}.", cap.shortage,
             situation.policy.gres.empty() ? "--exclusive"
                                           : "--gres=" + situation.policy.gres + ":N"));
     }

@@ -21,6 +21,9 @@ struct StepShape {
     int tasks = 1;
 };
 
+// Whether the step is a batch script or a part of mpirun, and so may start a rank for each task.
+bool may_start_ranks(const StepShape& shape);
+
 // Whether the step gets a grant. Otherwise it is a launcher.
 bool is_parallel(const StepShape& shape, const Options& options);
 
@@ -36,6 +39,9 @@ struct LauncherCap {
     bool several_nodes = false;
     std::optional<int> qps_each;
     int world = 0;
+    // If it starts a rank for each of the job's tasks here, or else for each of its cores:
+    int sharers = 0;       // the ranks on a context,
+    std::string shortage;  // or why they cannot fit.
     std::vector<std::string> notes;
 };
 

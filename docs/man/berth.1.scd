@@ -10,7 +10,7 @@ berth - plan, show and check fabric reservations for Slurm job steps
 *berth status* [*--json* | *--brief*]++
 *berth explain* _JOB_[._STEP_] [_LOG_...]++
 *berth report* [*--since* _TIME_] [*--until* _TIME_] [*--all*] [_LOG_...]++
-*berth doctor* [*--quiet*] [*--errors-only*] [*--skip* _CHECK_,...]++
+*berth doctor* [*--quiet*] [*--errors-only*] [*--skip* | *--only* _CHECK_,...]++
 *berth inventory*
 
 # DESCRIPTION
@@ -50,7 +50,8 @@ fit there and what limits them, and ends with all that it assumed.
 	Hosts such as *n[0-3],io*.
 
 *-N*, *--nodes* _N_
-	That many nodes like this machine, or like *--topology*.
+	That many nodes like this machine, or like *--topology*. On a login node, they
+	are like the node of the partition that takes the fewest ranks.
 
 *--topology* _FILE_
 	Take every node to be this machine, as *lstopo --of xml* wrote it.
@@ -62,7 +63,7 @@ fit there and what limits them, and ends with all that it assumed.
 	Each HFI's contexts, each node's HFIs, and each device's queue pairs.
 
 *-p*, *--partition* _NAME_
-	Use this partition's policy, in place of the default partition's.
+	Plan for this partition, in place of the default one.
 
 *--no-slurm*
 	Ask nothing of Slurm's controller or of the resolver.
@@ -90,7 +91,14 @@ sees their own.
 sums up many decisions. Under *mode=observe* both say what would have happened.
 
 A _LOG_ is a file of decisions, or text from syslog or the journal, from any
-number of nodes. *-* is standard input. Without one, this machine's log is read.
+number of nodes. *-* is standard input. Without one, this machine's log is read,
+with its rotations. _JOB_ may be a task of an array, such as *812_5*.
+
+Root can gather the nodes' logs, from busy nodes too:
+
+```
+srun -Q -Z -w NODES --berth=off --hfi-quota=0 journalctl -o cat -t berth _UID=0
+```
 
 *--log* _LOG_
 	The same as naming _LOG_.
@@ -114,9 +122,9 @@ metrics file.
 *--errors-only*
 	Print only errors, and exit 0 if there are none.
 
-*--skip* _CHECK_,...
-	Leave out some of *plugstack*, *policy*, *plugin*, *devices*, *contexts*,
-	*gres*, *memlock*, *ledger*, *log* and *metrics*.
+*--skip* _CHECK_,..., *--only* _CHECK_,...
+	Leave out these, or all but these: *plugstack*, *policy*, *plugin*, *devices*,
+	*contexts*, *gres*, *memlock*, *ledger*, *log* and *metrics*.
 
 # INVENTORY
 
@@ -143,8 +151,9 @@ Prints this node's cores and devices as one line of JSON, for *plan*.
 # FILES
 
 _slurm.conf_
-	Found through *SLURM_CONF*, or in /etc/slurm, /etc/slurm-llnl, /usr/local/etc
-	or /run/slurm/conf. It leads to plugstack.conf.
+	Found through *SLURM_CONF*, or in etc or etc/slurm under srun's prefix, or in
+	/etc/slurm, /etc/slurm-llnl or /run/slurm/conf. It leads to plugstack.conf. On
+	a configless machine that has none, set *SLURM_CONF_SERVER* for *plan*.
 
 _berth-nodes.json_
 	Beside slurm.conf. The default of *--inventory*.

@@ -235,6 +235,12 @@ void Booking::record(Decision decision) {
     decision.node = step_.facts.node;
     decision.job = step_.facts.job;
     decision.step = step_.facts.step;
+    const Environment& environment = step_.facts.environment;
+    decision.run = spank::count_in(environment, "SLURM_RESTART_COUNT", 0);
+    if (const int array = spank::count_in(environment, "SLURM_ARRAY_JOB_ID", 0)) {
+        decision.array_task =
+            fmt::format("{}_{}", array, spank::count_in(environment, "SLURM_ARRAY_TASK_ID", 0));
+    }
     decision.uid = step_.facts.uid;
     decision.partition = step_.partition;
     decision.mode = step_.policy.mode;

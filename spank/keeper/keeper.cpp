@@ -10,6 +10,27 @@
 #include "spank/keeper/leftovers.hpp"
 
 namespace berth::keeper {
+namespace {
+
+std::string summary_of(const LauncherCap& cap) {
+    return fmt::format("a launcher, within the job's quota of {}", count_of(cap.quota, "context"));
+}
+
+Decision launcher_decision(const StepShape& shape, const Booking::Capped& capped) {
+    const auto& [cap, fault] = capped;
+    if (fault) return {.outcome = Outcome::unmanaged, .reason = fault->message};
+    Decision decision{.outcome = Outcome::launcher};
+    std::vector<std::string> account = cap.notes;
+    if (may_start_ranks(shape)) {
+        decision.sharers = cap.sharers;
+        if (!cap.shortage.empty()) decision.limit = name_of(Limit::contexts);
+        if (!cap.shortage.empty() && account.empty()) account.push_back(cap.shortage);
+    }
+    decision.reason = account.empty() ? summary_of(cap) : join(account, "; ");
+    return decision;
+}
+
+}  // namespace
 
 Keeper::Keeper(Loop& loop, int stepd, Step step, StepCgroup cgroup)
     : loop_(loop),
@@ -98,7 +119,8 @@ void Keeper::greet(spank::Hello task, Fd socket) {
 void Keeper::start_launcher(const spank::Hello& task) {
     common_start_.emplace();
     if (!step_.managed) return;
-    const auto [cap, fault] = booking_.cap_launcher(make_request(step_, {task}));
+    const Booking::Capped capped = booking_.cap_launcher(make_request(step_, {task}));
+    const auto& [cap, fault] = capped;
     Exports exports = launcher_exports(cap, step_.facts.environment);
     common_start_->set = std::move(exports.edits.set);
     common_start_->unset = std::move(exports.edits.unset);
@@ -116,15 +138,11 @@ void Keeper::start_launcher(const spank::Hello& task) {
                 false));
         }
     }
-    const std::string summary =
-        fmt::format("a launcher, within the job's quota of {}", count_of(cap.quota, "context"));
     if (step_.options.berth == Switch::verbose) {
-        say.push_back(fmt::format("step {} on {}: {}", step_.name(), step_.facts.node, summary));
+        say.push_back(
+            fmt::format("step {} on {}: {}", step_.name(), step_.facts.node, summary_of(cap)));
     }
-    std::vector<std::string> account{fault ? fault->message : summary};
-    account.insert(account.end(), cap.notes.begin(), cap.notes.end());
-    booking_.record(
-        {.outcome = fault ? Outcome::unmanaged : Outcome::launcher, .reason = join(account, "; ")});
+    booking_.record(launcher_decision(step_.shape, capped));
 }
 
 void Keeper::all_have_arrived() {
@@ -134,10 +152,9 @@ void Keeper::all_have_arrived() {
     if (!step_.recorded()) return booking_.record({.outcome = Outcome::off});
 
     const Request request = make_request(step_, tasks_);
-    if (step_.parallel) return booking_.record(decision_for(booking_.reserve(request)));
-    const auto [cap, fault] = booking_.cap_launcher(request);
-    booking_.record({.outcome = fault ? Outcome::unmanaged : Outcome::launcher,
-                     .reason = fault ? fault->message : join(cap.notes, "; ")});
+    booking_.record(step_.parallel
+                        ? decision_for(booking_.reserve(request))
+                        : launcher_decision(step_.shape, booking_.cap_launcher(request)));
 }
 
 void Keeper::carry_out(const Verdict& verdict) {

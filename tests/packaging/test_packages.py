@@ -75,6 +75,7 @@ def test_an_admin_installs_turns_on_upgrades_under_running_steps_and_removes(
     debians_own = machine.shell("cat /etc/slurm/plugstack.conf")
     assert machine.shell("ls /etc/slurm/plugstack.conf.d") == ""
     assert "SYNOPSIS" in machine.shell("zcat /usr/share/man/man8/spank_berth.8.gz")
+    assert "berth_wait_all" in machine.shell("zcat /usr/share/man/man3/berth_send.3.gz")
     lab = start_lab(
         prefix="/usr", plugin=None, files={"plugstack.conf": debians_own}, **MIXED_NODES
     )

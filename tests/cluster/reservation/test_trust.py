@@ -32,15 +32,16 @@ def test_claiming_more_nodes_earns_no_context(lab):
 
 
 def test_an_srun_without_the_plugin_cannot_get_round_a_refusal(lab):
-    job = allocate(lab, "-w", "n0", "-n8")
     conf = lab.on("head", "cat", "/etc/slurm/slurm.conf").stdout
     own = lab.write("slurm.conf", f"{conf}\nPlugStackConfig=/dev/null\n")
-    env = {"SLURM_CONF": own, "SLURM_BERTH_HFI_CONTEXTS": "6"}
+    job = ("env", f"SLURM_CONF={own}", *allocate(lab, "-w", "n0", "-n8"))
+    assert "--hfi-contexts" not in lab.run(*job, "--help").stdout
+    env = {"SLURM_BERTH_HFI_CONTEXTS": "6"}
     done = lab.run(*job, "-n1", "hostname", env=env, check=False)
-    assert (done.returncode, done.stdout) == (NEVER, "")
+    assert (done.returncode, done.stdout) == (NEVER, ""), done.stderr
     env["SLURM_BERTH_HFI_CONTEXTS"] = "1\nberth: forged"
     done = lab.run(*job, "-n1", "--mpi=pmi2", "hostname", env=env, check=False)
-    assert (done.returncode, done.stdout) == (NEVER, "")
+    assert (done.returncode, done.stdout) == (NEVER, ""), done.stderr
     assert "\nberth: forged" not in done.stderr
 
 

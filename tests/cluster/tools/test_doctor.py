@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.lab import BUILD, ROOT, needs_root, wait_until
+from support.manual import blocks
 
 PLUGIN = BUILD / "lib/spank_berth.so"
 
@@ -91,6 +92,16 @@ def test_a_bad_line_in_plugstack_is_named(lab, line, status, message):
     found, text = with_line(lab, line)
     assert found == status
     assert message in text
+
+
+def test_the_line_for_nhc_drains_a_node_for_its_device_and_not_for_a_typo(lab):
+    words = blocks("monitoring.md", "text")[1].partition("berth doctor")[2].split()
+    typo = lab.write("plugstack", f"optional {PLUGIN} wiat=30 state_dir=/tmp\n")
+    assert problems(lab, *words, "--plugstack", typo) == (0, "")
+    lab.command("port", "n0", "hfi1_0", "down")
+    status, _ = problems(lab, *words)
+    lab.command("port", "n0", "hfi1_0", "up")
+    assert status == 2
 
 
 def test_a_plugin_for_another_release_or_without_its_helpers_is_an_error(lab):

@@ -116,11 +116,32 @@ def test_what_a_plan_refuses_the_plugin_refuses_and_its_spread_then_runs(lab):
 )
 def test_mpirun_places_ranks_as_the_written_hostfile_says(lab, form, mpirun):
     hostfile = lab.new_path()
-    plan(lab, "-n11", "-w", "n[1,3]", "--write-hostfile", hostfile, "--format", form)
+    round_robin = lab.write("turns", "n1\nn3\n" * 4 + "n1:3\n")
+    plan(lab, "--hostfile", round_robin, "--write-hostfile", hostfile, "--format", form)
     done = lab.run(
         "salloc", "-Q", "--exclusive", "-w", "n[1,3]", *mpirun, hostfile, "-n", 11, "hostname"
     )
     assert sorted(done.stdout.split()) == ["n1"] * 7 + ["n3"] * 4
+
+
+def test_bare_hosts_are_not_rewritten_as_one_slot_each_for_open_mpi(lab):
+    words = ["--hostfile", lab.write("bare", "n1\nn3\n"), "--format=openmpi"]
+    words += ["--write-hostfile", written := lab.new_path()]
+    done = lab.run("berth", "plan", *words, check=False)
+    assert "give the total with --ranks" in done.stderr and not written.exists()
+    plan(lab, *words, "--ranks=11")
+    assert written.read_text() == "n1 slots=7\nn3 slots=4\n"
+
+
+def test_on_a_login_node_a_plan_is_for_the_partitions_tightest_node(lab):
+    assert [node["max_ranks"] for node in plan(lab, "-N2", "-n18")["nodes"]] == [9, 9]
+    assert not plan(lab, "-N2", "-n19")["fits"]
+    assert plan(lab, "-n40", node="n1")["nodes"][0]["max_ranks"] == 36
+
+
+def test_a_node_is_taken_to_have_the_hfis_that_the_rails_ask_for(lab):
+    answer = plan(lab, "-n4", "-w", "n2", "--hfi-rails=2")
+    assert answer["nodes"][0]["placement"][0]["devices"] == ["hfi1_0", "hfi1_1"]
 
 
 def test_a_partition_has_its_own_policy(lab):

@@ -79,9 +79,28 @@ def test_the_report_says_what_observe_would_have_refused_or_shared(lab):
     def observed():
         return json.loads(from_syslog(lab, "report", "--json"))["modes"]["observe"]
 
-    wait_until(lambda: observed()["shared"])
+    def sharers_of_ranks():
+        return [step["sharers"] for step in observed()["shared"] if step["step"] == 0]
+
+    assert wait_until(sharers_of_ranks) == [2]
     assert [step["job"] for step in observed()["refused"]] == [int(job)]
-    assert [step["sharers"] for step in observed()["shared"]] == [2]
     assert "would have been refused" in from_syslog(lab, "explain", job)
     rows = [line.split() for line in from_syslog(lab, "report", "--since=1h").splitlines()]
     assert ["n0", "hfi1_0", "6", "6", "6"] in [row[:5] for row in rows]
+
+
+def test_the_report_weighs_the_jobs_that_use_mpirun(start_lab):
+    lab = start_lab(contexts=[20, 1], plugin="mode=observe")
+    mpirun = "mpirun.openmpi --bind-to none true"
+    cramped = lab.submit(mpirun, "-N2", "-n32")
+    cramped.wait(check=True)
+    array = lab.submit("true", "--array=5", "-w", "n1", "-n3", "--exclusive")
+    array.wait(check=True)
+    wait_until(lambda: f'"name":"{array.id}.batch"' in lab.log("syslog"))
+
+    observed = json.loads(from_syslog(lab, "report", "--json"))["modes"]["observe"]
+    (step,) = observed["cramped"]
+    assert step["job"] == int(cramped.id) and "16 tasks cannot fit on n1" in step["reason"]
+    assert [(step["job"], step["sharers"]) for step in observed["shared"]] == [(int(array.id), 3)]
+    assert "an mpirun there may fail" in from_syslog(lab, "report")
+    assert f"of array task {array.id}_5" in from_syslog(lab, "explain", f"{array.id}_5")

@@ -21,10 +21,11 @@ class Doctor : public testing::Test {
 
 TEST_F(Doctor, GivesTheLinesThatMendTooFewContexts) {
     configure({"keep_free=1"});
-    EXPECT_THAT(said(check_contexts(fabric, site)),
-                AllOf(HasSubstr("warning contexts: only 6 contexts for 16 cores"),
-                      HasSubstr("options hfi1 num_user_contexts=17"),
-                      HasSubstr("NodeName=n0 Name=hfi Count=5 Flags=CountOnly")));
+    EXPECT_THAT(
+        said(check_contexts(fabric, site)),
+        AllOf(HasSubstr("warning contexts: only 5 contexts for 16 cores, after keep_free=1"),
+              HasSubstr("options hfi1 num_user_contexts=17"),
+              HasSubstr("NodeName=n0 Name=hfi Count=5 Flags=CountOnly")));
     fabric.devices.push_back(hfi_with(6, 1));
     EXPECT_THAT(said(check_contexts(fabric, site)), HasSubstr("num_user_contexts=9"));
     configure({"keep_free=6"});
@@ -38,8 +39,11 @@ TEST_F(Doctor, AsksNoMoreContextsThanTheChipHas) {
 }
 
 TEST_F(Doctor, ComparesTheGresWithTheDevices) {
-    configure({"gres=opa"});
-    EXPECT_THAT(said(check_gres(fabric, site)), HasSubstr("not in GresTypes"));
+    site.slurm.partitions = {"batch", "debug"};
+    for (const char* word : {"gres@debug=opa", "gres=opa"}) {
+        configure({word});
+        EXPECT_THAT(said(check_gres(fabric, site)), HasSubstr("not in GresTypes"));
+    }
     site.slurm.settings["grestypes"] = "gpu,opa";
     for (const auto& [count, level] :
          {std::pair{0, Level::error}, {5, Level::warning}, {6, Level::ok}, {7, Level::error}}) {
@@ -51,6 +55,7 @@ TEST_F(Doctor, ComparesTheGresWithTheDevices) {
 
 TEST_F(Doctor, TakesAnUncabledSecondHcaLightlyAndAMissingDriverNot) {
     fabric.devices.push_back({.name = "mlx5_1", .active = false});
+    fabric.devices.push_back({.name = "hfi1_1", .hfi = true, .unit = 1, .active = false});
     EXPECT_EQ(doctor_answer(check_devices(fabric), {}).status, 1);
     EXPECT_THAT(said(check_devices({.unbound_hfis = {"0000:18:00.0"}})),
                 HasSubstr("error   devices: the HFI at 0000:18:00.0 has no driver"));
@@ -80,6 +85,7 @@ TEST_F(Doctor, ExitsWithTheGravestLevelThatItShows) {
         {Level::ok, "log"}, {Level::warning, "contexts"}, {Level::error, "ledger"}};
     EXPECT_EQ(doctor_answer(found, {}).status, 2);
     EXPECT_EQ(doctor_answer(found, {.skip = {"ledger"}}).status, 1);
+    EXPECT_EQ(doctor_answer(found, {.only = {"log", "contexts"}}).status, 1);
     const Answer answer = doctor_answer(found, {.skip = {"ledger"}, .errors_only = true});
     EXPECT_EQ(answer.status, 0);
     EXPECT_EQ(answer.text, "");

@@ -62,6 +62,11 @@ TEST(Hostfile, ReadsBackWhatItWrites) {
     }
 }
 
+TEST(Hostfile, TakesColonsForAnAddressOnlyIfTheyMakeOne) {
+    EXPECT_THAT(parse_hostfile("fe80::1*2 // a note").value(), ElementsAre(Host{"fe80::1", 2}));
+    EXPECT_THAT(error_of(parse_hostfile("n0:4:eth0")), HasSubstr("'4:eth0' is not a count"));
+}
+
 TEST(Hostfile, GivesPlainNamesOrAnErrorForAnyText) {
     const std::vector<std::string> pieces{"a", "1", "[", "]",  "-", ",", ":",
                                           "*", "=", " ", "\n", "@", "#", "slots"};

@@ -2,6 +2,7 @@
 #include "cli/explain.hpp"
 #include "cli/log_commands.hpp"
 #include "cli/report.hpp"
+#include "cli/stream.hpp"
 #include "tests/unit/cli/support.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
@@ -42,10 +43,13 @@ TEST(DecisionLog, FindsDecisionsBehindAnyPrefixAndCountsDamagedOnes) {
     EXPECT_THAT(reading.first_damage, HasSubstr("log:6: "));
 }
 
-TEST(DecisionLog, ReadsThePolicysFileWithItsLastRotation) {
+TEST(DecisionLog, ReadsThePolicysFileWithAllItsRotations) {
     const ScratchFolder folder;
     folder.write("log.1", to_json(decided(7, "n0", Outcome::never)));
+    const auto older = folder.write("log-20260301", to_json(decided(5, "n0", Outcome::busy)));
+    ASSERT_TRUE(lines_of_program({"gzip", older}, {}));
     const Policy policy{.log = folder.write("log", to_json(decided(77, "n0", Outcome::granted)))};
+    EXPECT_THAT(run_report({}, policy).value().text, HasSubstr("3 steps on 1 node"));
     EXPECT_THAT(run_explain({.step = "7"}, policy).value().text,
                 AllOf(HasSubstr("Step 7.0 was refused"), Not(HasSubstr("77.0"))));
     EXPECT_THAT(error_of(run_explain({.step = "7.1"}, policy)), HasSubstr("no decision on 7.1"));
@@ -59,7 +63,8 @@ TEST(DecisionLog, RefusesWhatItCannotRead) {
     };
     EXPECT_THAT(error_for(folder.write("a", std::string(2 << 20, 'x'))),
                 HasSubstr("longer than the limit"));
-    EXPECT_THAT(error_for(folder.write("a.gz", "")), HasSubstr("compressed"));
+    EXPECT_THAT(error_for(folder.write("b", "text\n\x1f\x8b\x08")), HasSubstr("zcat -f"));
+    EXPECT_THAT(error_for(folder.write("c.gz", "text")), HasSubstr("c.gz` failed"));
     EXPECT_THAT(error_for(folder.path()), HasSubstr("Is a directory"));
 }
 
@@ -74,12 +79,37 @@ TEST(DecisionLog, TakesTimesAndAges) {
 TEST(Explain, TakesAJobOrAStep) {
     EXPECT_EQ(parse_step_choice("812.batch").value().step, kBatchStep);
     EXPECT_FALSE(parse_step_choice("812").value().step);
-    for (const char* text : {"", "812.", "812_3", "x.1"}) EXPECT_FALSE(parse_step_choice(text));
+    for (const char* text : {"", "812.", "812_", "_3", "x.1"})
+        EXPECT_FALSE(parse_step_choice(text));
+}
+
+TEST(Explain, FindsATaskOfAnArrayByEitherOfItsNames) {
+    Decision task = decided(815, "n0", Outcome::granted);
+    task.array_task = "812_3";
+    for (const char* text : {"815", "812", "812_3", "812_3.0"})
+        EXPECT_TRUE(parse_step_choice(text).value().matches(task)) << text;
+    for (const char* text : {"81", "812_30", "815_3", "812_3.batch"})
+        EXPECT_FALSE(parse_step_choice(text).value().matches(task)) << text;
+}
+
+TEST(Explain, KeepsTheRunsOfARequeuedJobApart) {
+    Decision refused = decided(7, "n0", Outcome::busy);
+    refused.limit = "contexts";
+    Decision again = decided(7, "n0", Outcome::granted);
+    again.run = 1;
+    EXPECT_THAT(
+        explain_text(in_order({again, refused, decided(7, "n1", Outcome::busy)})),
+        AllOf(HasSubstr("Step 7.0 was refused"), HasSubstr("n0: busy"), HasSubstr("n1: had room"),
+              HasSubstr("Step 7.0, after 1 requeue, got a grant")));
+    Report report;
+    for (const Decision& decision : {refused, again}) report.add(decision);
+    EXPECT_THAT(report.json(), HasSubstr(R"("outcomes":{"busy":1,"granted":1})"));
 }
 
 TEST(Explain, SaysWhatObserveWouldHaveDoneOnTheGravestNode) {
     Decision refused = decided(7, "n1", Outcome::never, Mode::observe);
     refused.reason = "n1 needs 14";
+    refused.limit = "contexts";
     refused.options = {"--exclusive"};
     const std::string text = explain_text(
         in_order({refused, decided(7, "n0", Outcome::granted, Mode::observe), refused}));
@@ -112,7 +142,7 @@ TEST(Report, CountsEachStepOnceAndKeepsEachDevicesPeak) {
     EXPECT_THAT(
         report.text(10),
         AllOf(HasSubstr("2 steps on 2 nodes"), HasSubstr(" 1  would have been refused"),
-              HasSubstr(" 1    of those would have shared"), HasSubstr("never: n0 needs 14"),
+              HasSubstr(" 1  of all these would have shared"), HasSubstr("never: n0 needs 14"),
               testing::ContainsRegex("n0 +hfi1_0 +6 +6 +5 +2")));
     EXPECT_THAT(report.json(), HasSubstr(R"("outcomes":{"granted":1,"never":1})"));
     EXPECT_THAT(report.text(1), HasSubstr("1 of 2; --all"));

@@ -61,6 +61,17 @@ TEST_F(Plans, FitExactlyWhenTheTotalIsWithinTheNodesLimits) {
     }
 }
 
+TEST_F(Plans, AreTheSameFromEveryNodeAndSayThatTheyGuessWhenNoGresCountsContexts) {
+    const auto text_from = [&](const char* node) {
+        sources.local_name = node;
+        return plan_text(spread(nodes_of({{"a", {}, 2, 8, 1, 8}, {"b", {}, 2, 8, 1, 8}}), 16), {});
+    };
+    EXPECT_EQ(text_from("a"), text_from("login"));
+    EXPECT_THAT(text_from("a"), AllOf(HasSubstr("That is a guess"), HasSubstr("8 of 8 contexts"),
+                                      HasSubstr("An HFI has the driver's default")));
+    EXPECT_THAT(plan_text(spread(nodes_of({in_slurm("a", 8, 3)}), 8), {}), Not(HasSubstr("guess")));
+}
+
 TEST_F(Plans, KeepToMaxSlots) {
     auto nodes = nodes_of({in_slurm("a", 8, 8), in_slurm("b", 8, 8)});
     nodes[0].most = 2;
@@ -96,13 +107,6 @@ TEST_F(Plans, TakeNothingFromThisMachineWhereSlurmKnowsTheNode) {
     EXPECT_EQ(nodes[0].kind, nodes[1].kind);
     EXPECT_EQ(nodes[0].kind->inventory.devices.at(0).contexts, 2);
     EXPECT_TRUE(nodes[2].kind->inventory.devices.empty());
-}
-
-TEST_F(Plans, SayWhatTheyAssumeWithoutAGres) {
-    const auto nodes = nodes_of({{"a", {}, 1, 4, 1, 4}, {"b", {}, 1, 4, 1, 4}});
-    EXPECT_EQ(nodes[0].kind->inventory.devices.at(0).contexts, 99);
-    EXPECT_EQ(nodes[1].kind->inventory.devices.at(0).contexts, 4);
-    EXPECT_THAT(plan_text(spread(nodes, 2), {}), HasSubstr("b: An HFI has the driver's default"));
 }
 
 TEST_F(Plans, PreferANodesOwnInventory) {

@@ -98,6 +98,7 @@ TEST(StoredFormats, VersionOneOpensWhole) {
                   .value(),
               (StepEntry{7, 1, 5, 9, {{9, 3}}, 8, 1, false, {{}, {{"rxe0", 6}}}, {2}}));
     const Decision decision = parse_decision(R"({"version":1,"time":8,"node":"n0","job":7,"step":1,
+        "run":0,"array_task":"",
         "uid":5,"partition":"","mode":"observe","outcome":"never","nodes":2,"ranks":9,"quota":2,
         "grant":{"contexts":{},"qps":{},"verbs_objects":{}},"sharers":0,"waited_ms":0,
         "limit":"contexts","reason":"r","options":["--exclusive"],"verdict":"","devices":[{"name":
