@@ -27,6 +27,7 @@ add_library(berth_pmi_service STATIC
   node/data_desk.cpp
   node/directory.cpp
   node/facts.cpp
+  node/node_values.cpp
   node/router.cpp
   node/service.cpp
   node/socket_hooks.c

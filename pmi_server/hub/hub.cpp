@@ -43,8 +43,9 @@ class StepHub final : public Hub {
           watchdog_(loop, mail_,
                     {[this](StepId step) { return layout_of(step); },
                      [this](bool vigil) { watch_members(vigil); },
-                     [this](const Notice& notice) { notify(notice, true); }}),
-          spawner_(loop, mail_, meeting_, setup_, layout_) {
+                     [this](const Notice& notice) { notify(notice, true); },
+                     [this](const std::string& text) { say(text); }}),
+          spawner_(loop, mail_, meeting_, names_, setup_, layout_) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
             enrol(header.from.member, std::move(hello));
         });
@@ -58,6 +59,8 @@ class StepHub final : public Hub {
         mail_.on<Event>([this](const Header&, const Event& event) {
             spread(event, event.origin, !event.step_only);
         });
+        mail_.on<Farewell>(
+            [this](const Header& header, Farewell) { parted_well_.insert(header.from.step); });
         mail_.on<LinkBroke>([this](const Header& header, const LinkBroke& broke) {
             if (estates_.has(broke.member) || is_lost(broke.member)) return;
             fail_soon(kTimeToExplainLoss,
@@ -85,6 +88,9 @@ class StepHub final : public Hub {
         const bool went_well = !killed_ && deaths_ == 0;
         finishing_ = true;
         failure_.cancel();
+        for (const StepId step : meeting_.present()) {
+            if (went_well) mail_.send({step, kHub}, Farewell{});
+        }
         spawner_.finish(went_well ? kTimeForChildrenToEnd : 0s,
                         [this, done = std::move(done)] { meeting_.leave(done); });
     }
@@ -148,7 +154,8 @@ class StepHub final : public Hub {
         for (auto& [index, greeting] : std::exchange(hellos_, {}))
             in_order.push_back(std::move(greeting));
         settings_ = in_order.front().settings;
-        watchdog_.set_stall_time(std::chrono::milliseconds(settings_.stall_milliseconds));
+        watchdog_.configure(settings_);
+        names_.configure(settings_);
         spawner_.set_survive(settings_.survive);
 
         const auto start = call_roll(in_order);
@@ -216,9 +223,11 @@ class StepHub final : public Hub {
 
     void part_from(StepId step) {
         mail_.give_up_on(step);
-        spread(StepGone{step}, mail_.self(), false);
-        if (parentage_ && parentage_->parent == step)
-            notify({"ending a spawned step, since its parent has gone.", 1});
+        const bool is_parent = parentage_ && parentage_->parent == step;
+        const bool failed =
+            !parted_well_.contains(step) && !is_parent && !spawner_.has_spawned(step);
+        spread(StepGone{step, failed ? meeting_.layout_of(step)->name : ""}, mail_.self(), false);
+        if (is_parent) notify({"ending a spawned step, since its parent has gone.", 1});
     }
 
     // To every agent but its origin. What began in this step may go on to the job's other steps.
@@ -235,12 +244,31 @@ class StepHub final : public Hub {
     void mourn(const Address& from, const Death& death) {
         const bool own = from.step == mail_.self().step;
         if (!own || ++deaths_ <= kMaxAnnouncedDeaths) spread(death, {from.step, kHub}, true);
+        if (!own || death.rank.state == RankState::absent || settings_.survive) return;
         const int status = death.rank.wait_status.value_or(0);
-        if (!own || status == 0 || death.rank.state == RankState::absent || settings_.survive)
-            return;
-        fail_soon(kTimeToMourn, {fmt::format("rank {} on {} {}. Ending the step.", death.rank.rank,
-                                             death.node, describe(death.rank)),
-                                 exit_code_of(status)});
+        const Notice end{fmt::format("rank {} on {} {}. Ending the step.", death.rank.rank,
+                                     death.node, describe(death.rank)),
+                         status == 0 ? 1 : exit_code_of(status)};
+        if (status != 0) return fail_soon(kTimeToMourn, end);
+        if (!census_.pending())
+            census_ = Timer(loop_, kTimeToMourn, [this, end] { fail_if_any_rank_runs(end); });
+    }
+
+    // A crash behind a wrapper looks just like a program that does not bother to finalize. It does
+    // harm only if it leaves other ranks behind.
+    void fail_if_any_rank_runs(const Notice& end) {
+        const Group everyone{Operation::get, "census", {{mail_.self().step, RankSet::all()}}};
+        for (int member = 0; member < std::ssize(members_); ++member) {
+            mail_.ask({mail_.self().step, member}, Probe{{everyone.key()}, everyone},
+                      [this, end](const Reply& reply) {
+                          for (const RankReport& rank : decode<std::vector<RankReport>>(reply.bytes)
+                                                            .value_or(std::vector<RankReport>())) {
+                              if (rank.state == RankState::running && !rank.ended() &&
+                                  !failure_.pending())
+                                  notify(end);
+                          }
+                      });
+        }
     }
 
     void watch_members(bool closely) {
@@ -254,13 +282,17 @@ class StepHub final : public Hub {
         failure_ = Timer(loop_, delay, [this, notice = std::move(notice)] { notify(notice); });
     }
 
+    void say(const std::string& text) const {
+        if (killed_) return;
+        for (const std::string_view line : split(text, "\n")) setup_.say(std::string(line));
+    }
+
     // Many agents may report the same thing, and a step that is ending has said why.
     void notify(const Notice& notice, bool vital = false) {
         if (killed_ || (finishing_ && notice.exit_code)) return;
         if ((vital || notice.exit_code || said_.size() < kMaxNotices) &&
             said_.insert(notice.text).second) {
-            for (const std::string_view line : split(notice.text, "\n"))
-                setup_.say(std::string(line));
+            say(notice.text);
             if (said_.size() == kMaxNotices)
                 setup_.say("further notices from the PMI server are left out.");
         }
@@ -284,8 +316,9 @@ class StepHub final : public Hub {
     Spawner spawner_;
     std::multimap<StepId, LayoutWanted> layouts_wanted_;
     std::vector<Message> undelivered_;
-    Timer delivery_, failure_;
+    Timer delivery_, failure_, census_;
     std::set<std::string> said_;
+    std::set<StepId> parted_well_;
     size_t deaths_ = 0;
     bool killed_ = false;
     bool finishing_ = false;

@@ -1,6 +1,9 @@
 #include "pmi_server/hub/names.hpp"
 
+#include <algorithm>
+
 #include "common/text.hpp"
+#include "pmi_server/protocol/reports.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -96,7 +99,19 @@ void Names::open_lookup(const Header& request, const Lookup& lookup) {
         open.timeout = Timer(loop_, std::chrono::seconds(lookup.timeout),
                              [this, id] { close_lookup(id, {Status::timeout}); });
     }
+    if (lookup.wait && settings_.stall_milliseconds > 0) {
+        open.stall = Timer(loop_, settings_.stall_time(), [this, key = lookup.key] {
+            mail_.send(mail_.self(),
+                       Notice{fmt::format("{} the name '{}' to be published.",
+                                          stall_headline("a lookup", settings_), printable(key))});
+        });
+    }
     try_lookup(id);
+}
+
+bool Names::keeps_waiting(const Address& agent) const {
+    return std::any_of(lookups_.begin(), lookups_.end(),
+                       [&](const auto& open) { return open.second.request.from == agent; });
 }
 
 void Names::look_again() {

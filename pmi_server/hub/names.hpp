@@ -20,11 +20,16 @@ class Names {
     // A step has come that may hold what a lookup is waiting for.
     void look_again();
 
+    void configure(const Settings& settings) { settings_ = settings; }
+
+    // Whether a lookup from this agent is open.
+    bool keeps_waiting(const Address& agent) const;
+
   private:
     struct OpenLookup {
         Header request;
         Lookup lookup;
-        Timer timeout;
+        Timer timeout, stall;
         bool asking = false;
         bool stale = false;  // Something was published while it was asking.
     };
@@ -43,6 +48,7 @@ class Names {
     Loop& loop_;
     Mailbox& mail_;
     WithPeers with_peers_;
+    Settings settings_;
     std::map<std::string, Name> names_;
     size_t bytes_ = 0;
     std::map<LookupId, OpenLookup> lookups_;

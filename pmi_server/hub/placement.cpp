@@ -68,18 +68,18 @@ Result<> place_app(const App& app, bool oversubscribe, const std::vector<NodeSha
     for (const bool beyond_cpus : {false, oversubscribe}) {
         for (bool progress = true; std::exchange(progress, false);) {
             for (const NodeShare* share : *turns)
-                progress |= take(*share, beyond_cpus ? INT_MAX : share->cpus);
+                progress |= take(*share, beyond_cpus ? INT_MAX : share->room);
         }
     }
     if (placed.size() == goal) return {};
-    return tl::unexpected(
-        Error{fmt::format("{} of '{}' need a CPU each, and {} free for {}. Allocate more tasks, or "
-                          "set the info key map_by to :OVERSUBSCRIBE",
-                          count_of(app.count, "rank"), printable(app.program),
-                          app.hosts.empty() ? "the allocation has CPUs"
-                                            : "the hosts that were named have CPUs",
-                          app.count - (goal - placed.size())),
-              ENOSPC});
+    return tl::unexpected(Error{
+        fmt::format(
+            "{} of '{}' need a task's CPUs each, and {} free for {}. Allocate more tasks, or "
+            "set the info key map_by to :OVERSUBSCRIBE",
+            count_of(app.count, "rank"), printable(app.program),
+            app.hosts.empty() ? "the allocation has CPUs" : "the hosts that were named have CPUs",
+            app.count - (goal - placed.size())),
+        ENOSPC});
 }
 
 }  // namespace
@@ -92,9 +92,11 @@ Result<std::vector<NodeShare>> read_allocation(const Environment& environment) {
     if (cpus.empty())
         return fail("SLURM_JOB_NODELIST and SLURM_JOB_CPUS_PER_NODE do not describe an allocation");
     const auto tasks = expand_counts(variable("SLURM_TASKS_PER_NODE"), nodes->size());
+    const int each = std::max(1, parse_number<int>(variable("SLURM_CPUS_PER_TASK")).value_or(1));
     std::vector<NodeShare> allocation;
     for (size_t i = 0; i < nodes->size(); ++i) {
-        allocation.push_back({(*nodes)[i], tasks.empty() ? cpus[i] : tasks[i], cpus[i]});
+        const int room = cpus[i] / each;
+        allocation.push_back({(*nodes)[i], tasks.empty() ? room : tasks[i], room});
     }
     return allocation;
 }

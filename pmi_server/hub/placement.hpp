@@ -11,7 +11,7 @@ inline constexpr int kMaxSpawnRanks = 8192;
 struct NodeShare {
     std::string node;
     int tasks = 0;  // What the allocation planned for the node.
-    int cpus = 0;
+    int room = 0;   // The ranks that its CPUs can hold, at the job's CPUs for each task.
 };
 
 // From SLURM_JOB_NODELIST and SLURM_JOB_CPUS_PER_NODE, and SLURM_TASKS_PER_NODE if that fits them.

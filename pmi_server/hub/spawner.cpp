@@ -14,6 +14,7 @@ namespace {
 // A program may disconnect from its children and spawn again at once, while those still exit.
 constexpr std::chrono::seconds kTimeForSiblingsToEnd{3};
 constexpr std::chrono::seconds kTimeToTerminate{10};
+constexpr std::chrono::seconds kTimeForParentToWait{2};
 
 }  // namespace
 
@@ -27,12 +28,13 @@ std::optional<Parentage> read_parentage(const Environment& environment) {
     return Parentage{*spawn, *parent, text.substr(words[2].data() - text.data())};
 }
 
-Spawner::Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const HubSetup& setup,
-                 const Layout& own)
-    : loop_(loop), mail_(mail), meeting_(meeting), setup_(setup), own_(own) {
+Spawner::Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const Names& names,
+                 const HubSetup& setup, const Layout& own)
+    : loop_(loop), mail_(mail), meeting_(meeting), names_(names), setup_(setup), own_(own) {
     mail.on<Spawn>(
         [this](const Header& request, Spawn spawn) { accept(request, std::move(spawn)); });
     mail.on<Born>([this](const Header& request, const Born& born) { greet(request, born); });
+    mail.on<Awake>([this](const Header& header, Awake) { awake_.insert(header.from.step); });
 }
 
 void Spawner::accept(const Header& request, Spawn spawn) {
@@ -145,6 +147,8 @@ void Spawner::bury(uint64_t number, int exit_code) {
                                              printable(child.spawn.child.apps.front().program),
                                              exit_code, survive_ ? "" : ", which ends its parent");
         mail_.send(mail_.self(), Notice{text, survive_ ? std::nullopt : std::optional(exit_code)});
+    } else {
+        check_for_desertion(child);
     }
     children_.erase(number);
     ++endings_;
@@ -153,6 +157,22 @@ void Spawner::bury(uint64_t number, int exit_code) {
         if (!sibling.refusal.empty()) waiting.push_back(other);
     }
     for (const uint64_t other : waiting) launch(other);
+}
+
+// MPI_Comm_spawn waits for the children's MPI_Init: in Open MPI by a lookup, and in MPICH unseen.
+void Spawner::check_for_desertion(const Child& child) {
+    if (awake_.contains(*child.step) || desertion_.pending()) return;
+    const Notice notice{
+        fmt::format(
+            "the spawned program '{}' exited without MPI_Init, which its parent waits for.{}",
+            printable(child.spawn.child.apps.front().program), survive_ ? "" : " Ending the step."),
+        survive_ ? std::nullopt : std::optional(1)};
+    desertion_ = Timer(loop_, kTimeForParentToWait,
+                       [this, notice, step = *child.step, parent = child.request.from,
+                        by_mpi = child.spawn.by_mpi] {
+                           if (!awake_.contains(step) && (by_mpi || names_.keeps_waiting(parent)))
+                               mail_.send(mail_.self(), notice);
+                       });
 }
 
 void Spawner::finish(std::chrono::milliseconds grace, Task done) {

@@ -7,6 +7,7 @@
 #include "pmi_server/hub.hpp"
 #include "pmi_server/hub/child_srun.hpp"
 #include "pmi_server/hub/meeting.hpp"
+#include "pmi_server/hub/names.hpp"
 
 namespace berth::pmi {
 
@@ -21,10 +22,13 @@ std::optional<Parentage> read_parentage(const Environment& environment);
 class Spawner {
   public:
     // `own` is filled in before any rank can spawn.
-    Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const HubSetup& setup, const Layout& own);
+    Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const Names& names, const HubSetup& setup,
+            const Layout& own);
 
     // With `survive`, a child that fails does not end its parent.
     void set_survive(bool survive) { survive_ = survive; }
+
+    bool has_spawned(StepId step) const { return offspring_.contains(step); }
 
     // Gives the children `grace` to end by themselves, ends them, and calls `done`.
     void finish(std::chrono::milliseconds grace, Task done);
@@ -49,19 +53,21 @@ class Spawner {
     void refuse(uint64_t number, Status status, const std::string& why);
     void greet(const Header& request, const Born& born);
     void bury(uint64_t number, int exit_code);
+    void check_for_desertion(const Child& child);
     std::map<std::string, int> running_ranks() const;
     void signal_all(int number);
 
     Loop& loop_;
     Mailbox& mail_;
     Meeting& meeting_;
+    const Names& names_;
     const HubSetup& setup_;
     const Layout& own_;
     bool survive_ = false;
     std::map<uint64_t, Child> children_;
-    std::set<StepId> offspring_;
+    std::set<StepId> offspring_, awake_;
     uint64_t spawns_ = 0, endings_ = 0;
-    Timer escalation_;
+    Timer escalation_, desertion_;
     Task on_finished_;
 };
 

@@ -35,8 +35,8 @@ void Watchdog::add_waiter(int member, const Waiting& waiting) {
     if (!first) return;
 
     wait.group = waiting.group;
-    if (stall_time_.count() > 0 && !reported_.contains(round)) {
-        wait.stall = Timer(loop_, stall_time_ - kSlowWait, [this, round] {
+    if (settings_.stall_milliseconds > 0 && !reported_.contains(round)) {
+        wait.stall = Timer(loop_, settings_.stall_time() - kSlowWait, [this, round] {
             waits_.at(round).answers =
                 Timer(loop_, kTimeToAnswer, [this, round] { report_stall(round); });
             probe_everyone(round);
@@ -90,7 +90,11 @@ void Watchdog::hear(const Round& round, const Address& from, const Reply& reply)
     if (missing.empty()) {
         wait.laggards.erase(from);
     } else {
-        wait.laggards[from] = {false, describe_ranks(missing, place_of(from))};
+        const auto is_hopeless = [](const RankReport& rank) {
+            return rank.ended() && rank.state == RankState::absent;
+        };
+        wait.laggards[from] = {false, describe_ranks(missing, place_of(from)),
+                               std::any_of(missing.begin(), missing.end(), is_hopeless)};
     }
 
     std::vector<RankReport> ended;
@@ -109,10 +113,19 @@ void Watchdog::hear(const Round& round, const Address& from, const Reply& reply)
     if (std::none_of(wait.laggards.begin(), wait.laggards.end(), unanswered)) report_stall(round);
 }
 
-// The PMIx library cannot be made to release ranks that wait for another on their own node.
 void Watchdog::release(const Round& round, int member) {
     mail_.send({mail_.self().step, member}, Abandon{round});
-    waits_.at(round).waiters[member] = Timer(loop_, kTimeToGiveUp, [this] {
+    await_release(round, member);
+}
+
+// The PMIx library cannot be made to release ranks that wait for another on their own node. In a
+// step that is to outlive its dead, a neighbour that is only late is worth waiting for.
+void Watchdog::await_release(const Round& round, int member) {
+    waits_.at(round).waiters[member] = Timer(loop_, kTimeToGiveUp, [this, round, member] {
+        const auto& laggards = waits_.at(round).laggards;
+        const auto own = laggards.find({mail_.self().step, member});
+        if (settings_.survive && (own == laggards.end() || !own->second.hopeless))
+            return await_release(round, member);
         setup_.notify({"ending the step, since its ranks would wait for ever.", 1});
     });
 }
@@ -130,11 +143,13 @@ void Watchdog::report_stall(const Round& round) {
         }
     }
     if (lines.empty() || wait.doomed) return;
-    reported_.insert(round);
-    setup_.notify({report(
-        fmt::format("{} has waited {} s, and goes on waiting, for:", describe(wait.group.operation),
-                    std::chrono::duration<double>(stall_time_).count()),
-        lines)});
+    // A later get of the same key has the same round.
+    if (wait.group.operation != Operation::get) reported_.insert(round);
+    std::string text =
+        report(stall_headline(describe(wait.group.operation), settings_) + ":", lines);
+    const auto says_the_same = [&](const auto& other) { return other.second.report == text; };
+    if (std::none_of(waits_.begin(), waits_.end(), says_the_same)) setup_.report(text);
+    wait.report = std::move(text);
 }
 
 std::string Watchdog::place_of(const Address& address) const {

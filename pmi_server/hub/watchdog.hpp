@@ -16,10 +16,11 @@ class Watchdog {
         std::function<const Layout*(StepId)> layout_of;
         std::function<void(bool)> on_vigil;  // Whether anyone is waiting.
         std::function<void(const Notice&)> notify;
+        std::function<void(const std::string&)> report;  // Said even if it has been said before.
     };
     Watchdog(Loop& loop, Mailbox& mail, Setup setup);
 
-    void set_stall_time(std::chrono::milliseconds time) { stall_time_ = time; }
+    void configure(const Settings& settings) { settings_ = settings; }
 
     // The member has left, and waits for nothing more.
     void forget(int member);
@@ -28,6 +29,7 @@ class Watchdog {
     struct Laggard {
         bool asked = false;  // And has not answered yet.
         std::vector<std::string> lines;
+        bool hopeless = false;  // One of its ranks has ended, and never connected.
     };
     struct Wait {
         Group group;
@@ -35,6 +37,7 @@ class Watchdog {
         std::map<Address, Laggard> laggards;
         Timer next_probe, stall, answers;
         bool doomed = false;
+        std::string report;  // Once it has stalled.
     };
 
     void add_waiter(int member, const Waiting& waiting);
@@ -43,13 +46,14 @@ class Watchdog {
     void probe(const Round& round);
     void hear(const Round& round, const Address& from, const Reply& reply);
     void release(const Round& round, int member);
+    void await_release(const Round& round, int member);
     void report_stall(const Round& round);
     std::string place_of(const Address& address) const;
 
     Loop& loop_;
     Mailbox& mail_;
     Setup setup_;
-    std::chrono::milliseconds stall_time_{0};
+    Settings settings_;
     std::map<Round, Wait> waits_;
     std::set<Round> reported_;
 };

@@ -60,18 +60,25 @@ void DataDesk::try_to_answer(const HeldId& id) {
 
 void DataDesk::answer(const HeldId& id, const Reply& reply) {
     if (const auto held = held_.extract(id)) mail_.answer(held.mapped().request, reply);
+    if (held_.empty() && on_idle_) std::exchange(on_idle_, nullptr)();
+}
+
+void DataDesk::when_idle(Task done) {
+    if (held_.empty()) return done();
+    on_idle_ = std::move(done);
 }
 
 void DataDesk::read_within_limit(int rank, const std::string& key, OnReply done) {
-    read_(rank, committed_.contains(rank), [this, rank, key, done = std::move(done)](Reply reply) {
-        if (reply.bytes.size() <= kMaxExchangeBytes) return done(std::move(reply));
-        mail_.send(
-            mail_.hub(),
-            Notice{fmt::format("rank {} has put {} bytes, and the limit is {}, so its key '{}' "
-                               "cannot be read from another node.",
-                               rank, reply.bytes.size(), kMaxExchangeBytes, printable(key))});
-        done({Status::too_large});
-    });
+    read_(rank, committed_.contains(rank), key,
+          [this, rank, key, done = std::move(done)](Reply reply) {
+              if (reply.bytes.size() <= kMaxExchangeBytes) return done(std::move(reply));
+              mail_.send(mail_.hub(),
+                         Notice{fmt::format(
+                             "rank {} has put {} bytes, and the limit is {}, so its key '{}' "
+                             "cannot be read from another node.",
+                             rank, reply.bytes.size(), kMaxExchangeBytes, printable(key))});
+              done({Status::too_large});
+          });
 }
 
 void DataDesk::hand_over(bool everything,
@@ -85,7 +92,7 @@ void DataDesk::hand_over(bool everything,
     if (ranks.empty()) return done({});
     const auto parcel = std::make_shared<Parcel>(Parcel{.unread = ranks.size()});
     for (const int rank : ranks) {
-        read_(rank, true, [parcel, rank, done](Reply reply) {
+        read_(rank, true, "", [parcel, rank, done](Reply reply) {
             parcel->bytes += reply.bytes.size();
             if (reply.ok() && parcel->bytes <= kMaxExchangeBytes) {
                 parcel->data[rank] = std::move(reply.bytes);

@@ -9,7 +9,7 @@ class DataDesk {
   public:
     // Gets a rank's facts, and with `committed` all that it has committed. Each answer has both,
     // because the asker's library shares it among all who want anything of that rank.
-    using Read = std::function<void(int rank, bool committed, OnReply)>;
+    using Read = std::function<void(int rank, bool committed, const std::string& key, OnReply)>;
     DataDesk(Loop& loop, Mailbox& mail, const LocalRanks& ranks, Read read);
 
     // Holds the request until the rank has committed, and then for a while until it has committed
@@ -24,6 +24,9 @@ class DataDesk {
 
     // The data that the step's other nodes lack, or all of it, for the hub to serve from now on.
     void hand_over(bool everything, const std::function<void(std::map<int, std::string>)>& done);
+
+    // Calls `done` once no request is held. None is held for long after its rank has ended.
+    void when_idle(Task done);
 
   private:
     struct Held {
@@ -45,6 +48,7 @@ class DataDesk {
     std::set<int> committed_, unshared_;
     std::map<HeldId, Held> held_;
     uint64_t requests_ = 0;
+    Task on_idle_;
 };
 
 }  // namespace berth::pmi

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "common/text.hpp"
 #include "pmi_server/node/data_desk.hpp"
 #include "pmi_server/node/facts.hpp"
 #include "pmi_server/node/router.hpp"
@@ -21,6 +22,8 @@ namespace {
 constexpr std::chrono::seconds kLeaveDeadline{10};
 // Lets ranks whose waits have just failed say so, before they are killed.
 constexpr std::chrono::seconds kOrphanGrace{2};
+// After its connection has closed. A task that lasts longer is a wrapper around the rank.
+constexpr std::chrono::seconds kTimeForTaskToEnd{1};
 
 std::string target_of_link(const std::string& link) {
     std::error_code ignored;
@@ -50,9 +53,11 @@ class NodeService final : public Service, private Node {
           directory_(mail(),
                      [this](const Layout& layout) { check(pmix_->add_foreign_step(layout)); }),
           waits_(loop, mail(), directory_, ranks_, setup_.node),
-          desk_(loop, mail(), ranks_, [this](int rank, bool committed, OnReply done) {
-              pmix_->read_data(rank, committed, std::move(done));
-          }) {
+          node_values_(loop, mail(), ranks_, setup_.node, settings_),
+          desk_(loop, mail(), ranks_,
+                [this](int rank, bool committed, const std::string& key, OnReply done) {
+                    pmix_->read_data(rank, committed, key, std::move(done));
+                }) {
         for (const RankGrant& grant : setup_.ranks) ranks_[grant.rank].rank = grant.rank;
         mail().on<Start>(
             [this](const Header&, Start start) { check(open_step(std::move(start))); });
@@ -60,7 +65,7 @@ class NodeService final : public Service, private Node {
             [this](const Header& header, const Query& query) { serve(header, query); });
         mail().on<Death>([this](const Header&, const Death& death) { pmix_->announce(death); });
         mail().on<Event>([this](const Header&, const Event& event) { pmix_->announce(event); });
-        mail().on<StepGone>([this](const Header&, StepGone gone) { mail().give_up_on(gone.step); });
+        mail().on<StepGone>([this](const Header&, const StepGone& gone) { part_from(gone); });
     }
 
     // The library starts while the hub gathers the layout.
@@ -71,12 +76,13 @@ class NodeService final : public Service, private Node {
         ranks.reserve(setup_.ranks.size());
         for (const RankGrant& grant : setup_.ranks) ranks.push_back(grant.rank);
         std::vector<std::string> complaints;
+        settings_ = read_settings(setup_.environment, complaints);
         mail().send(mail().hub(), Hello{namespace_of(setup_.step_name, mail().self().step),
                                         {setup_.node, to_runs(ranks)},
                                         setup_.appnum,
                                         setup_.universe_size,
                                         *contact,
-                                        read_settings(setup_.environment, complaints)});
+                                        settings_});
         for (const std::string& complaint : complaints)
             mail().send(mail().hub(), Notice{complaint});
 
@@ -109,9 +115,10 @@ class NodeService final : public Service, private Node {
         desk_.note_end(*rank);
         const bool clean = report.state == RankState::finalized ||
                            (report.state == RankState::absent && wait_status == 0);
-        if (!clean && step_ != nullptr) {
-            mail().send(mail().hub(), Death{step_->layout.name, setup_.node, report});
-        }
+        // One that dropped out long ago has been mourned, and only a failure is news.
+        const auto dropout = dropouts_.extract(*rank);
+        const bool known = dropout && !dropout.mapped().pending() && wait_status == 0;
+        if (!clean && !known) report_death(*rank);
     }
 
     void srun_lost(const Error& why) override {
@@ -151,6 +158,32 @@ class NodeService final : public Service, private Node {
         return setup_.ranks[local_index].rank;
     }
 
+    // Its ranks may be awaited inside MPI, where no PMI server can end the wait.
+    void part_from(const StepGone& gone) {
+        mail().give_up_on(gone.step);
+        if (connected_.erase(gone.step) == 0 || gone.failed_name.empty() || settings_.survive)
+            return;
+        mail().send(
+            mail().hub(),
+            Notice{fmt::format("ending the step, since it is connected to {}, which has failed.",
+                               printable(gone.failed_name)),
+                   1});
+    }
+
+    // Open MPI disconnects with a fence.
+    void note_connections(const Group& group) {
+        for (const auto& [step, ranks] : group.ranks) {
+            if (group.operation == Operation::connect) connected_.insert(step);
+            if (group.operation == Operation::disconnect || group.operation == Operation::fence)
+                connected_.erase(step);
+        }
+    }
+
+    void report_death(int rank) {
+        if (step_ != nullptr)
+            mail().send(mail().hub(), Death{step_->layout.name, setup_.node, ranks_.at(rank)});
+    }
+
     void check(const Result<>& outcome) {
         if (outcome) return;
         fault_ = outcome.error();
@@ -174,7 +207,8 @@ class NodeService final : public Service, private Node {
                                     .size = layout.size(),
                                     .universe = layout.universe,
                                     .spawner = parent.parent_namespace};
-        wire_.emplace(loop_, static_cast<Node&>(*this), **step, identity, parent.keys);
+        wire_.emplace(loop_, static_cast<Node&>(*this), **step, identity, parent.keys,
+                      node_values_);
         step_ = *step;
         serve_tasks();
         return {};
@@ -209,7 +243,7 @@ class NodeService final : public Service, private Node {
         mail().answer(request, wire_ ? wire_->value_of(query.key) : Reply{Status::not_found});
     }
 
-    // The hub's reply follows all that it has forwarded here.
+    // The hub's reply follows all that it has forwarded here, which must still be answered.
     void leave(std::map<int, std::string> data) {
         Leave last{.completed = waits_.completed(), .data = std::move(data)};
         for (auto& [rank, report] : ranks_) {
@@ -217,7 +251,8 @@ class NodeService final : public Service, private Node {
             desk_.note_end(rank);
             last.ranks.push_back(report);
         }
-        mail().ask(mail().hub(), last, [this](const Reply&) { finish(); });
+        mail().ask(mail().hub(), last,
+                   [this](const Reply&) { desk_.when_idle([this] { finish(); }); });
     }
 
     // From the loop, since the caller may then destroy the service.
@@ -241,6 +276,14 @@ class NodeService final : public Service, private Node {
     void set_state(int rank, RankState state) override {
         ranks_.at(rank).state = state;
         if (state != RankState::running) desk_.note_end(rank);
+        dropouts_.erase(rank);
+        if (state == RankState::dropped && !ranks_.at(rank).wait_status) {
+            dropouts_[rank] = Timer(loop_, kTimeForTaskToEnd, [this, rank] { report_death(rank); });
+        }
+        if (birthright_ && !std::exchange(awake_, true)) {
+            mail().send({step_of_namespace(birthright_->parent_namespace).value_or(0), kHub},
+                        Awake{});
+        }
     }
 
     void note_commit(int rank) override { desk_.note_commit(rank); }
@@ -252,6 +295,7 @@ class NodeService final : public Service, private Node {
 
     void collect(const Group& group, Reply share, int timeout, OnReply done) override {
         if (fault_) return done({Status::unreachable});
+        note_connections(group);
         waits_.collect(group, std::move(share), timeout, std::move(done));
     }
 
@@ -283,10 +327,15 @@ class NodeService final : public Service, private Node {
     std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     LocalRanks ranks_;
     std::map<int, pid_t> pids_;
+    std::map<int, Timer> dropouts_;
+    bool awake_ = false;
+    std::set<StepId> connected_;
+    Settings settings_;
     std::map<int, Environment> facts_;
     Router router_;
     Directory directory_;
     Waits waits_;
+    NodeValues node_values_;
     DataDesk desk_;
     const KnownStep* step_ = nullptr;  // Once tasks can be served.
     std::optional<Birthright> birthright_;

@@ -13,16 +13,16 @@ constexpr size_t kMaxMappingLength = 960;
 // What the store spends on an entry, beside its text.
 constexpr size_t kEntryOverhead = 128;
 
-Reply find_in(const Environment& values, const std::string& key) {
-    const auto value = lookup(values, key);
-    return value ? Reply{Status::ok, *value} : Reply{Status::not_found};
-}
-
 }  // namespace
 
 WireServer::WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self,
-                       Environment given)
-    : loop_(loop), node_(node), step_(step), self_(std::move(self)), values_(std::move(given)) {
+                       Environment given, NodeValues& node_values)
+    : loop_(loop),
+      node_(node),
+      step_(step),
+      self_(std::move(self)),
+      values_(std::move(given)),
+      node_values_(node_values) {
     values_["universeSize"] = std::to_string(self_.universe);
     if (auto mapping = process_mapping(step.member_of, kMaxMappingLength)) {
         values_["PMI_process_mapping"] = std::move(*mapping);
@@ -77,13 +77,13 @@ Result<> WireServer::put(Scope scope, std::string key, std::string value) {
         values_[key] = std::move(value);
         return {};
     }
-    while (auto waiter = awaiting_node_value_.extract(key)) waiter.mapped()({Status::ok, value});
-    node_values_[key] = std::move(value);
+    node_values_.put(key, std::move(value));
     return {};
 }
 
 Reply WireServer::value_of(const std::string& key) const {
-    return find_in(values_, key);
+    const auto value = lookup(values_, key);
+    return value ? Reply{Status::ok, *value} : Reply{Status::not_found};
 }
 
 void WireServer::get(int rank, const std::string& name, const std::string& key, OnReply done) {
@@ -109,9 +109,8 @@ void WireServer::get_fact(StepId step, int rank, const std::string& key, OnReply
         });
 }
 
-void WireServer::get_node_value(const std::string& key, bool wait, OnReply done) {
-    if (!wait || node_values_.contains(key)) return done(find_in(node_values_, key));
-    awaiting_node_value_.emplace(key, std::move(done));
+void WireServer::get_node_value(int rank, const std::string& key, bool wait, OnReply done) {
+    node_values_.get(rank, key, wait, std::move(done));
 }
 
 void WireServer::enter(Operation operation, int rank, OnReply done, Release release) {
@@ -168,6 +167,7 @@ void WireServer::unpublish(int rank, const std::string& key, OnReply done) {
 }
 
 void WireServer::spawn(int rank, Spawn request, OnReply done) {
+    request.by_mpi = true;
     node_.spawn(rank, std::move(request), std::move(done));
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pmi_server/node/node.hpp"
+#include "pmi_server/node/node_values.hpp"
 #include "pmi_server/wire/session.hpp"
 #include "rendezvous/stream.hpp"
 
@@ -14,7 +15,8 @@ inline constexpr size_t kMaxWirePutBytes = size_t{256} << 20;
 class WireServer final : public WireHost {
   public:
     // `self` is any rank's identity. `given` is what the key space holds from the start.
-    WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self, Environment given);
+    WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self, Environment given,
+               NodeValues& node_values);
 
     Result<> attach(int rank, Fd socket);
     Reply value_of(const std::string& key) const;
@@ -35,7 +37,7 @@ class WireServer final : public WireHost {
     void notify(Notice notice) override;
     Result<> put(Scope scope, std::string key, std::string value) override;
     void get(int rank, const std::string& name, const std::string& key, OnReply done) override;
-    void get_node_value(const std::string& key, bool wait, OnReply done) override;
+    void get_node_value(int rank, const std::string& key, bool wait, OnReply done) override;
     void fence(int rank, OnReply done) override;
     void ring(int rank, RingPlace own, OnReply done) override;
     void publish(Name name, OnReply done) override;
@@ -53,9 +55,9 @@ class WireServer final : public WireHost {
     const KnownStep& step_;
     WireIdentity self_;
     std::map<int, Client> clients_;
-    Environment values_, node_values_;
+    Environment values_;
+    NodeValues& node_values_;
     size_t put_bytes_ = 0;
-    std::multimap<std::string, OnReply> awaiting_node_value_;
     std::map<Operation, Arrivals> arrivals_;
 };
 

@@ -92,11 +92,8 @@ bool admit_client(int socket) {
     if (told.test_and_set()) return false;
     const std::string why =
         owner ? fmt::format("it belongs to user {}", *owner) : "its owner is unknown";
-    pmix_host.node->post([why] {
-        Mailbox& mail = pmix_host.node->mail();
-        mail.send(mail.hub(), Notice{fmt::format("the PMIx server on {} refused a connection: {}.",
-                                                 pmix_host.node_name, why)});
-    });
+    post_to_hub(Notice{
+        fmt::format("the PMIx server on {} refused a connection: {}.", pmix_host.node_name, why)});
     return false;
 }
 

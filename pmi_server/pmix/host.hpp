@@ -29,6 +29,13 @@ void add_job_upcalls(pmix_server_module_t& upcalls);
 void announce_death(const Death& death);
 void announce_event(const Event& event);
 
+template <class T>
+void post_to_hub(T message) {
+    pmix_host.node->post([message = std::move(message)] {
+        pmix_host.node->mail().send(pmix_host.node->mail().hub(), message);
+    });
+}
+
 // An OnReply that passes the status to the library.
 inline OnReply status_to(pmix_op_cbfunc_t done, void* context) {
     return [=](const Reply& reply) {

@@ -16,13 +16,6 @@ namespace {
 // Marks an event that came from the hub, which the library hands straight back to its host.
 constexpr const char* kRelayed = "berth.relayed";
 
-template <class T>
-void post_to_hub(T message) {
-    pmix_host.node->post([message = std::move(message)] {
-        pmix_host.node->mail().send(pmix_host.node->mail().hub(), message);
-    });
-}
-
 template <RankState state>
 pmix_status_t on_client(const pmix_proc_t* proc, void*, pmix_op_cbfunc_t, void*) {
     const auto rank = static_cast<int>(proc->rank);

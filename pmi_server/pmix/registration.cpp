@@ -76,6 +76,22 @@ void describe_devices(const RankGrant& grant, const NodeTopology& topology, Info
         .add_array(PMIX_FABRIC_ENDPT, endpoints.data(), endpoints.size(), PMIX_ENDPOINT);
 }
 
+void describe_grant(const RankGrant& grant, const Environment& facts, const NodeTopology& topology,
+                    Infos& infos) {
+    if (!grant.cpus.empty()) infos.add_text(PMIX_CPUSET, "hwloc:" + format_ranges(grant.cpus));
+    const std::string& locality = facts.at("berth.locality");
+    if (!locality.empty()) infos.add_text(PMIX_LOCALITY_STRING, locality);
+    describe_devices(grant, topology, infos);
+}
+
+// A direct modex is a series of key-value pairs, each a count of one, a key and a value. The
+// library's type for that is private, but packing a value alone gives the same count and value.
+std::string pack_pair(const char* key, const pmix_value_t& value) {
+    const uint8_t byte = 0;
+    const size_t count_bytes = pack(&byte, 1, PMIX_BYTE).size() - sizeof byte;
+    return pack(&key, 1, PMIX_STRING) + pack(&value, 1, PMIX_VALUE).substr(count_bytes);
+}
+
 }  // namespace
 
 Result<Infos> describe_placement(const Layout& layout) {
@@ -138,25 +154,31 @@ Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environm
                     const NodeTopology& topology) {
     Infos infos = for_rank(grant.rank);
     infos.add_count(PMIX_APPNUM, layout.app_of(grant.rank));
-    if (!grant.cpus.empty()) infos.add_text(PMIX_CPUSET, "hwloc:" + format_ranges(grant.cpus));
-    const std::string& locality = facts.at("berth.locality");
-    if (!locality.empty()) infos.add_text(PMIX_LOCALITY_STRING, locality);
     for (const auto& [key, value] : facts) infos.add_text(key.c_str(), value);
-    describe_devices(grant, topology, infos);
+    describe_grant(grant, facts, topology, infos);
     return infos;
 }
 
-// A direct modex is a series of key-value pairs, each a count of one, a key and a value. The
-// library's type for that is private, but packing a value alone gives the same count and value.
+Infos standard_facts(const RankGrant& grant, const Environment& facts,
+                     const NodeTopology& topology) {
+    Infos infos;
+    describe_grant(grant, facts, topology, infos);
+    return infos;
+}
+
 std::string pack_facts(const Environment& facts) {
-    const uint8_t byte = 0;
-    const size_t count_bytes = pack(&byte, 1, PMIX_BYTE).size() - sizeof byte;
     std::string packed;
     for (const auto& [key, text] : facts) {
-        const char* name = key.c_str();
-        const pmix_value_t value{PMIX_STRING, {.string = const_cast<char*>(text.c_str())}};
-        packed += pack(&name, 1, PMIX_STRING) + pack(&value, 1, PMIX_VALUE).substr(count_bytes);
+        packed +=
+            pack_pair(key.c_str(), {PMIX_STRING, {.string = const_cast<char*>(text.c_str())}});
     }
+    return packed;
+}
+
+std::string pack_infos(Infos infos) {
+    std::string packed;
+    for (const pmix_info_t& info : InfoSpan(infos.data(), infos.size()))
+        packed += pack_pair(info.key, info.value);
     return packed;
 }
 

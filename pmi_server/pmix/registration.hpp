@@ -20,7 +20,12 @@ void describe_own_step(const ServiceSetup& setup, const Layout& layout,
 Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& facts,
                     const NodeTopology& topology);
 
-// `facts` as a direct modex carries them.
+// The rank's grant under the standard's keys.
+Infos standard_facts(const RankGrant& grant, const Environment& facts,
+                     const NodeTopology& topology);
+
+// These give keys as a direct modex carries them.
 std::string pack_facts(const Environment& facts);
+std::string pack_infos(Infos infos);
 
 }  // namespace berth::pmi

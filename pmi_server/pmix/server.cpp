@@ -5,6 +5,7 @@
 #include "pmi_server/pmix/host.hpp"
 #include "pmi_server/pmix/registration.hpp"
 #include "pmi_server/pmix/tap.hpp"
+#include "pmi_server/wire/pmix_framer.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -20,6 +21,8 @@ const Environment& library_settings() {
         {"PMIX_MCA_pmix_server_fence_localonly_opt", "0"},
         // Compressing a fence's data takes longer than sending it.
         {"PMIX_MCA_pcompress_base_limit", std::to_string(INT_MAX)},
+        // Otherwise it allocates whatever a header claims.
+        {"PMIX_MCA_ptl_base_max_msg_size", std::to_string(PmixFramer::kMaxMessageBytes >> 20)},
         // Loading hwloc's plugins takes longer than all the rest, and XML needs none.
         {"HWLOC_PLUGINS_PATH", ""},
     };
@@ -120,12 +123,18 @@ class OpenPmixServer final : public PmixServer {
         return register_placement(layout, 0);
     }
 
-    void read_data(int rank, bool committed, OnReply done) override {
+    void read_data(int rank, bool committed, const std::string& key, OnReply done) override {
         struct Read {
             std::string facts;
             OnReply done;
         };
         Read read{pack_facts(facts_[rank]), std::move(done)};
+        // The library never asks its host for the standard's keys, so they come with Berth's own.
+        // Not with every key: a client older than PMIx 4 does not know their types.
+        for (const RankGrant& grant : setup_.ranks) {
+            if (grant.rank != rank || !key.starts_with("berth.")) continue;
+            read.facts += pack_infos(standard_facts(grant, facts_[rank], *topology_));
+        }
         if (!committed) return read.done({Status::ok, read.facts});
         // A rank that has committed nothing for other nodes is "not found", and still has facts.
         const auto on_data = [](pmix_status_t, char* data, size_t size, void* context) {

@@ -26,7 +26,8 @@ class PmixServer {
 
     virtual Result<> add_foreign_step(const Layout& layout) = 0;
     // A local rank's facts, and its data if it has committed, as a direct modex carries them.
-    virtual void read_data(int rank, bool committed, OnReply done) = 0;
+    // `key` is the one that was asked for.
+    virtual void read_data(int rank, bool committed, const std::string& key, OnReply done) = 0;
     virtual void announce(const Death& death) = 0;
     virtual void announce(const Event& event) = 0;
 };

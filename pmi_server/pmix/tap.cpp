@@ -89,8 +89,13 @@ void tap_input(int descriptor, const char* bytes, size_t size) {
         return pmix_host.node->post(
             [rank] { pmix_host.node->set_state(rank, RankState::dropped); });
     }
-    tap->second.framer.feed({bytes, size},
-                            [=](std::string_view body) { inspect(descriptor, rank, body); });
+    const auto fed = tap->second.framer.feed(
+        {bytes, size}, [=](std::string_view body) { inspect(descriptor, rank, body); });
+    if (fed) return;
+    taps.erase(tap);
+    post_to_hub(Notice{fmt::format("rank {} on {} sent a malformed PMIx message: {}.", rank,
+                                   pmix_host.node_name, fed.error().message),
+                       1});
 }
 
 }  // namespace berth::pmi

@@ -41,7 +41,8 @@ struct Spawn {
     bool oversubscribe = false;
     std::string starter;     // The path of berth-exec.
     Environment allocation;  // Slurm's variables for the job, as the node has them.
-    BERTH_FIELDS(child, oversubscribe, starter, allocation)
+    bool by_mpi = false;     // Certainly so. A PMIx client may spawn any program.
+    BERTH_FIELDS(child, oversubscribe, starter, allocation, by_mpi)
 };
 
 // A spawned step's hub to its parent's. The reply is a Birthright.
@@ -51,6 +52,12 @@ struct Born {
     BERTH_FIELDS(spawn)
 };
 
+// A spawned step's agent to its parent's hub: a rank has connected.
+struct Awake {
+    static constexpr uint16_t kType = 90;
+    BERTH_FIELDS()
+};
+
 // --- Joining and leaving
 
 // The user's settings, from the step's environment.
@@ -58,6 +65,10 @@ struct Settings {
     int64_t stall_milliseconds = 0;  // 0: hangs are not reported.
     bool survive = false;            // The step goes on when a rank dies.
     BERTH_FIELDS(stall_milliseconds, survive)
+
+    std::chrono::milliseconds stall_time() const {
+        return std::chrono::milliseconds(stall_milliseconds);
+    }
 };
 
 // Agent to hub, first of all.
@@ -123,7 +134,14 @@ struct FindLayout {
 struct StepGone {
     static constexpr uint16_t kType = 72;
     StepId step = 0;
-    BERTH_FIELDS(step)
+    std::string failed_name;  // Its namespace, if it failed and is no parent or child of this one.
+    BERTH_FIELDS(step, failed_name)
+};
+
+// Hub to hub, last of all, from a step that has not failed.
+struct Farewell {
+    static constexpr uint16_t kType = 91;
+    BERTH_FIELDS()
 };
 
 // Hub to hub, first of all.

@@ -18,6 +18,9 @@ std::vector<std::string> describe_ranks(const std::vector<RankReport>& ranks,
 // A headline and then `lines`, of which those past kMaxReportLines are only counted.
 std::string report(std::string headline, const std::vector<std::string>& lines);
 
+// "a fence has waited 60 s, and goes on waiting, for".
+std::string stall_headline(std::string_view waiter, const Settings& settings);
+
 // That an operation has failed for want of the ranks in `lines`.
 std::string report_doom(Operation operation, const std::vector<std::string>& lines);
 

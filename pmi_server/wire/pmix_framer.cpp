@@ -14,8 +14,8 @@ constexpr size_t kPmixHeaderBytes = kPmixLengthOffset + sizeof(size_t);
 
 }  // namespace
 
-void PmixFramer::feed(std::string_view bytes,
-                      const std::function<void(std::string_view)>& on_message) {
+Result<> PmixFramer::feed(std::string_view bytes,
+                          const std::function<void(std::string_view)>& on_message) {
     while (!bytes.empty()) {
         const bool in_header = header_.size() < kPmixHeaderBytes;
         const auto piece =
@@ -23,10 +23,13 @@ void PmixFramer::feed(std::string_view bytes,
         bytes.remove_prefix(piece.size());
         if (in_header) {
             header_ += piece;
-            if (header_.size() < kPmixHeaderBytes) return;
+            if (header_.size() < kPmixHeaderBytes) return {};
             uint32_t length = 0;
             std::memcpy(&length, header_.data() + kPmixLengthOffset, sizeof length);
             remaining_ = ntohl(length);
+            if (remaining_ > kMaxMessageBytes) {
+                return fail("its {} bytes pass the limit of {}", remaining_, kMaxMessageBytes);
+            }
         } else {
             body_ += piece.substr(0, kKeptBytes - body_.size());
             remaining_ -= piece.size();
@@ -35,6 +38,7 @@ void PmixFramer::feed(std::string_view bytes,
         header_.clear();
         on_message(std::exchange(body_, {}));
     }
+    return {};
 }
 
 }  // namespace berth::pmi

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/result.hpp"
+
 namespace berth::pmi {
 
 class PmixFramer {
@@ -13,8 +15,12 @@ class PmixFramer {
     // Holds a list of 20,000 ranks. The rest of a longer message is passed over.
     static constexpr size_t kKeptBytes = size_t{1} << 20;
 
-    // Calls `on_message` with the start of the body of each message that `bytes` complete.
-    void feed(std::string_view bytes, const std::function<void(std::string_view)>& on_message);
+    // A commit holds a value twice, once for this node and once for the others.
+    static constexpr size_t kMaxMessageBytes = size_t{2000} << 20;
+
+    // Calls `on_message` with the start of the body of each message that `bytes` complete. After a
+    // failure it must not be fed again.
+    Result<> feed(std::string_view bytes, const std::function<void(std::string_view)>& on_message);
 
   private:
     std::string header_, body_;

@@ -198,8 +198,8 @@ Result<> WireSession::get(const Request& request, const Responder& respond) {
 }
 
 Result<> WireSession::get_node_value(const Request& request, const Responder& respond) {
-    host_.get_node_value(request.text("key"), lower_case(request.text("wait")) == "true",
-                         value_to(respond));
+    host_.get_node_value(self_.rank, request.text("key"),
+                         lower_case(request.text("wait")) == "true", value_to(respond));
     return {};
 }
 

@@ -32,7 +32,7 @@ class WireHost {
     virtual Result<> put(Scope scope, std::string key, std::string value) = 0;
     // From the key space `name`, or from this step's if that is empty.
     virtual void get(int rank, const std::string& name, const std::string& key, OnReply done) = 0;
-    virtual void get_node_value(const std::string& key, bool wait, OnReply done) = 0;
+    virtual void get_node_value(int rank, const std::string& key, bool wait, OnReply done) = 0;
     virtual void fence(int rank, OnReply done) = 0;
     // The reply is a RingPlace with the neighbours' values.
     virtual void ring(int rank, RingPlace own, OnReply done) = 0;

@@ -54,6 +54,12 @@ def test_a_node_that_finishes_early_breaks_neither_gets_nor_fences(lab):
     assert results(done.stdout, "collect") == {1: "ok", 2: "ok"}
 
 
+def test_gets_that_race_the_end_of_their_node_are_answered(lab):
+    for _ in range(10):
+        gets = [f"0@check:k:{MIB}:{rank}" for rank in range(1, 9)]
+        all_ok(pmix(lab, f"put:k:{MIB}", "fence", *gets, shape=["-N3", "-n9", "-mcyclic"]), 9)
+
+
 def test_a_fence_that_timed_out_can_be_tried_again(lab):
     go = lab.new_path()
     actions = ["init", "0@fence:all:1", "1@fence:all:1", f"await:{go}", "collect", "collect"]
@@ -108,6 +114,15 @@ def test_a_rank_reads_its_grant_with_no_fence(lab):
     assert got[:5] == ["hfi1_0", "2", key, "hfi1_0", "hfi1_0"]
     assert "pmix.alloc.nettype=psm2" in got[5]
     assert f"pmix.alloc.endpts=1 pmix.alloc.endpts.nd=2 pmix.alloc.nsec={key}" in got[5]
+
+
+def test_the_standards_keys_are_read_from_another_node_with_no_fence(lab):
+    keys = ["berth.hfi.devices", "pmix.fab.endpt", "pmix.dev.dist", "pmix.alloc.net", "pmix.cpuset"]
+    done = pmix(lab, *(f"0@get:{key}:4" for key in keys), "fence")
+    got = [line.removeprefix("get ") for line in replies(done.stdout, 0) if line.startswith("get")]
+    assert got[:3] == ["hfi1_0"] * 3
+    assert "pmix.alloc.nettype=psm2" in got[3]
+    assert got[4].startswith("hwloc:")
 
 
 def test_all_protocols_read_the_same_grant_of_a_rank_on_another_node(lab):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.lab import needs_root, wait_until
-from support.pmi import PMIX, SRUN, WIRE, replies, results
+from support.pmi import PMI2, PMIX, SRUN, WIRE, replies, results
 
 INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 SIX = [*SRUN, "-N3", "-n6", "--ntasks-per-node=2"]
@@ -60,6 +60,36 @@ def test_a_stalled_get_names_the_rank_that_has_not_committed(lab):
     assert results(job.wait(check=True).stdout, "check") == {0: "ok"}
 
 
+def test_a_second_stall_on_the_same_rank_is_reported_too(lab):
+    first, second = lab.new_path(), lab.new_path()
+    actions = [f"2@await:{first}", "fence", f"2@await:{second}", "fence"]
+    job = hold_at_the_start(lab, *actions, env=QUICK_STALL)
+    for count, late in enumerate([first, second], 1):
+        job.wait_for_output("rank 2 on n1: running", count)
+        late.touch()
+    assert job.wait(check=True).stderr.count("a fence has waited") == 2
+
+
+def test_a_stalled_lookup_names_its_key(lab):
+    late = lab.new_path()
+    actions = ["0@lookup:port:1000", f"1@await:{late}", "1@publish:port:text", "fence:all"]
+    job = hold_at_the_start(lab, *actions, env=QUICK_STALL)
+    job.wait_for_output("a lookup has waited 1 s, and goes on waiting, for the name 'port'")
+    late.touch()
+    assert results(job.wait(check=True).stdout, "lookup") == {0: "text"}
+
+
+def test_a_wait_for_a_node_attribute_is_reported_and_ends_with_the_rank_that_owes_it(lab):
+    end = lab.new_path()
+    script = f"[ $SLURM_PROCID = 1 ] && exec {PMI2}; until [ -e {end} ]; do sleep 0.05; done"
+    job = lab.start(*SRUN, "-n2", "-wn1", "sh", "-c", script, env=QUICK_STALL)
+    job.wait_for_output("goes on waiting, for one of:\nberth:   rank 0 on n1: never connected")
+    end.touch()
+    done = job.wait()
+    assert done.returncode != 0
+    assert "no rank is left on n1 to put the node attribute 'node'" in done.stderr
+
+
 def test_a_stall_names_an_agent_that_does_not_answer(lab):
     go = lab.new_path()
     job = lab.start(*SIX, PMIX, "init", f"await:{go}", "fence", env=QUICK_STALL)
@@ -95,6 +125,26 @@ def test_a_killed_rank_ends_a_step_that_does_not_notice(lab):
     done = hold_at_the_start(lab, "3@die", "await:/never").wait()
     assert done.returncode == 137
     assert "berth: rank 3 on n1 died of signal 9 (Killed). Ending the step." in done.stderr
+
+
+@pytest.mark.parametrize("then", ["true", "[ $SLURM_PROCID != 3 ] || exec sleep 1000"])
+def test_a_crash_behind_a_wrapper_ends_a_step_that_does_not_notice(lab, then):
+    script = f"{PMIX} init fence 3@die await:/never; {then}"
+    done = lab.run(*SIX, "sh", "-c", script, check=False)
+    assert done.returncode == 1
+    assert re.search("rank 3 on n1 died.* without finalizing. Ending the step.", done.stderr)
+
+
+def test_wrappers_go_on_after_ranks_that_all_left_without_finalizing(lab):
+    # They outlast the time that Berth gives a step after a death.
+    done = lab.run(*SIX, "sh", "-c", f"{PMIX} init fence exit:0; sleep 5; echo after")
+    assert done.stdout.count("after") == 6
+
+
+def test_a_step_that_is_to_go_on_waits_for_a_late_neighbour(lab):
+    actions = ["3@die", "1@sleep:4", "fence"]
+    done = hold_at_the_start(lab, *actions, env={"BERTH_ON_RANK_DEATH": "continue"}).wait()
+    assert results(done.stdout, "fence") == dict.fromkeys([0, 1, 2, 4, 5], "failed UNREACHABLE")
 
 
 def test_a_rank_that_exits_before_it_connects_ends_the_waits(lab):
@@ -162,6 +212,12 @@ def test_a_malformed_message_ends_the_step_with_a_reason(lab, line, why):
     done = lab.run(*SIX, *WIRE, INIT, f"2@{line}", "cmd=barrier_in", check=False)
     assert done.returncode != 0
     assert re.search(f"rank 2 on n1 sent a malformed PMI message: .*{why}", done.stderr)
+
+
+def test_an_oversized_pmix_message_ends_the_step_with_a_reason(lab):
+    done = hold_at_the_start(lab, "2@garble", "await:/never").wait()
+    assert done.returncode == 1
+    assert "rank 2 on n1 sent a malformed PMIx message: its 4294967295 bytes" in done.stderr
 
 
 @needs_root

@@ -40,6 +40,12 @@ def test_the_wrong_mpi_option_does_no_harm(lab, mpi, client):
     assert done.stdout.startswith("ok ranks=4 nodes=3")
 
 
+def test_the_sites_default_mpi_type_does_no_harm(start_lab):
+    lab = start_lab(nodes=3, hfis=0, conf="MpiDefault=pmix")
+    for client in ("openmpi4", "mpich4"):
+        assert lab.run(*SRUN, "-N3", "-n4", mpi_client(client)).stdout.startswith("ok ranks=4 ")
+
+
 def test_the_components_of_a_heterogeneous_job_are_one_world(lab):
     program = mpi_client("openmpi4")
     done = lab.run(*SRUN, "-N1", "-n1", program, ":", "-N2", "-n2", program)

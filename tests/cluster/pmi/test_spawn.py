@@ -90,7 +90,7 @@ def test_the_universe_is_the_allocations_task_count(lab):
 @pytest.mark.parametrize(
     ("spawn", "why"),
     [
-        ("spawn:40::true", "40 ranks of '/usr/bin/true' need a CPU each"),
+        ("spawn:40::true", "40 ranks of '/usr/bin/true' need a task's CPUs each"),
         ("spawn:1:elsewhere:true", "'elsewhere' is not a node of the allocation"),
         ("spawn:1::no-such-program", "there is no program 'no-such-program'"),
     ],
@@ -149,6 +149,18 @@ def test_a_child_that_fails_ends_a_parent_that_would_wait_for_it(lab):
     assert "the spawned step of '/usr/bin/false' failed with status 1" in done.stderr
 
 
+@pytest.mark.parametrize("mpi", ["openmpi4", "mpich5"])
+def test_a_child_that_is_no_mpi_program_ends_the_parent_that_waits_for_it(lab, mpi):
+    done = lab.run(*PARENT, mpi_client(mpi), "other", "true", check=False)
+    assert done.returncode == 1
+    assert "the spawned program '/usr/bin/true' exited without MPI_Init" in done.stderr
+
+
+def test_mpi_gets_an_error_from_a_spawn_that_cannot_fit(lab):
+    done = lab.run(*JOB, *SRUN, "-N1", "-n1", mpi_client("openmpi4"), "spawn", "any", "40")
+    assert done.stdout == "spawn failed\n"
+
+
 def two_steps(first, second):
     step = "srun --berth-pmi --exact --overlap"
     return (
@@ -184,6 +196,18 @@ def test_connected_steps_read_each_others_data(lab):
 
     done = lab.run(*JOB, "bash", "-c", two_steps(side("a", "b"), "{} " + side("b", "a")))
     assert done.stdout.count("check ok") == done.stdout.count("disconnect ok") == 5
+
+
+@pytest.mark.parametrize("connected", [True, False])
+def test_a_step_that_fails_ends_those_that_are_still_connected_to_it(lab, connected):
+    step, end = "srun --berth-pmi --exact --overlap -N1 -n1", lab.new_path()
+    part = "" if connected else "disconnect"
+    dying = f"{step} -wn0 {PMIX} init publish:a:self connect:b {part} die await:/never"
+    other = f"{step} -wn1 {PMIX} init publish:b:self connect:a {part} await:{end}"
+    after = "" if connected else f"touch {end};"
+    done = lab.run(*JOB, "bash", "-c", f"{other} & {dying}; {after} wait $!", check=False)
+    assert done.returncode == connected
+    assert ("since it is connected to berth." in done.stderr) == connected
 
 
 def test_another_job_does_not_see_a_published_name(lab):

@@ -2,6 +2,7 @@
 //
 //   hello                       ok ranks=N nodes=N universe=N apps=SUM-OF-APPNUMS
 //   spawn HOST COUNT [COUNT]    spawns itself, as two programs if given two counts
+//   other PROGRAM               spawns one rank of that program
 //   respawn HOST COUNT TIMES    spawns and disconnects again and again
 //   accept, connect             meet through a published name
 //   session                     makes a communicator from a session's process set
@@ -142,6 +143,8 @@ int main(int argc, char** argv) {
         talk("children", parent);
     } else if (strcmp(mode, "spawn") == 0) {
         spawn(argv[0], argv[2], number(argv[3]), argc > 4 ? number(argv[4]) : 0);
+    } else if (strcmp(mode, "other") == 0) {
+        spawn(argv[2], "any", 1, 0);
     } else if (strcmp(mode, "respawn") == 0) {
         for (int i = 0; i < number(argv[4]); ++i) spawn(argv[0], argv[2], number(argv[3]), 0);
     } else if (strcmp(mode, "accept") == 0 || strcmp(mode, "connect") == 0) {

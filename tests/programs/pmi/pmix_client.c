@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum { kMaxWords = 4, kMaxProcs = 64, kResultBytes = 1024 };
@@ -299,6 +300,12 @@ static pmix_status_t do_await(char** words) {
     return PMIX_SUCCESS;
 }
 
+// sleep:SECONDS, for a rank that must be later than one of the server's deadlines.
+static pmix_status_t do_sleep(char** words) {
+    sleep(number(words[0]));
+    return PMIX_SUCCESS;
+}
+
 // exit:CODE, without finalizing.
 static pmix_status_t do_exit(char** words) {
     _exit((int)number(words[0]));
@@ -307,6 +314,20 @@ static pmix_status_t do_exit(char** words) {
 static pmix_status_t do_die(char** words) {
     (void)words;
     return raise(SIGKILL);
+}
+
+// Writes a header with the greatest length to the library's connection, its one TCP socket.
+static pmix_status_t do_garble(char** words) {
+    (void)words;
+    char header[16];
+    memset(header, 0xff, sizeof header);
+    for (int socket = 0; socket < kMaxProcs; ++socket) {
+        struct sockaddr peer = {0};
+        socklen_t size = sizeof peer;
+        if (getpeername(socket, &peer, &size) != 0 || peer.sa_family != AF_INET) continue;
+        return write(socket, header, sizeof header) < 0 ? PMIX_ERROR : PMIX_SUCCESS;
+    }
+    return PMIX_ERR_NOT_FOUND;
 }
 
 static pmix_status_t do_finish(char** words) {
@@ -337,8 +358,10 @@ static const struct {
     {"notify", do_notify},
     {"abort", do_abort},
     {"await", do_await},
+    {"sleep", do_sleep},
     {"exit", do_exit},
     {"die", do_die},
+    {"garble", do_garble},
     {"finish", do_finish},
 };
 

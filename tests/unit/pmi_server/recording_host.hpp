@@ -17,7 +17,7 @@ struct RecordingHost final : WireHost {
     void get(int, const std::string&, const std::string& key, OnReply done) override {
         look_up(key, done);
     }
-    void get_node_value(const std::string& key, bool wait, OnReply done) override {
+    void get_node_value(int, const std::string& key, bool wait, OnReply done) override {
         wait ? held.push_back(done) : look_up(key, done);
     }
     void fence(int, OnReply done) override { held.push_back(done); }

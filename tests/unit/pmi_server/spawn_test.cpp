@@ -36,6 +36,15 @@ TEST(Placement, RefusesACountBeyondTheLimitAtOnce) {
     EXPECT_THAT(placed({{.count = INT_MAX}, {.count = INT_MAX}}, true), testing::HasSubstr("8192"));
 }
 
+TEST(Allocations, ARankTakesAsManyCpusAsATaskOfTheJob) {
+    const auto allocation = read_allocation({{"SLURM_JOB_NODELIST", "n0"},
+                                             {"SLURM_JOB_CPUS_PER_NODE", "8"},
+                                             {"SLURM_CPUS_PER_TASK", "4"}})
+                                .value();
+    EXPECT_TRUE(place_ranks({{{{.count = 1}}}}, allocation, {{"n0", 1}}));
+    EXPECT_FALSE(place_ranks({{{{.count = 2}}}}, allocation, {{"n0", 1}}));
+}
+
 TEST(Allocations, CountsThatDoNotFitTheNodesAreRefused) {
     for (const char* cpus : {"4", "4(x3)", "4(x99999999999)", "many", ""}) {
         EXPECT_FALSE(

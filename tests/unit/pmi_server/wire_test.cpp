@@ -160,5 +160,11 @@ TEST(PmixFraming, MessagesAreFoundAndALongOneIsCutShort) {
     EXPECT_THAT(sizes, ElementsAre(3, 0, PmixFramer::kKeptBytes, 4));
 }
 
+TEST(PmixFraming, ALengthPastTheLimitIsRefusedAtItsHeader) {
+    const auto fed = PmixFramer().feed(std::string(16, '\xff'), [](std::string_view) { FAIL(); });
+    ASSERT_FALSE(fed);
+    EXPECT_THAT(fed.error().message, testing::HasSubstr("4294967295 bytes pass the limit"));
+}
+
 }  // namespace
 }  // namespace berth::pmi

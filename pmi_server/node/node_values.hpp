@@ -1,0 +1,39 @@
+// PMI-2's node attributes: values that only the ranks of one node share, and may wait for.
+#pragma once
+
+#include "pmi_server/node/waits.hpp"
+
+namespace berth::pmi {
+
+class NodeValues {
+  public:
+    NodeValues(Loop& loop, Mailbox& mail, const LocalRanks& ranks, std::string node,
+               const Settings& settings);
+
+    void put(const std::string& key, std::string value);
+
+    // A wait fails once no rank is left that could put the key.
+    void get(int rank, const std::string& key, bool wait, OnReply done);
+
+  private:
+    struct Waiter {
+        int rank;
+        OnReply done;
+        Timer stall;
+    };
+
+    std::vector<RankReport> not_waiting() const;
+    void keep_watch();
+    void report_stall(const std::string& key);
+
+    Loop& loop_;
+    Mailbox& mail_;
+    const LocalRanks& ranks_;
+    std::string node_;
+    const Settings& settings_;
+    Environment values_;
+    std::multimap<std::string, Waiter> waiters_;
+    Timer watch_;
+};
+
+}  // namespace berth::pmi
