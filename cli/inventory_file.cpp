@@ -7,7 +7,7 @@
 #include "reservation/values.hpp"
 
 namespace berth {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, name, hfi, unit, active, contexts, qps, cpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, name, hfi, unit, active, contexts, qps, cpus, outclassed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, node, topology, schedulable_cores, devices)
 }  // namespace berth
 

@@ -1,5 +1,5 @@
 # Apart from the rest, so that libberth needs neither hwloc nor JSON.
-add_library(berth_rank_grant STATIC rank_grant.cpp)
+add_library(berth_rank_grant STATIC inventory.cpp rank_grant.cpp)
 target_link_libraries(berth_rank_grant PUBLIC berth_common)
 
 # Decisions, as pure functions.
@@ -10,7 +10,7 @@ target_link_libraries(berth_planner PUBLIC berth_rank_grant)
 
 # What is read from a node or stored on it.
 add_library(berth_reservation STATIC
-  decision.cpp grant_json.cpp inventory.cpp ledger.cpp ledger_format.cpp metrics.cpp node_facts.cpp
+  decision.cpp grant_json.cpp ledger.cpp ledger_format.cpp metrics.cpp node_facts.cpp
   processes.cpp)
 target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nlohmann_json Threads::Threads)
 

@@ -15,12 +15,32 @@ std::string attribute(const std::filesystem::path& file) {
     return std::string(trim(read_file(file, 65536).value_or("")));
 }
 
-bool has_active_port(const std::filesystem::path& device) {
+std::optional<std::filesystem::path> active_port(const std::filesystem::path& device) {
     std::error_code error;
     for (const auto& port : std::filesystem::directory_iterator(device / "ports", error)) {
-        if (attribute(port.path() / "state").starts_with("4:")) return true;  // IBV_PORT_ACTIVE
+        if (attribute(port.path() / "state").starts_with("4:")) return port;  // IBV_PORT_ACTIVE
     }
-    return false;
+    return std::nullopt;
+}
+
+// Ranks on InfiniBand cannot reach ranks on Ethernet, and a management port should carry no job.
+void mark_outclassed(const std::filesystem::path& folder, std::vector<Device>& devices) {
+    if (devices.size() < 2) return;
+    using Link = std::pair<bool, int>;  // Whether it is not Ethernet, and its Gbit/s.
+    std::vector<Link> links;
+    for (const Device& device : devices) {
+        Link& link = links.emplace_back();
+        if (const auto port = active_port(folder / device.name)) {
+            const std::string rate = attribute(*port / "rate");
+            link = {attribute(*port / "link_layer") != "Ethernet",
+                    parse_number<int>(rate.substr(0, rate.find_first_of(" ."))).value_or(0)};
+        }
+    }
+    const Link best = *std::max_element(links.begin(), links.end());
+    for (size_t i = 0; i < devices.size(); ++i) {
+        devices[i].outclassed = devices[i].active &&
+                                (links[i].first != best.first || 2 * links[i].second < best.second);
+    }
 }
 
 Device read_device(const std::filesystem::path& folder) {
@@ -29,7 +49,7 @@ Device read_device(const std::filesystem::path& folder) {
     const auto contexts = parse_number<int>(attribute(folder / "nctxts"));
     device.hfi =
         contexts && std::filesystem::read_symlink(folder / "device/driver", error).stem() == "hfi1";
-    device.active = has_active_port(folder);
+    device.active = active_port(folder).has_value();
     device.cpus =
         parse_ranges(attribute(folder / "device/local_cpulist")).value_or(std::vector<int>{});
     if (device.hfi) {
@@ -70,6 +90,7 @@ Result<std::vector<Device>> read_devices(const std::string& sysfs) {
         return std::pair(a.name.size(), a.name) < std::pair(b.name.size(), b.name);
     });
     number_renamed_hfis(devices);
+    mark_outclassed(folder, devices);
     return devices;
 }
 

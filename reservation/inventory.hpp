@@ -32,6 +32,8 @@ struct Device {
     int free = 0;           // Contexts that the driver shows free.
     int qps = 0;            // What the device reports. 0: verbs cannot open it.
     std::vector<int> cpus;  // The CPUs next to it. Empty: all are equally near.
+    // The node has a far better one, so this is probably not on the cluster's fabric.
+    bool outclassed = false;
 
     // libpsm2 looks for HFIs by name, so it misses one that udev has renamed.
     bool renamed() const { return hfi && name != "hfi1_" + std::to_string(unit); }

@@ -42,7 +42,7 @@ Result<> read_path(std::string& field, std::string_view value, const char* word_
     return {};
 }
 
-constexpr std::array<KeySpec, 17> kKeySpecs{{
+constexpr std::array<KeySpec, 18> kKeySpecs{{
     {"mode", true,
      [](Policy& p, std::string_view v) {
          return read_choice<Mode>(
@@ -58,6 +58,14 @@ constexpr std::array<KeySpec, 17> kKeySpecs{{
      [](Policy& p, std::string_view v) -> Result<> {
          if (v.empty()) return fail("expected the name of a GRES");
          p.gres = lower_case(v) == "none" ? "" : v;
+         return {};
+     }},
+    {"verbs_devices", true,
+     [](Policy& p, std::string_view v) -> Result<> {
+         const auto names = split(v, ",");
+         if (names.empty()) return fail("expected names of devices, or 'best'");
+         p.verbs_devices = {names.begin(), names.end()};
+         if (lower_case(v) == "best") p.verbs_devices.clear();
          return {};
      }},
     {"qps", true, set_key_limit<&Policy::qps, kMaxQps>},

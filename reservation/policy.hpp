@@ -21,6 +21,7 @@ struct Policy {
     std::optional<int> max_per_user;
     bool borrow = false;
     std::string gres;
+    std::vector<std::string> verbs_devices;  // Empty: all that are not outclassed.
     std::optional<int> qps;
     std::optional<int> verbs_objects;
     bool bind = true;

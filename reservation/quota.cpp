@@ -109,7 +109,11 @@ int usable_contexts(const Device& device, const Policy& policy) {
 }
 
 int usable_qps(const Device& device, const Policy& policy) {
-    if (!device.active) return 0;
+    const auto& named = policy.verbs_devices;
+    const bool chosen = named.empty()
+                            ? !device.outclassed
+                            : std::find(named.begin(), named.end(), device.name) != named.end();
+    if (!device.active || !chosen) return 0;
     if (!policy.qps) return device.qps;
     return device.qps > 0 ? std::min(*policy.qps, device.qps) : *policy.qps;
 }

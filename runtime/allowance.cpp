@@ -66,8 +66,8 @@ Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices&
                            const Identity& identity, const Settings& settings,
                            const Environment& environment) {
     Allowance allowance{grant.has_value(), grant.value_or(RankGrant{.rank = identity.rank})};
-    allowance.has_fabric =
-        devices.hfis > 0 || devices.verbs || !allowance.grant.verbs_device.empty();
+    allowance.has_fabric = devices.any_active || devices.hfis > 0 || devices.verbs ||
+                           !allowance.grant.verbs_device.empty();
     const std::string& key = allowance.grant.job_key;
     allowance.psm2.job_key = job_key_of(key.empty() ? identity.job_name : key);
     if (grant) {

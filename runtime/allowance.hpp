@@ -25,6 +25,7 @@ struct Devices {
     int hfis = 0;       // Those with an active port that libpsm2 can see.
     int first_hfi = 0;  // The lowest unit among them.
     std::optional<transport::VerbsDevice> verbs;
+    bool any_active = false;  // Even one that this process cannot open.
 };
 
 struct Allowance {

@@ -105,8 +105,11 @@ berth_status berth_endpoint_close(berth_endpoint* endpoint) {
 }
 
 void berth_endpoint_abandon(berth_endpoint* endpoint) {
-    if (endpoint != nullptr) endpoint->session.abandon();
-    delete endpoint;
+    const std::unique_ptr<berth_endpoint> owner(endpoint);
+    guarded([&] {
+        if (owner) owner->session.abandon();
+        return BERTH_OK;
+    });
 }
 
 const char* berth_transports(const berth_endpoint* endpoint) {

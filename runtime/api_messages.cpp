@@ -191,6 +191,7 @@ berth_status berth_wait_all(berth_endpoint* endpoint, size_t count, berth_reques
         const Request* failed = nullptr;
         for (size_t i = 0; i < count; ++i) {
             Request* request = std::exchange(all[i], nullptr);
+            if (completions != nullptr) completions[i] = {BERTH_OK};
             if (request == nullptr) continue;
             describe(*request, completions == nullptr ? nullptr : &completions[i]);
             inner.release(*request);

@@ -1,25 +1,27 @@
 #include "runtime/job.hpp"
 
-#include "common/file.hpp"
+#include "common/text.hpp"
+#include "reservation/inventory.hpp"
 
 namespace berth::runtime {
 namespace {
 
-// libpsm2 looks at no more.
-constexpr int kMaxHfiUnits = 10;
+// With a grant, the verbs device is the grant's.
+Devices survey_devices(const Settings& settings, bool has_grant) {
+    Devices found;
+    for (const Device& device : read_devices().value_or(std::vector<Device>{})) {
+        if (!device.active) continue;
+        found.any_active = true;
+        if (device.hfi && !device.renamed() && found.hfis++ == 0) found.first_hfi = device.unit;
+        const bool wanted = settings.verbs_device.empty() ? !device.outclassed
+                                                          : settings.verbs_device == device.name;
+        if (wanted && !has_grant && !found.verbs)
+            found.verbs = transport::query_verbs_device(device.name);
+    }
+    return found;
+}
 
 }  // namespace
-
-Devices find_hfis(const std::string& folder) {
-    Devices devices;
-    for (int unit = kMaxHfiUnits - 1; unit >= 0; --unit) {
-        const auto state = read_file(fmt::format("{}/hfi1_{}/ports/1/state", folder, unit), 4096);
-        if (!state || state->find("ACTIVE") == std::string::npos) continue;
-        ++devices.hfis;
-        devices.first_hfi = unit;
-    }
-    return devices;
-}
 
 Outcome<Job> join_job(const Environment& environment) {
     const auto settings = settings_from(environment);
@@ -29,9 +31,13 @@ Outcome<Job> join_job(const Environment& environment) {
     auto launcher = Launcher::connect(environment);
     if (!launcher) return pass_on(launcher);
 
+    const Devices devices = survey_devices(*settings, grant->has_value());
+    if (!*grant && !devices.verbs && !settings->verbs_device.empty()) {
+        return fault(Code::kUnavailable,
+                     "BERTH_VERBS_DEVICE={} names no active device that can be opened",
+                     printable(settings->verbs_device));
+    }
     Job job{*settings, std::move(*launcher)};
-    Devices devices = find_hfis("/sys/class/infiniband");
-    if (!*grant) devices.verbs = transport::find_verbs_device();
     job.allowance = decide_allowance(*grant, devices, job.identity(), job.settings, environment);
     job.budget = std::make_shared<transport::Budget>(limits_of(job.allowance));
     job.grant_path = lookup(environment, "BERTH_GRANT").value_or("");

@@ -23,7 +23,4 @@ struct Job {
 
 Outcome<Job> join_job(const Environment& environment);
 
-// The HFIs under a sysfs folder such as /sys/class/infiniband.
-Devices find_hfis(const std::string& folder);
-
 }  // namespace berth::runtime

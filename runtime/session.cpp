@@ -48,17 +48,18 @@ class SharedDirectory final : public transport::Directory {
 
 class ClosingGoal final : public transport::Goal {
   public:
-    ClosingGoal(std::function<bool()> condition, int fd)
-        : condition_(std::move(condition)), fd_(fd) {}
+    ClosingGoal(const char* awaited, std::function<bool()> condition, int fd = -1)
+        : awaited_(awaited), condition_(std::move(condition)), fd_(fd) {}
 
     bool reached() override { return condition_(); }
     std::vector<int> missing() const override { return {transport::kAnySource}; }
     std::string complaint(const std::string& /*names*/) const override {
-        return "for the other ranks to close their endpoints";
+        return fmt::format("to close its endpoint, for {}", awaited_);
     }
     int fd() const override { return fd_; }
 
   private:
+    const char* awaited_;
     std::function<bool()> condition_;
     int fd_;
 };
@@ -149,20 +150,34 @@ Outcome<> Session::open() {
 }
 
 Outcome<> Session::close() {
-    ClosingGoal settling([&] { return endpoint_.settled(); }, -1);
+    ClosingGoal settling("its last messages to be taken", [&] { return endpoint_.settled(); });
     endpoint_.wait(settling, transport::kForever);
     // What is in shared memory stays there for its receiver.
     if (!networked_) return {};
+    if (endpoint_.shm() != nullptr) endpoint_.shm()->leave(transport::shm::Presence::kClosed);
 
     const auto started = job_.launcher->start_fence(false);
     if (!started) return pass_on(started);
     const Fence& all_settled = **started;
     const auto lost = [&] { return endpoint_.first_death().has_value(); };
-    ClosingGoal closing([&] { return all_settled.ended || lost(); }, all_settled.event.get());
+    const char* awaited = "the other ranks to close theirs";
+    ClosingGoal closing(
+        awaited, [&] { return all_settled.ended || lost(); }, all_settled.event.get());
     endpoint_.wait(closing, transport::kForever);
-    ClosingGoal closing_late([&] { return all_settled.ended.load(); }, all_settled.event.get());
+    ClosingGoal closing_late(
+        awaited, [&] { return all_settled.ended.load(); }, all_settled.event.get());
     if (endpoint_.wait(closing_late, kClosingGrace)) return all_settled.outcome();
     return fault(Code::kPeerDead, "{}", endpoint_.explain_loss(transport::kAnySource));
+}
+
+void Session::abandon() {
+    job_.launcher->give_up();
+    transport::Shm* shm = endpoint_.shm();
+    if (shm == nullptr) return;
+    // The program may free its buffers next.
+    ClosingGoal unwritten("a sender to finish", [&] { return !shm->is_written_to(); });
+    endpoint_.wait(unwritten, kClosingGrace);
+    shm->leave(transport::shm::Presence::kDead);
 }
 
 }  // namespace berth::runtime

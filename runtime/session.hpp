@@ -20,9 +20,7 @@ class Session {
     // Waits until no rank needs anything more of this one.
     Outcome<> close();
     // In place of close(), for a rank that is giving up.
-    void abandon() {
-        if (networked_) job_.launcher->give_up();
-    }
+    void abandon();
 
     transport::Endpoint& endpoint() { return endpoint_; }
     const transport::Endpoint& endpoint() const { return endpoint_; }

@@ -81,6 +81,7 @@ Outcome<Settings> settings_from(const Environment& environment) {
         }
     }
     settings.tcp_interface = trim(lookup(environment, "BERTH_TCP_INTERFACE").value_or(""));
+    settings.verbs_device = trim(lookup(environment, "BERTH_VERBS_DEVICE").value_or(""));
     return settings;
 }
 

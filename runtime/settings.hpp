@@ -52,6 +52,7 @@ struct Settings {
     std::optional<int> endpoint_qps;          // BERTH_ENDPOINT_QPS
     bool single_copy = true;                  // BERTH_SHM_SINGLE_COPY
     std::string tcp_interface;                // BERTH_TCP_INTERFACE
+    std::string verbs_device;                 // BERTH_VERBS_DEVICE
     bool quiet = false;                       // BERTH_QUIET
 };
 

@@ -20,9 +20,9 @@
 namespace berth::transport {
 
 using Clock = std::chrono::steady_clock;
-// How long a wait may last. A negative one has no end.
+// How long a wait may last. A negative one has already run out.
 using Timeout = std::chrono::microseconds;
-inline constexpr Timeout kForever{-1};
+inline constexpr Timeout kForever = Timeout::max();
 
 // Something to wait for.
 class Goal {

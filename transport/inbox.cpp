@@ -20,9 +20,10 @@ Inbox::~Inbox() {
     }
 }
 
-bool Inbox::announce(const Envelope& envelope, Transport& carrier, uint64_t cookie) {
+bool Inbox::announce(const Envelope& envelope, Transport& carrier, uint64_t cookie,
+                     WhenFull when_full) {
     Request* receive = claim(envelope);
-    if (receive == nullptr) return keep(envelope, {}, &carrier, cookie);
+    if (receive == nullptr) return keep(envelope, {}, &carrier, cookie, when_full);
     carrier.fetch(*receive, cookie);
     return true;
 }
@@ -54,8 +55,8 @@ void Inbox::abandon(int rank) {
 }
 
 bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
-                 uint64_t cookie) {
-    if (full()) return false;
+                 uint64_t cookie, WhenFull when_full) {
+    if (full() && when_full == WhenFull::kRefuse) return false;
     const size_t size_class = std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock);
     const size_t block_bytes = kSmallestBlock << size_class;
     void* block = spare_.at(size_class);
@@ -69,14 +70,20 @@ bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Tra
     auto* message = new (block) Waiting{nullptr, envelope, carrier, cookie, size_class};
     if (!bytes.empty()) std::memcpy(message->bytes(), bytes.data(), bytes.size());
     waiting_.push(*message);
-    waiting_bytes_ += block_bytes;
+    set_waiting_bytes(waiting_bytes_ + block_bytes);
     ++waiting_messages_;
     return true;
 }
 
+void Inbox::set_waiting_bytes(size_t bytes) {
+    const bool was_full = full();
+    waiting_bytes_ = bytes;
+    if (full() != was_full && fullness_ != nullptr) *fullness_ = full();
+}
+
 void Inbox::recycle(Waiting& message) {
     const size_t block_bytes = kSmallestBlock << message.size_class;
-    waiting_bytes_ -= block_bytes;
+    set_waiting_bytes(waiting_bytes_ - block_bytes);
     --waiting_messages_;
     if (spare_bytes_ + block_bytes > kMaxSpareBytes) {
         ::operator delete(&message);

@@ -4,6 +4,7 @@
 // waiting message that it matches. Transports hand each peer's messages over in the order sent.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <span>
@@ -27,19 +28,28 @@ class Inbox {
     Inbox& operator=(const Inbox&) = delete;
     ~Inbox();
 
+    // A transport whose peers all share one queue must not leave a message at its head, where it
+    // would hold up the others. It passes the limit, and holds senders back in another way.
+    enum class WhenFull { kRefuse, kKeep };
+
     // A whole message has arrived, and is copied. False if no receive wants it and the inbox is
     // full: the transport offers it again later, before any other from that peer.
-    [[nodiscard]] bool deliver(int source, uint64_t tag, std::span<const std::byte> bytes) {
+    [[nodiscard]] bool deliver(int source, uint64_t tag, std::span<const std::byte> bytes,
+                               WhenFull when_full = WhenFull::kRefuse) {
         const Envelope envelope{source, tag, bytes.size()};
         Request* receive = claim(envelope);
-        if (receive == nullptr) return keep(envelope, bytes, nullptr, 0);
+        if (receive == nullptr) return keep(envelope, bytes, nullptr, 0, when_full);
         fill(*receive, bytes.data());
         return true;
     }
 
     // A message is ready at its sender. Once a receive matches it, now or later,
     // `carrier.fetch(receive, cookie)` is called. False as for deliver().
-    [[nodiscard]] bool announce(const Envelope& envelope, Transport& carrier, uint64_t cookie);
+    [[nodiscard]] bool announce(const Envelope& envelope, Transport& carrier, uint64_t cookie,
+                                WhenFull when_full = WhenFull::kRefuse);
+
+    // From now on, `flag` is set while the inbox is full. Null: no flag.
+    void show_fullness_in(std::atomic<bool>* flag) { fullness_ = flag; }
 
     // Matches a receive with a waiting message, or keeps it until one arrives.
     void post(Request& receive) {
@@ -98,12 +108,14 @@ class Inbox {
     }
 
     bool keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
-              uint64_t cookie);
+              uint64_t cookie, WhenFull when_full);
     void recycle(Waiting& message);
+    void set_waiting_bytes(size_t bytes);
 
     Queue<Request> posted_;
     Queue<Waiting> waiting_;
     std::array<Waiting*, 12> spare_{};  // A stack of free blocks for each size class.
+    std::atomic<bool>* fullness_ = nullptr;
     size_t limit_;
     size_t waiting_messages_ = 0;
     size_t waiting_bytes_ = 0;

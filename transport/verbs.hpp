@@ -20,9 +20,8 @@ struct VerbsDevice {
     int64_t max_qps = 0;  // For the whole device.
 };
 
-// For a process with no grant: the first device with an active port. Nothing if there is none or
-// libibverbs is not installed, which takes only microseconds to find out.
-std::optional<VerbsDevice> find_verbs_device();
+// For a process with no grant. Nothing if the device cannot be opened, or libibverbs is missing.
+std::optional<VerbsDevice> query_verbs_device(const std::string& name);
 
 struct VerbsOptions {
     std::string device;

@@ -70,7 +70,7 @@ bool Endpoint::pursue(SomeGoal& goal, Timeout timeout) {
     Clock::time_point deadline;
     Clock::time_point report;
     Clock::time_point idle_since;
-    for (bool spinning = timeout != 0us && !sleeps() && slow_yields_ < kSlowYieldsOfContention;;) {
+    for (bool spinning = timeout > 0us && !sleeps() && slow_yields_ < kSlowYieldsOfContention;;) {
         bool moved = false;
         for (int polls = 0; polls < kPollsPerClockReading; ++polls) {
             if (goal.reached()) return true;
@@ -86,7 +86,7 @@ bool Endpoint::pursue(SomeGoal& goal, Timeout timeout) {
         const auto now = Clock::now();
         if (start == Clock::time_point()) {
             start = idle_since = now;
-            deadline = now + (timeout < 0us ? kLongestTimeout : std::min(timeout, kLongestTimeout));
+            deadline = now + std::clamp(timeout, 0us, kLongestTimeout);
             report = now + (options_.stall == 0s ? kLongestTimeout : options_.stall);
         }
         if (look_after(goal, now)) return true;

@@ -14,8 +14,8 @@ const berth_grant \**berth_get_grant*(const berth_job \*_job_);
 
 # DESCRIPTION
 
-*berth_init* joins the job through PMIx. It opens no device and waits for no other
-rank. A process with no launcher is a job of one rank. Every caller in a process
+*berth_init* joins the job through PMIx. It keeps no device open, and waits for no
+other rank. A process with no launcher is a job of one rank. Every caller in a process
 gets the same job and shares its grant. *berth_finalize* undoes one *berth_init*.
 
 *berth_get_grant* returns this rank's part of the step's grant: its PSM2 endpoints,

@@ -30,8 +30,8 @@ that it matches, a receive takes the one sent first.
 *berth_test*, *berth_wait* and *berth_wait_all* collect finished requests: they free
 them, set the handles to NULL, and fill in the completions, if given, with the
 status, peer, tag and the message's whole length. *BERTH_FOREVER* is the timeout
-that never ends. *berth_wait_all* skips NULL handles, collects all requests or none,
-and returns the status of the first that failed.
+that never ends, and a negative one counts as 0. *berth_wait_all* counts a NULL
+handle as OK, collects all requests or none, and returns the status of the first that failed.
 
 *berth_cancel* ends a receive that no message has matched. Any other request goes
 on. Either way the request must still be collected.
@@ -51,7 +51,7 @@ nothing to wait for.
 	The receive was cancelled.
 
 *BERTH_ERR_PEER_DEAD*
-	The peer has died or closed its endpoint. For a receive from any source,
+	The peer has died, or is on this node and has closed its endpoint. For a receive from any source,
 	some rank died while it was pending, or no other rank is left.
 
 *BERTH_ERR_INVALID*

@@ -51,6 +51,10 @@ means *observe*. All keys but the last four can differ by partition.
 	A count-only GRES that stands for contexts. A job's count is then its quota,
 	and Slurm queues jobs on it.
 
+*verbs_devices*=_NAME_,...
+	The devices that ranks get queue pairs on. The default, *best*, leaves out
+	Ethernet beside InfiniBand, and ports of less than half the best rate.
+
 *qps*=_N_
 	Queue pairs to share out on each device. The default is the device's own limit.
 

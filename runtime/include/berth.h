@@ -7,8 +7,9 @@
  *   [one thread]   One thread at a time for each endpoint. Different endpoints are independent.
  *   [collective]   Every rank calls it, in the same order, from one thread at a time.
  *
- * Within one major version, calls and constants are only added, and structures only grow at the
- * end.
+ * Within one major version, calls and constants are only added. berth_completion never changes.
+ * The other structures may grow at the end, and the call that returns one then gets a new symbol
+ * version, so that a program never reads past what an older library gives.
  */
 #ifndef BERTH_H
 #define BERTH_H
@@ -31,7 +32,7 @@ typedef enum berth_status {
     BERTH_ERR_EXHAUSTED = 5,   /* The device, the system or a stated limit refused. */
     BERTH_ERR_UNAVAILABLE = 6, /* No such device, library or PMIx server. */
     BERTH_ERR_UNREACHABLE = 7, /* Two ranks have no transport in common. */
-    BERTH_ERR_PEER_DEAD = 8,   /* A peer has died, or closed its endpoint. */
+    BERTH_ERR_PEER_DEAD = 8,   /* A peer has died, or one on this node has closed. */
     BERTH_ERR_TRUNCATED = 9,   /* The buffer holds only the beginning of the message. */
     BERTH_ERR_CANCELLED = 10,
     BERTH_ERR_SYSTEM = 11 /* Any other failure of a system call or library. */
@@ -68,9 +69,9 @@ const char* berth_version(void);
 
 typedef struct berth_job berth_job;
 
-/* Joins the job through PMIx and reads the grant. It opens no device and waits for no other rank.
- * A process with no launcher is a job of one rank. All callers in a process get the same job, and
- * share its grant. Fails with INVALID or UNAVAILABLE. [any thread] */
+/* Joins the job through PMIx and reads the grant. It waits for no other rank, and keeps no device
+ * open. A process with no launcher is a job of one rank. All callers in a process get the same job,
+ * and share its grant. Fails with INVALID or UNAVAILABLE. [any thread] */
 berth_status berth_init(berth_job** job);
 
 /* Undoes one berth_init(). The last one fails with INVALID while an endpoint or a native handle is
@@ -111,7 +112,9 @@ typedef struct berth_endpoint berth_endpoint;
 berth_status berth_endpoint_open(berth_job* job, berth_endpoint** endpoint);
 
 /* Delivers what finished sends have left buffered, drops unfinished requests, and frees the
- * endpoint, whatever it returns. Fails with PEER_DEAD. NULL is allowed. [collective] */
+ * endpoint, whatever it returns. In a job of several nodes it waits until every rank has called it,
+ * and ranks on other nodes are not told: after an error, abandon the endpoint instead. Fails with
+ * PEER_DEAD. NULL is allowed. [collective] */
 berth_status berth_endpoint_close(berth_endpoint* endpoint);
 
 /* Frees an endpoint and waits for no other rank, for a rank that is giving up. What it has sent may
@@ -158,7 +161,7 @@ berth_status berth_get_counters(const berth_job* job, berth_endpoint* endpoint,
 #define BERTH_MAX_TAG UINT64_C(0x7fffffffffffffff)
 #define BERTH_EXACT_TAG BERTH_MAX_TAG /* The mask that compares the whole tag. */
 #define BERTH_ANY_TAG UINT64_C(0)     /* The mask that compares none of it. */
-#define BERTH_FOREVER (-1)            /* The timeout that never ends. */
+#define BERTH_FOREVER INT64_MAX       /* The timeout that never ends. A negative one counts as 0. */
 
 typedef struct berth_request berth_request;
 
@@ -188,8 +191,9 @@ berth_status berth_wait(berth_endpoint* endpoint, berth_request** request, int64
 berth_status berth_test(berth_endpoint* endpoint, berth_request** request,
                         berth_completion* completion);
 
-/* Waits for `count` requests, skipping NULL ones. After TIMEOUT none is freed. Otherwise all are,
- * and the result is that of the first that failed. `completions` may be NULL. [one thread] */
+/* Waits for `count` requests, where a NULL one counts as OK. After TIMEOUT none is freed. Otherwise
+ * all are, and the result is that of the first that failed. `completions` may be NULL. [one thread]
+ */
 berth_status berth_wait_all(berth_endpoint* endpoint, size_t count, berth_request** requests,
                             int64_t timeout_us, berth_completion* completions);
 

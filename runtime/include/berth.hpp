@@ -57,31 +57,35 @@ struct Closer {
     void operator()(auto* handle) const { Close(handle); }
 };
 
-struct EndpointCloser {
-    int exceptions = std::uncaught_exceptions();
+// It stays where it is when its Endpoint is moved, so that requests can point to it.
+struct EndpointOwner {
+    berth_endpoint* handle = nullptr;
+    const int exceptions = std::uncaught_exceptions();
 
-    void operator()(berth_endpoint* endpoint) const {
-        if (std::uncaught_exceptions() > exceptions) return berth_endpoint_abandon(endpoint);
-        berth_endpoint_close(endpoint);
+    bool unwinding() const { return std::uncaught_exceptions() > exceptions; }
+    void abandon() { berth_endpoint_abandon(std::exchange(handle, nullptr)); }
+
+    ~EndpointOwner() {
+        if (unwinding()) abandon();
+        berth_endpoint_close(handle);
     }
 };
+
+inline constexpr int64_t kUnwindingPatienceUs = 2'000'000;
 
 inline void check_completion(berth_status status) {
     if (status != BERTH_ERR_TRUNCATED && status != BERTH_ERR_CANCELLED) check(status);
 }
 
-inline int64_t microseconds(std::chrono::microseconds timeout) {
-    return timeout.count() < 0 ? 0 : timeout.count();
-}
-
 }  // namespace detail
 
 // A send or receive in flight. It must not outlive its endpoint. Destroying it cancels it if that
-// is still possible, and otherwise waits, so its buffer is never used afterwards.
+// is still possible, and otherwise waits, so its buffer is never used afterwards. If an exception
+// destroys it and it has not finished within two seconds, its whole endpoint is abandoned.
 class [[nodiscard]] Request {
   public:
     Request() = default;
-    Request(berth_endpoint* endpoint, berth_request* request)
+    Request(detail::EndpointOwner* endpoint, berth_request* request)
         : endpoint_(endpoint), request_(request) {}
     Request(Request&& other) noexcept { *this = std::move(other); }
     Request& operator=(Request&& other) noexcept {
@@ -90,29 +94,30 @@ class [[nodiscard]] Request {
         return *this;
     }
     ~Request() {
-        if (request_ == nullptr) return;
-        berth_cancel(endpoint_, request_);
-        berth_wait(endpoint_, &request_, BERTH_FOREVER, nullptr);
+        if (request_ == nullptr || handle() == nullptr) return;
+        berth_cancel(handle(), request_);
+        berth_wait(handle(), &request_,
+                   endpoint_->unwinding() ? detail::kUnwindingPatienceUs : BERTH_FOREVER, nullptr);
+        if (request_ != nullptr) endpoint_->abandon();
     }
 
     bool in_flight() const { return request_ != nullptr; }
-    void cancel() { check(berth_cancel(endpoint_, request_)); }
+    void cancel() { check(berth_cancel(handle(), request_)); }
 
     Completion wait() {
         Completion completion{};
-        detail::check_completion(berth_wait(endpoint_, &request_, BERTH_FOREVER, &completion));
+        detail::check_completion(berth_wait(handle(), &request_, BERTH_FOREVER, &completion));
         return completion;
     }
 
     // Nothing if it is still in flight.
     std::optional<Completion> test() {
         Completion completion{};
-        return result(berth_test(endpoint_, &request_, &completion), completion);
+        return result(berth_test(handle(), &request_, &completion), completion);
     }
     std::optional<Completion> wait_for(std::chrono::microseconds timeout) {
         Completion completion{};
-        return result(berth_wait(endpoint_, &request_, detail::microseconds(timeout), &completion),
-                      completion);
+        return result(berth_wait(handle(), &request_, timeout.count(), &completion), completion);
     }
 
   private:
@@ -122,7 +127,9 @@ class [[nodiscard]] Request {
         return completion;
     }
 
-    berth_endpoint* endpoint_ = nullptr;
+    berth_endpoint* handle() const { return endpoint_ == nullptr ? nullptr : endpoint_->handle; }
+
+    detail::EndpointOwner* endpoint_ = nullptr;
     berth_request* request_ = nullptr;
 };
 
@@ -149,16 +156,14 @@ class Job {
 class Endpoint {
   public:
     explicit Endpoint(const Job& job) : job_(job.get()) {
-        berth_endpoint* endpoint = nullptr;
-        check(berth_endpoint_open(job_, &endpoint));
-        endpoint_.reset(endpoint);
+        check(berth_endpoint_open(job_, &endpoint_->handle));
     }
 
-    berth_endpoint* get() const { return endpoint_.get(); }
+    berth_endpoint* get() const { return endpoint_ ? endpoint_->handle : nullptr; }
     // Unlike the destructor, it reports a failure.
-    void close() { check(berth_endpoint_close(endpoint_.release())); }
+    void close() { check(berth_endpoint_close(std::exchange(endpoint_->handle, nullptr))); }
 
-    std::string_view transports() const { return berth_transports(get()); }
+    std::string_view transports() const { return get() == nullptr ? "" : berth_transports(get()); }
     berth_counters counters() const {
         berth_counters counters{};
         check(berth_get_counters(job_, get(), &counters, sizeof counters));
@@ -168,13 +173,13 @@ class Endpoint {
     Request isend(int peer, uint64_t tag, std::span<const std::byte> data) {
         berth_request* request = nullptr;
         check(berth_isend(get(), peer, tag, data.data(), data.size(), &request));
-        return {get(), request};
+        return {endpoint_.get(), request};
     }
     Request irecv(const Match& match, std::span<std::byte> buffer) {
         berth_request* request = nullptr;
         check(berth_irecv(get(), match.source, match.tag, match.mask, buffer.data(), buffer.size(),
                           &request));
-        return {get(), request};
+        return {endpoint_.get(), request};
     }
 
     void send(int peer, uint64_t tag, std::span<const std::byte> data) {
@@ -191,14 +196,14 @@ class Endpoint {
     void barrier() { check(berth_barrier(get(), BERTH_FOREVER)); }
     // False if the time ran out. The next call goes on with the same barrier.
     bool barrier_for(std::chrono::microseconds timeout) {
-        const berth_status status = berth_barrier(get(), detail::microseconds(timeout));
+        const berth_status status = berth_barrier(get(), timeout.count());
         if (status != BERTH_ERR_TIMEOUT) check(status);
         return status == BERTH_OK;
     }
 
   private:
     berth_job* job_;
-    std::unique_ptr<berth_endpoint, detail::EndpointCloser> endpoint_;
+    std::unique_ptr<detail::EndpointOwner> endpoint_ = std::make_unique<detail::EndpointOwner>();
 };
 
 using Psm2Handle = std::unique_ptr<const berth_psm2, detail::Closer<berth_psm2_close>>;

@@ -151,11 +151,12 @@ class TestInAnAllocationOfTheWholeNode:
     def test_oversubscribed_ranks_finish_an_all_to_all_within_their_grant(self, guest, job, ranks):
         release = guest.new_path()
         step = [job, "--overcommit", f"-n{ranks}", "--berth-pmi", f"--verbs-qps={2 * ranks}"]
-        step += [TEST_BIN / "conformance", f"--hold={release}", "alltoall"]
-        held, output = queue_pairs_of_step(guest, step, release, "holding", OVER_VERBS)
+        step += [TEST_BIN / "conformance", f"--hold={release}", "alltoall", "order"]
+        whole_grant = OVER_VERBS | {"BERTH_ENDPOINT_QPS": 64}
+        held, output = queue_pairs_of_step(guest, step, release, "holding", whole_grant)
         assert output.endswith(f"ok ranks={ranks} transports=verbs\n")
         assert len(held) == ranks
-        assert max(held) <= 2
+        assert max(held) == 2
 
     @pytest.mark.parametrize("told", [True, False], ids=["told its budget", "overruled"])
     def test_open_mpi_over_ucx_keeps_to_its_queue_pairs(self, guest, job, told):

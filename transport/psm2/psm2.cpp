@@ -139,7 +139,8 @@ bool Psm2::pull() {
         const auto source = static_cast<int>(status.msg_tag.tag2 & psm2_tag::kSource);
         refused_ = {{source, psm2_tag::own_bits(status.msg_tag), status.msg_length}, handle};
     }
-    if (!inbox_.announce(refused_->envelope, *this, reinterpret_cast<uint64_t>(refused_->handle))) {
+    if (!inbox_.announce(refused_->envelope, *this, reinterpret_cast<uint64_t>(refused_->handle),
+                         Inbox::WhenFull::kKeep)) {
         return false;
     }
     refused_.reset();

@@ -105,7 +105,7 @@ class Psm2 final : public Transport {
     Queue<Request> held_fetches_;
     std::vector<Request*> held_cancels_;
     std::vector<Request*> held_forgets_;
-    std::optional<Pulled> refused_;  // By a full inbox.
+    std::optional<Pulled> refused_;  // By the inbox, for lack of memory.
     uint32_t eager_bytes_ = 0;       // libpsm2's rendezvous threshold.
     uint64_t large_serial_ = 0;
     uint64_t connections_ = 0;

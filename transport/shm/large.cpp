@@ -48,7 +48,9 @@ bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) 
             if (segment_.slot(from).presence != shm::Presence::kHere) break;
             const uint64_t cookie = ++serial_;
             announced_.emplace(cookie, Announced{from, transfer});
-            if (wiring_.inbox.announce({peer, cell.word, transfer.length}, *this, cookie)) break;
+            if (wiring_.inbox.announce({peer, cell.word, transfer.length}, *this, cookie,
+                                       Inbox::WhenFull::kKeep))
+                break;
             announced_.erase(cookie);
             return false;
         }
@@ -155,8 +157,8 @@ void Shm::conclude(Request& receive, size_t sender, uint64_t send, bool copied) 
     if (segment_.slot(sender).presence != shm::Presence::kHere) {
         receive.fail(Code::kPeerDead);
     } else if (copied) {
-        send_control(sender, {shm::Record::kFetched, 0, {send, 0, 0, 0, 0}});
-        receive.finish_receive();
+        // A rank with nothing left to wait for may not call again, so the answer leaves first.
+        send_control(sender, {shm::Record::kFetched, 0, {send, 0, 0, 0, 0}, &receive});
     } else {
         receive.scratch[kStreamed] = 0;
         streaming_.push(receive);

@@ -85,6 +85,8 @@ struct Slot {
     // Senders.
     alignas(kApart) std::atomic<uint64_t> head;
     std::atomic<uint64_t> known_tail;  // A recent `tail`, which spares them the owner's line.
+    std::atomic<bool>
+        inbox_full;  // The owner's. While it is set, even small messages wait at their sender.
 
     // The owner, seldom.
     alignas(kApart) std::atomic<uint64_t> tail;

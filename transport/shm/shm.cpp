@@ -39,11 +39,14 @@ Outcome<> Shm::attach(int fd) {
     mapping_ = std::move(*mapping);
     segment_ = shm::Segment(mapping_.get(), ranks().size());
     next_ = &segment_.cell(me_, 0);
+    wiring_.inbox.show_fullness_in(&segment_.slot(me_).inbox_full);
     return {};
 }
 
 Shm::~Shm() {
-    if (mapping_) depart(me_, shm::Presence::kClosed);
+    if (!mapping_) return;
+    wiring_.inbox.show_fullness_in(nullptr);
+    leave(shm::Presence::kClosed);
 }
 
 std::string Shm::address() const {
@@ -76,7 +79,7 @@ Shm::Neighbour* Shm::neighbour(size_t index) {
 }
 
 [[gnu::always_inline]] inline bool Shm::try_send(size_t to, Request& request) {
-    if (request.size > kEagerBytes) return announce(to, request);
+    if (!goes_whole(to, request.size)) return announce(to, request);
     if (!push(to, Record::kMessage, request.tag, {request.data, request.size})) return false;
     request.finish_send();
     return true;
@@ -91,8 +94,9 @@ void Shm::send(Request& request) {
 }
 
 bool Shm::send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes) {
-    return bytes.size() <= kEagerBytes && backlogs_.empty() &&
-           push(local(peer), Record::kMessage, tag, bytes);
+    const size_t to = local(peer);
+    return goes_whole(to, bytes.size()) && backlogs_.empty() &&
+           push(to, Record::kMessage, tag, bytes);
 }
 
 bool Shm::push_record(size_t to, Record record, uint64_t word, std::span<const std::byte> bytes) {
@@ -104,8 +108,10 @@ void Shm::send_control(size_t to, const Control& control) {
 }
 
 bool Shm::push_control(size_t to, const Control& control) {
-    return push_record(to, control.record, control.word,
-                       std::as_bytes(std::span(&control.transfer, 1)));
+    const auto body = std::as_bytes(std::span(&control.transfer, 1));
+    if (!push_record(to, control.record, control.word, body)) return false;
+    if (control.concluded != nullptr) control.concluded->finish_receive();
+    return true;
 }
 
 bool Shm::flush(size_t to, Backlog& backlog) {
@@ -152,7 +158,8 @@ bool Shm::drain() {
         const shm::Cell& cell = *next_;
         const auto bytes = segment_.body(me_, cell);
         const bool accepted = cell.record == Record::kMessage
-                                  ? wiring_.inbox.deliver(ranks()[cell.sender], cell.word, bytes)
+                                  ? wiring_.inbox.deliver(ranks()[cell.sender], cell.word, bytes,
+                                                          Inbox::WhenFull::kKeep)
                                   : handle_large(cell, bytes);
         if (!accepted) return taken != 0;
         advance({tail_.cell + Position::kStep, cell.payload_end});
@@ -175,12 +182,24 @@ void Shm::skip_orphan() {
     if (!has_mail()) advance({tail_.cell + Position::kStep, tail_.payload});
 }
 
+// Whether a cell is reserved and not yet written, so that those behind it cannot be read.
+bool Shm::has_gap() const {
+    const uint32_t head = Position::of(segment_.slot(me_).head).cell;
+    for (uint32_t at = tail_.cell; at != head; at += Position::kStep) {
+        if (segment_.cell(me_, at).stamp != at + Position::kStep) return true;
+    }
+    return false;
+}
+
 void Shm::abandon(int rank) {
     const auto theirs = [rank](const Request& request) { return request.peer == rank; };
     const auto fail = [](Request& request) { request.fail(Code::kPeerDead); };
     const size_t index = local(rank);
     depart(index, shm::Presence::kDead);
     if (auto backlog = backlogs_.extract(index)) {
+        for (const Control& control : backlog.mapped().controls) {
+            if (control.concluded != nullptr) control.concluded->finish_receive();
+        }
         backlog.mapped().sends.take_all(theirs, fail);
         backlog.mapped().streams.take_all(theirs, fail);
     }

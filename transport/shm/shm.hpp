@@ -51,6 +51,11 @@ class Shm final : public Transport {
     bool settled() const override;
     void add_usage(Usage& usage) const override;
 
+    // Tells the node that this rank takes no more messages. The first call counts.
+    void leave(shm::Presence how) { depart(me_, how); }
+    // Whether a sender is writing to the buffer of a receive.
+    bool is_written_to() const { return !assisted_.empty(); }
+
     // For an endpoint with no other transport, in place of prepare_sleep(): a futex is cheaper.
     void sleep(std::chrono::microseconds at_most);
     // Reports the ranks that others have found gone, and skips a cell that one left half written.
@@ -92,6 +97,7 @@ class Shm final : public Transport {
         shm::Record record;
         uint64_t word;
         Transfer transfer;
+        Request* concluded = nullptr;  // A receive that finishes once this has left.
     };
     // What waits for room in one mailbox.
     struct Backlog {
@@ -111,6 +117,10 @@ class Shm final : public Transport {
 
     static uint32_t record_bytes(const Request& send) {
         return static_cast<uint32_t>(send.size > kEagerBytes ? sizeof(Transfer) : send.size);
+    }
+    bool goes_whole(size_t to, size_t bytes) const {
+        return bytes <= kEagerBytes &&
+               !segment_.slot(to).inbox_full.load(std::memory_order_relaxed);
     }
     bool has_mail() const {
         return next_->stamp.load(std::memory_order_acquire) == tail_.cell + shm::Position::kStep;
@@ -145,6 +155,7 @@ class Shm final : public Transport {
     void wake_barrier();
     void depart(size_t rank, shm::Presence presence);
     void skip_orphan();
+    bool has_gap() const;
     bool can_go_on() const;
 
     shm::Segment segment_;

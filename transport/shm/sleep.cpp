@@ -19,7 +19,7 @@ namespace {
 using shm::Asleep;
 using std::chrono::microseconds;
 
-// For a cell that is reserved but not yet written, or that a full inbox refuses.
+// For a cell that is reserved but not yet written.
 constexpr microseconds kBlockedNap{200};
 
 static_assert(std::endian::native == std::endian::little, "the futex is the low half of `head`");
@@ -62,7 +62,7 @@ std::optional<microseconds> Shm::fall_asleep(Asleep how) {
     shm::Slot& mine = segment_.slot(me_);
     uint64_t head = mine.head;
     if (shm::Position::of(head).cell != tail_.cell) {
-        return has_mail() && !wiring_.inbox.full() ? microseconds(0) : kBlockedNap;
+        return has_mail() ? microseconds(0) : kBlockedNap;
     }
     if (!backlogs_.empty()) mine.needs_room = 1;
     if (!mine.head.compare_exchange_strong(head, head | static_cast<uint64_t>(how)) ||
@@ -172,12 +172,18 @@ void Shm::check_peer(int rank) {
 void Shm::notice_departures() {
     if (!has_mail()) skip_orphan();
     const uint32_t departures = segment_.header().departures;
-    if (std::exchange(departures_seen_, departures) == departures) return;
+    if (departures == departures_seen_) return;
+    std::vector<shm::Presence> presences(ranks().size());
+    for (size_t index = 0; index < ranks().size(); ++index)
+        presences[index] = segment_.slot(index).presence;
+    // Their last messages must be delivered first.
+    if (has_gap()) return;
+    departures_seen_ = departures;
     for (size_t index = 0; index < ranks().size(); ++index) {
-        const shm::Presence presence = segment_.slot(index).presence;
+        const shm::Presence presence = presences[index];
         if (presence == shm::Presence::kClosed) wiring_.peers.report_closed(ranks()[index]);
         if (presence == shm::Presence::kDead) {
-            wiring_.peers.report_dead(ranks()[index], "its process has ended");
+            wiring_.peers.report_dead(ranks()[index], "it has ended, or abandoned its endpoint");
         }
     }
 }

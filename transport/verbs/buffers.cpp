@@ -1,17 +1,17 @@
 #include "transport/verbs/buffers.hpp"
 
-#include <unistd.h>
-
 namespace berth::transport::verbs {
 
 Outcome<> Buffers::open(const Device& device, ibv_comp_channel* channel) {
     // Room for a datagram's route header, in whole cache lines.
     stride_ = device.address().mtu + 64;
-    // Whole pages, so that registering them pins nothing of the program's.
-    const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-    const size_t rounded = (bytes() + page - 1) / page * page;
-    memory_.reset(static_cast<std::byte*>(std::aligned_alloc(page, rounded)));
-    if (!memory_) return fault_errno("cannot allocate {} bytes of buffers", rounded);
+    // Pages of their own, so that registering them pins nothing of the program's. Before Linux 5.9,
+    // a fork could part them from the device.
+    void* pages =
+        ::mmap(nullptr, bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) return fault_errno("cannot allocate {} bytes of buffers", bytes());
+    memory_ = Mapping(static_cast<std::byte*>(pages), Unmap{bytes()});
+    ::madvise(pages, bytes(), MADV_DONTFORK);
 
     auto region = device.register_memory({memory_.get(), bytes()}, IBV_ACCESS_LOCAL_WRITE);
     if (!region) return pass_on(region);

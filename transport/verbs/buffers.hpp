@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "transport/mapping.hpp"
 #include "transport/verbs/device.hpp"
 
 namespace berth::transport::verbs {
@@ -58,7 +59,7 @@ class Buffers {
     void post_emptied();
 
     size_t stride_ = 0;
-    std::unique_ptr<std::byte, decltype(&std::free)> memory_{nullptr, std::free};
+    Mapping memory_;
     Owned<ibv_mr> region_;
     Owned<ibv_cq> completions_;
     Owned<ibv_srq> queue_;

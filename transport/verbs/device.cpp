@@ -50,16 +50,15 @@ int merit(const ibv_gid_entry& entry) {
 
 }  // namespace
 
-std::optional<VerbsDevice> Device::find() {
+std::optional<VerbsDevice> Device::query(const std::string& name) {
     if (access("/dev/infiniband", F_OK) != 0 || !library()) return std::nullopt;
     const Library& calls = *library();
     const DeviceList list(calls);
     for (ibv_device* device : list.devices()) {
-        if (device->transport_type != IBV_TRANSPORT_IB) continue;
+        if (device->name != name || device->transport_type != IBV_TRANSPORT_IB) continue;
         const Owned<ibv_context> context(calls.open_device(device), {calls.close_device});
         ibv_device_attr limits{};
-        if (context && active_port(calls, context.get(), Settings::kAny) &&
-            calls.query_device(context.get(), &limits) == 0) {
+        if (context && calls.query_device(context.get(), &limits) == 0) {
             return VerbsDevice{device->name, limits.max_qp};
         }
     }

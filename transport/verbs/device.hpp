@@ -36,7 +36,7 @@ using Owned = std::unique_ptr<T, Destroyer<T>>;
 class Device {
   public:
     // The first that has an active port and speaks InfiniBand's transport, as RoCE does.
-    static std::optional<VerbsDevice> find();
+    static std::optional<VerbsDevice> query(const std::string& name);
     static Outcome<Device> open(const std::string& name, Budget& budget);
 
     const Library& calls() const { return *calls_; }

@@ -97,8 +97,8 @@ class VerbsTransport final : public Engine {
 }  // namespace
 }  // namespace verbs
 
-std::optional<VerbsDevice> find_verbs_device() {
-    return verbs::Device::find();
+std::optional<VerbsDevice> query_verbs_device(const std::string& name) {
+    return verbs::Device::query(name);
 }
 
 Outcome<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const VerbsOptions& options) {

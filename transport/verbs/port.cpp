@@ -1,5 +1,7 @@
 #include "transport/verbs/port.hpp"
 
+#include "transport/missing.hpp"
+
 namespace berth::transport::verbs {
 namespace {
 
@@ -162,7 +164,14 @@ bool Port::send_datagram(const Address& to, Bytes packet) {
         handle = handles_.use(to, datagrams_->posted(), datagrams_->completed());
     }
     // With no route to the peer the packet is as good as lost, and is tried again as rarely.
-    if (!handle) return true;
+    if (!handle) {
+        if (!std::exchange(told_of_no_route_, true)) {
+            tell_user(
+                handle.error().message +
+                ", so a peer cannot be reached; check the route to it, and BERTH_VERBS_GID_INDEX");
+        }
+        return true;
+    }
 
     ibv_send_wr work{.send_flags = IBV_SEND_SIGNALED};
     work.wr.ud = {*handle, to.queue_pair, key_};

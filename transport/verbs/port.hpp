@@ -75,6 +75,7 @@ class Port final : public Fabric {
     uint32_t next_serial_ = 1;
     size_t writes_ = 0;
     bool has_news_ = false;
+    bool told_of_no_route_ = false;
     std::string failure_;
 };
 

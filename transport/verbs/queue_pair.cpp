@@ -10,9 +10,7 @@ constexpr uint32_t kInlineBytes = 128;
 // Unsignalled work is known to have completed only when later work has.
 constexpr uint64_t kSignalEvery = 32;
 
-// 268 ms for each of 7 tries, so a connection breaks after about two seconds of silence. Soft-RoCE
-// would take 7 retries to mean for ever.
-constexpr uint8_t kAckTimeout = 16;
+// Soft-RoCE would take 7 retries to mean for ever.
 constexpr uint8_t kRetries = 6;
 // A peer that is computing may have no buffer for hours. Try every 1.28 ms, for ever.
 constexpr uint8_t kNotReadyTimer = 14;
@@ -94,7 +92,7 @@ bool QueuePair::connect(const Address& peer, QueuePairName remote) {
                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
            modify({.qp_state = IBV_QPS_RTS,
                    .max_rd_atomic = 1,
-                   .timeout = kAckTimeout,
+                   .timeout = static_cast<uint8_t>(device_.settings().timeout),
                    .retry_cnt = kRetries,
                    .rnr_retry = kNotReadyRetries},
                   IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |

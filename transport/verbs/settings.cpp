@@ -18,6 +18,7 @@ constexpr Variable kVariables[] = {
     {"BERTH_VERBS_PKEY_INDEX", &Settings::pkey_index, 0, 65535},
     {"BERTH_VERBS_SERVICE_LEVEL", &Settings::service_level, 0, 15},
     {"BERTH_VERBS_TRAFFIC_CLASS", &Settings::traffic_class, 0, 255},
+    {"BERTH_VERBS_TIMEOUT", &Settings::timeout, 1, 31},
 };
 
 }  // namespace

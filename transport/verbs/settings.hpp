@@ -14,6 +14,8 @@ struct Settings {
     int pkey_index = 0;
     int service_level = 0;
     int traffic_class = 0;
+    // 268 ms for each of 7 tries, so a connection breaks after about two seconds of silence.
+    int timeout = 16;
 };
 
 // kInvalid, naming the variable, if one is not a number in its range. An empty one is unset.

@@ -49,10 +49,15 @@ def test_a_rank_that_dies_before_it_opens_fails_the_others_opening(lab, nodes):
     assert done.stderr.count("BERTH_ERR_PEER_DEAD: ") == 3
 
 
-def test_a_rank_that_throws_does_not_wait_for_those_that_wait_for_it(lab):
-    done = lab.run(*srun(2, 4, SCENARIO, "throw"), check=False)
-    assert done.returncode != 0
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_rank_that_throws_does_not_wait_for_those_that_wait_for_it(lab, nodes):
+    done = lab.run(*srun(nodes, 4, SCENARIO, "throw"), env=SURVIVE, check=False)
     assert "BERTH_ERR_INVALID: there is no rank 4 in a job of 4" in done.stderr
+    assert done.stderr.count("BERTH_ERR_PEER_DEAD: ") == 3
+
+
+def test_a_wait_for_a_neighbour_that_is_closing_fails_in_a_job_of_several_nodes(lab):
+    assert lab.run(*srun(2, 4, SCENARIO, "closed")).stdout == "told\n"
 
 
 def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):

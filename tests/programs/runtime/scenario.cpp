@@ -140,11 +140,23 @@ void lose_a_rank_early(const Job& job) {
     const Endpoint endpoint(job);
 }
 
-// The last rank throws while the others wait for it.
+// The last rank throws, with a send in flight that nobody takes, while the others wait for anyone.
 void give_up_alone(const Job& job) {
     Endpoint endpoint(job);
-    if (job.rank() == job.size() - 1) endpoint.send(job.size(), 0, {});
-    endpoint.recv(Match::exactly(job.size() - 1, 0), {});
+    if (job.rank() == job.size() - 1) {
+        const Bytes large(300'000);
+        const Request untaken = endpoint.isend(0, 1, large);
+        endpoint.send(job.size(), 0, {});
+    }
+    endpoint.recv(Match::exactly(BERTH_ANY_SOURCE, 0), {});
+}
+
+// Rank 1 closes while rank 0, on its node, waits for it.
+void close_too_soon(const Job& job) {
+    Endpoint endpoint(job);
+    if (job.rank() != 0) return;
+    expect_death(berth_recv(endpoint.get(), 1, 0, 0, nullptr, 0, nullptr), 1);
+    say("told");
 }
 
 // The last rank computes. The first waits for a message from it, and the others in a barrier.
@@ -277,19 +289,12 @@ void count_allocations(const Job& job) {
 #endif
 
 int main(int argc, char** argv) try {
-    const std::map<std::string, void (*)(const Job&)> scenarios{{"grant", show_grant},
-                                                                {"endpoints", open_all_endpoints},
-                                                                {"death", lose_a_rank},
-                                                                {"stranger", lose_a_stranger},
-                                                                {"early", lose_a_rank_early},
-                                                                {"throw", give_up_alone},
-                                                                {"stall", stall_a_wait},
-                                                                {"late", stall_an_open},
-                                                                {"busy", send_to_a_busy_rank},
-                                                                {"signals", open_under_signals},
-                                                                {"idle", wait_idly},
-                                                                {"memory", weigh_memory},
-                                                                {"allocations", count_allocations}};
+    const std::map<std::string, void (*)(const Job&)> scenarios{
+        {"grant", show_grant},         {"endpoints", open_all_endpoints}, {"death", lose_a_rank},
+        {"stranger", lose_a_stranger}, {"early", lose_a_rank_early},      {"throw", give_up_alone},
+        {"closed", close_too_soon},    {"stall", stall_a_wait},           {"late", stall_an_open},
+        {"busy", send_to_a_busy_rank}, {"signals", open_under_signals},   {"idle", wait_idly},
+        {"memory", weigh_memory},      {"allocations", count_allocations}};
     EXPECT(argc >= 2 && scenarios.contains(argv[1]));
     if (argc > 2) release_file = argv[2];
     const Job job;

@@ -79,7 +79,7 @@ int main(int argc, char** argv) {
     Board& board = *new (shared) Board{};
     for (int& fd : board.passed) fd = eventfd(0, 0);
     // Loads libibverbs once for all ranks, which saves seconds under emulation.
-    find_verbs_device();
+    query_verbs_device("rxe0");
 
     for (int rank = 0; rank < job.ranks; ++rank) {
         const pid_t child = fork();

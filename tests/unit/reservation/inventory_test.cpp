@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "reservation/quota.hpp"
 #include "reservation/topology.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
@@ -35,6 +36,30 @@ TEST(Inventory, AnHfiIsKnownByItsDriverWhateverItsName) {
     EXPECT_EQ(std::tuple(devices[2].unit, devices[2].contexts, devices[2].free),
               std::tuple(1, 20, 14));
     EXPECT_THAT(devices[2].cpus, testing::ElementsAre(0, 1, 4));
+}
+
+TEST(Inventory, QueuePairsAreOnlyOnTheBestKindOfPortUnlessThePolicyNamesOthers) {
+    const auto usable = [](const std::vector<std::pair<const char*, const char*>>& ports,
+                           const std::string& key) {
+        const ScratchFolder sysfs;
+        for (size_t i = 0; i < ports.size(); ++i) {
+            const std::string name = "mlx5_" + std::to_string(i);
+            add_device(sysfs, name, "mlx5_core", "4: ACTIVE\n");
+            sysfs.write("class/infiniband/" + name + "/ports/1/link_layer", ports[i].first);
+            sysfs.write("class/infiniband/" + name + "/ports/1/rate", ports[i].second);
+        }
+        const Policy policy = SitePolicy({"qps=1", key}).in("");
+        const auto devices = read_devices(sysfs.path()).value();
+        std::string marks;
+        for (const Device& device : devices) marks += std::to_string(usable_qps(device, policy));
+        return marks;
+    };
+    const std::pair fast{"Ethernet\n", "200 Gb/sec (4X HDR)\n"};
+    const std::pair slow{"Ethernet\n", "2.5 Gb/sec (1X SDR)\n"};
+    const std::pair infiniband{"InfiniBand\n", "100 Gb/sec (4X EDR)\n"};
+    EXPECT_EQ(usable({fast, infiniband, infiniband}, ""), "011");
+    EXPECT_EQ(usable({slow, fast}, "verbs_devices=best"), "01");
+    EXPECT_EQ(usable({fast, infiniband, slow}, "verbs_devices=mlx5_0,mlx5_2"), "101");
 }
 
 TEST(Inventory, ANodeWithNoRdmaHasNoDevices) {

@@ -80,5 +80,72 @@ TEST(Shm, SkipsACellWhoseSenderEndedWhileWritingItButNotOneWhoseSenderIsSlow) {
     EXPECT_EQ(finish(job[0], receive), Code::kOk);
 }
 
+TEST(Shm, DeliversAClosedRanksMessageThatLiesBehindASlowSendersCell) {
+    SmallJob job({0, 0, 0});
+    const Mapping memory =
+        map_shared(job.file_of(0), 0, shm::Segment::bytes_for(3), PROT_READ | PROT_WRITE).value();
+    const shm::Segment segment(memory.get(), 3);
+    segment.slot(1).writing = shm::Segment::claim_of(0, 0);
+    segment.slot(0).head = shm::Position().after(0).word();
+    ASSERT_EQ(finish(job[2], job[2].send(0, 7, nullptr, 0)), Code::kOk);
+    job.close(2);
+
+    Request* receive = job[0].receive(2, 7, ~0U, nullptr, 0);
+    job[0].shm()->notice_departures();
+    EXPECT_FALSE(job[0].wait(*receive, Timeout(0)));
+    segment.cell(0, 0).sender = 1;
+    segment.cell(0, 0).stamp = shm::Position::kStep;
+    EXPECT_EQ(finish(job[0], receive), Code::kOk);
+}
+
+TEST(Shm, HoldsBackTheSenderThatMadeAFullInboxAndNobodyElse) {
+    SmallJob job({0, 0, 0});
+    std::vector<char> bytes(Shm::kEagerBytes);
+    uint64_t sent = 0;
+    Request* held = nullptr;
+    for (; (held = job[1].send(0, sent, bytes.data(), bytes.size()))->code == Code::kOk; ++sent) {
+        job[1].release(*held);
+        job[0].progress();
+        ASSERT_LE(sent * bytes.size(), Inbox::kMaxWaitingBytes);
+    }
+    job.run([&](int rank) {
+        if (rank == 1) {
+            EXPECT_EQ(finish(job[1], held), Code::kOk);
+        } else if (rank == 2) {
+            EXPECT_EQ(finish(job[2], job[2].send(0, 0, "hi", 2)), Code::kOk);
+        } else {
+            std::vector<char> into(bytes.size());
+            EXPECT_EQ(finish(job[0], job[0].receive(2, 0, 0, into.data(), 2)), Code::kOk);
+            for (uint64_t next = 0; next <= sent; ++next) {
+                Request* receive = job[0].receive(1, 0, 0, into.data(), into.size());
+                ASSERT_EQ(finish(job[0], receive), Code::kOk);
+                ASSERT_EQ(receive->tag, next);
+            }
+        }
+    });
+    EXPECT_TRUE(job[1].send_at_once(0, 0, bytes.data(), bytes.size()));
+}
+
+TEST(Shm, FinishesNoReceiveWhoseSenderWouldBeLeftWaiting) {
+    SmallJob job({0, 0});
+    std::vector<char> out(200'000);
+    std::vector<char> in(out.size());
+    std::vector<Request*> sends;
+    std::vector<Request*> receives;
+    for (uint32_t i = 0; i < shm::kCells * 3 / 4; ++i) {
+        sends.push_back(job[1].send(0, 0, out.data(), out.size()));
+        receives.push_back(job[0].receive(1, 0, 0, in.data(), in.size()));
+    }
+    while (job[0].progress()) continue;
+    job.run([&](int rank) {
+        EXPECT_TRUE(job[rank].wait_all(rank == 0 ? receives : sends, kPatience));
+    });
+}
+
+TEST(Shm, TakesATimeoutThatHasPassedForNoWait) {
+    SmallJob job({0, 0});
+    EXPECT_FALSE(job[0].wait(*job[0].receive(1, 0, 0, nullptr, 0), Timeout(-1)));
+}
+
 }  // namespace
 }  // namespace berth::transport
