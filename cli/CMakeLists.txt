@@ -1,3 +1,5 @@
+berth_optimize_for_size()
+
 find_package(CLI11 REQUIRED)
 
 add_library(berth_cli STATIC

@@ -28,6 +28,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-missing-field-initial
                     -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
+# For a folder with no hot path. Its programs load sooner, and compile in half the time.
+macro(berth_optimize_for_size)
+  add_compile_options($<$<CONFIG:Release>:-Os>)
+endmacro()
+
 if(BERTH_WERROR)
   add_compile_options(-Werror)
 endif()

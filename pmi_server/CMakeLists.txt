@@ -1,3 +1,5 @@
+berth_optimize_for_size()
+
 # The messages, the collectives and the wire protocols. None of it does I/O.
 add_library(berth_pmi_protocol STATIC
   protocol/collectives.cpp

@@ -1,3 +1,5 @@
+berth_optimize_for_size()
+
 find_path(SLURM_INCLUDE_DIR slurm/spank.h REQUIRED)
 find_library(SLURM_LIBRARY slurm REQUIRED)
 

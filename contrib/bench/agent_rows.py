@@ -1,11 +1,28 @@
 """What berth-agent costs a node."""
 
+import json
 import re
+import tempfile
+from collections.abc import Mapping
 
 from harness import BUILD, PEERS, Bench, Lab, lab, output_of
 
 RANKS = 16
 IDLE_SECONDS = 5
+
+
+def start_agent(nodes: int, each: int, env: Mapping[str, str] | None = None) -> dict[str, float]:
+    """What one real agent, and then one PMIx_Init, cost in a step of that size."""
+    with tempfile.NamedTemporaryFile(suffix=".xml") as topology:
+        output_of("lstopo-no-graphics", "--force", topology.name)
+        words = (
+            BUILD / "bin/berth-agent",
+            topology.name,
+            str(nodes),
+            str(each),
+            PEERS / "pmix_init",
+        )
+        return dict(json.loads(output_of(PEERS / "agent_start", *words, env=env)))
 
 
 def look_at_an_idle_agent(cluster: Lab) -> tuple[float, int]:
@@ -27,10 +44,9 @@ def look_at_an_idle_agent(cluster: Lab) -> tuple[float, int]:
 
 def agent(bench: Bench) -> None:
     with lab("--nodes=1", f"--cpus={RANKS}") as cluster:
-        topology = cluster.folder / "topology.xml"
-        output_of("lstopo-no-graphics", topology)
-        start = PEERS / "agent_start", BUILD / "bin/berth-agent", topology
-        bench.bound("Agent: ready after exec", "ms", lambda: float(output_of(*start)), 10, 21)
+        bench.bound(
+            "Agent: ready after exec", "ms", lambda: start_agent(1, RANKS)["agent_ms"], 10, 21
+        )
         resident, wake_ups = look_at_an_idle_agent(cluster)
         bench.bound(f"Agent: peak resident memory at {RANKS} ranks", "MiB", lambda: resident, 10, 1)
         bench.bound(f"Agent: wake-ups in {IDLE_SECONDS} idle seconds", "", lambda: wake_ups, 0, 1)

@@ -34,11 +34,13 @@ std::string beside_agent(const char* name) {
     return std::filesystem::path(target_of_link("/proc/self/exe")).replace_filename(name);
 }
 
-Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& setup) {
+Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& setup,
+                                              const Settings& settings) {
     void* module = dlopen(beside_agent("berth_pmix.so").c_str(), RTLD_LAZY);
     void* make = module == nullptr ? nullptr : dlsym(module, kMakePmixServer);
     if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
-    std::unique_ptr<PmixServer> server(reinterpret_cast<MakePmixServer*>(make)(node, setup));
+    std::unique_ptr<PmixServer> server(
+        reinterpret_cast<MakePmixServer*>(make)(node, setup, settings));
     berth_set_socket_hooks(server->hooks());
     if (auto started = server->start(); !started) return pass_on(started);
     return server;
@@ -86,7 +88,7 @@ class NodeService final : public Service, private Node {
         for (const std::string& complaint : complaints)
             mail().send(mail().hub(), Notice{complaint});
 
-        auto pmix = load_pmix(*this, setup_);
+        auto pmix = load_pmix(*this, setup_, settings_);
         if (!pmix) return pass_on(pmix);
         pmix_ = std::move(*pmix);
         for (const RankGrant& grant : setup_.ranks) {

@@ -43,6 +43,15 @@ Settings read_settings(const Environment& environment, std::vector<std::string>&
             "BERTH_ON_RANK_DEATH='{}' is neither 'end' nor 'continue', so 'end' is used.",
             printable(on_death)));
     }
+
+    const std::string mapped(trim(lookup(environment, "BERTH_PMIX_MAP_RANKS").value_or("")));
+    if (const int most = parse_number<int>(mapped).value_or(-1); most >= 0) {
+        settings.most_mapped_ranks = most;
+    } else if (!mapped.empty()) {
+        complaints.push_back(
+            fmt::format("BERTH_PMIX_MAP_RANKS='{}' is not a number of ranks, so {} is used.",
+                        printable(mapped), settings.most_mapped_ranks));
+    }
     return settings;
 }
 

@@ -28,6 +28,28 @@ Infos for_rank(pmix_rank_t rank) {
     return infos;
 }
 
+Infos describe_size(const Layout& layout) {
+    Infos infos;
+    infos.add_text(PMIX_JOBID, layout.name)
+        .add_count(PMIX_JOB_SIZE, layout.size())
+        .add_count(PMIX_MAX_PROCS, layout.size())
+        .add_count(PMIX_UNIV_SIZE, layout.universe)
+        .add_count(PMIX_JOB_NUM_APPS, layout.app_sizes.size());
+    return infos;
+}
+
+void describe_apps(const Layout& layout, Infos& infos) {
+    pmix_rank_t first = 0;
+    for (size_t app = 0; app < layout.app_sizes.size(); ++app) {
+        Infos about;
+        about.add_count(PMIX_APPNUM, app)
+            .add_count(PMIX_APP_SIZE, layout.app_sizes[app])
+            .add(PMIX_APPLDR, &first, PMIX_PROC_RANK);
+        infos.add_infos(PMIX_APP_INFO_ARRAY, about);
+        first += layout.app_sizes[app];
+    }
+}
+
 // Two components on one node have a server each, and so count as two nodes: "n0" and "n0+1".
 std::vector<std::string> host_names(const Layout& layout) {
     std::map<std::string, int> uses;
@@ -100,33 +122,46 @@ Result<Infos> describe_placement(const Layout& layout) {
     for (const Member& member : layout.members) {
         rank_lists.push_back(fmt::format("{}", fmt::join(member.ranks(), ",")));
     }
-    Infos infos;
-    infos.add_text(PMIX_JOBID, layout.name)
-        .add_count(PMIX_JOB_SIZE, layout.size())
-        .add_count(PMIX_MAX_PROCS, layout.size())
-        .add_count(PMIX_UNIV_SIZE, layout.universe)
-        .add_count(PMIX_JOB_NUM_APPS, layout.app_sizes.size());
+    Infos infos = describe_size(layout);
     return add_map(infos, PMIX_NODE_MAP, join(host_names(layout), ","), PMIx_generate_regex)
         .and_then(
             [&] { return add_map(infos, PMIX_PROC_MAP, join(rank_lists, ";"), PMIx_generate_ppn); })
         .map([&] { return std::move(infos); });
 }
 
-void describe_apps(const Layout& layout, Infos& infos) {
-    pmix_rank_t first = 0;
-    for (size_t app = 0; app < layout.app_sizes.size(); ++app) {
-        const int size = layout.app_sizes[app];
-        Infos about;
-        about.add_count(PMIX_APPNUM, app)
-            .add_count(PMIX_APP_SIZE, size)
-            .add(PMIX_APPLDR, &first, PMIX_PROC_RANK);
-        infos.add_infos(PMIX_APP_INFO_ARRAY, about);
-        // With one application there is nothing to say of other nodes' ranks.
-        for (int i = 0; i < size && layout.app_sizes.size() > 1; ++i) {
-            infos.add_infos(PMIX_PROC_DATA, for_rank(first + i).add_count(PMIX_APPNUM, app));
-        }
-        first += size;
+Infos describe_neighbours(const Layout& layout, size_t member) {
+    Infos infos = describe_size(layout);
+    infos.add_count(PMIX_NUM_NODES, layout.members.size());
+    // OpenPMIx 4.2.2 turns every client away if it knows nothing of the last rank.
+    const int last = layout.size() - 1;
+    infos.add_infos(PMIX_PROC_DATA, for_rank(last).add_count(PMIX_APPNUM, layout.app_of(last)));
+    if (member >= layout.members.size()) return infos;
+    const std::string& host = layout.members[member].node;
+    const std::vector<int> ranks = layout.members[member].ranks();
+    const pmix_rank_t leader = ranks.front();
+    Infos node;
+    node.add_text(PMIX_HOSTNAME, host)
+        .add_count(PMIX_NODEID, member)
+        .add_text(PMIX_LOCAL_PEERS, fmt::format("{}", fmt::join(ranks, ",")))
+        .add_count(PMIX_LOCAL_SIZE, ranks.size())
+        .add(PMIX_LOCALLDR, &leader, PMIX_PROC_RANK);
+    infos.add_infos(PMIX_NODE_INFO_ARRAY, node);
+    for (size_t index = 0; index < ranks.size(); ++index) {
+        const auto place = static_cast<uint16_t>(index);
+        infos.add_infos(PMIX_PROC_DATA, for_rank(ranks[index])
+                                            .add_count(PMIX_APPNUM, layout.app_of(ranks[index]))
+                                            .add_text(PMIX_HOSTNAME, host)
+                                            .add_count(PMIX_NODEID, member)
+                                            .add(PMIX_LOCAL_RANK, &place, PMIX_UINT16)
+                                            .add(PMIX_NODE_RANK, &place, PMIX_UINT16));
     }
+    return infos;
+}
+
+// With one application there is nothing to say of other nodes' ranks.
+void describe_ranks_apps(const Layout& layout, Infos& infos) {
+    for (int rank = 0; layout.app_sizes.size() > 1 && rank < layout.size(); ++rank)
+        infos.add_infos(PMIX_PROC_DATA, for_rank(rank).add_count(PMIX_APPNUM, layout.app_of(rank)));
 }
 
 void describe_own_step(const ServiceSetup& setup, const Layout& layout,

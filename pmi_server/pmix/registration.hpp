@@ -10,8 +10,12 @@ namespace berth::pmi {
 // only from a registration that holds nothing about single ranks.
 Result<Infos> describe_placement(const Layout& layout);
 
+// In place of that, for a step that is too large to map: its size, and the ranks of one member, if
+// `member` is one. Every client keeps kilobytes for each rank that is described.
+Infos describe_neighbours(const Layout& layout, size_t member);
+
 // Which application each rank belongs to.
-void describe_apps(const Layout& layout, Infos& infos);
+void describe_ranks_apps(const Layout& layout, Infos& infos);
 
 // What only the step's own nodes know.
 void describe_own_step(const ServiceSetup& setup, const Layout& layout,

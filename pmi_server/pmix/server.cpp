@@ -41,15 +41,10 @@ Result<> register_step(const std::string& name, size_t local_ranks, Infos infos)
         "PMIx_server_register_nspace");
 }
 
-Result<> register_placement(const Layout& layout, size_t local_ranks) {
-    auto placement = describe_placement(layout);
-    if (!placement) return pass_on(placement);
-    return register_step(layout.name, local_ranks, std::move(*placement));
-}
-
 class OpenPmixServer final : public PmixServer {
   public:
-    OpenPmixServer(Node& node, const ServiceSetup& setup) : setup_(setup) {
+    OpenPmixServer(Node& node, const ServiceSetup& setup, const Settings& settings)
+        : setup_(setup), most_mapped_(settings.most_mapped_ranks) {
         pmix_host = {&node, node.mail().self(), setup.node,
                      namespace_of(setup.step_name, node.mail().self().step)};
     }
@@ -94,11 +89,12 @@ class OpenPmixServer final : public PmixServer {
         facts_ = facts;
         Infos infos;
         describe_own_step(setup_, layout, birthright, infos);
+        if (layout.size() <= most_mapped_) describe_ranks_apps(layout, infos);
         for (const RankGrant& grant : setup_.ranks) {
             infos.add_infos(PMIX_PROC_DATA,
                             describe_rank(grant, layout, facts.at(grant.rank), *topology_));
         }
-        auto registered = register_placement(layout, facts.size()).and_then([&] {
+        auto registered = register_placement(layout, setup_.member, facts.size()).and_then([&] {
             return register_step(layout.name, facts.size(), std::move(infos));
         });
         for (auto rank = facts.begin(); registered && rank != facts.end(); ++rank) {
@@ -120,7 +116,10 @@ class OpenPmixServer final : public PmixServer {
     }
 
     Result<> add_foreign_step(const Layout& layout) override {
-        return register_placement(layout, 0);
+        const auto here =
+            std::find_if(layout.members.begin(), layout.members.end(),
+                         [&](const Member& member) { return member.node == setup_.node; });
+        return register_placement(layout, here - layout.members.begin(), 0);
     }
 
     void read_data(int rank, bool committed, const std::string& key, OnReply done) override {
@@ -152,7 +151,15 @@ class OpenPmixServer final : public PmixServer {
     void announce(const Event& event) override { announce_event(event); }
 
   private:
+    Result<> register_placement(const Layout& layout, size_t member, size_t local_ranks) const {
+        auto placement = layout.size() <= most_mapped_ ? describe_placement(layout)
+                                                       : describe_neighbours(layout, member);
+        if (!placement) return pass_on(placement);
+        return register_step(layout.name, local_ranks, std::move(*placement));
+    }
+
     const ServiceSetup& setup_;
+    int most_mapped_;
     std::optional<NodeTopology> topology_;
     std::map<int, Environment> facts_;
     bool started_ = false;
@@ -161,8 +168,8 @@ class OpenPmixServer final : public PmixServer {
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] PmixServer* berth_make_pmix_server(
-    Node& node, const ServiceSetup& setup) {
-    return new OpenPmixServer(node, setup);
+    Node& node, const ServiceSetup& setup, const Settings& settings) {
+    return new OpenPmixServer(node, setup, settings);
 }
 
 }  // namespace berth::pmi

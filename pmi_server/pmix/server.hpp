@@ -32,8 +32,8 @@ class PmixServer {
     virtual void announce(const Event& event) = 0;
 };
 
-// The module's one symbol. Both arguments outlive the server, which the caller owns.
-using MakePmixServer = PmixServer*(Node& node, const ServiceSetup& setup);
+// The module's one symbol. The arguments outlive the server, which the caller owns.
+using MakePmixServer = PmixServer*(Node& node, const ServiceSetup& setup, const Settings& settings);
 inline constexpr const char* kMakePmixServer = "berth_make_pmix_server";
 
 }  // namespace berth::pmi

@@ -64,7 +64,8 @@ struct Awake {
 struct Settings {
     int64_t stall_milliseconds = 0;  // 0: hangs are not reported.
     bool survive = false;            // The step goes on when a rank dies.
-    BERTH_FIELDS(stall_milliseconds, survive)
+    int most_mapped_ranks = 4096;    // In a larger step, PMIx clients learn only of their node's.
+    BERTH_FIELDS(stall_milliseconds, survive, most_mapped_ranks)
 
     std::chrono::milliseconds stall_time() const {
         return std::chrono::milliseconds(stall_milliseconds);

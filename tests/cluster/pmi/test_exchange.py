@@ -125,6 +125,14 @@ def test_the_standards_keys_are_read_from_another_node_with_no_fence(lab):
     assert got[4].startswith("hwloc:")
 
 
+@pytest.mark.parametrize(("most", "far"), [("3", "n2"), ("2", "failed NOT-FOUND")])
+def test_only_a_step_within_the_limit_is_mapped_whole(lab, most, far):
+    actions = ["0@get:pmix.hname:2", "1@get:pmix.hname", "put:k:9", "fence", "check:k:9", "fence"]
+    done = pmix(lab, *actions, shape=["-N3", "-n3"], env={"BERTH_PMIX_MAP_RANKS": most})
+    assert results(done.stdout, "get") == {0: far, 1: "n1"}
+    assert results(done.stdout, "check") == dict.fromkeys(range(3), "ok")
+
+
 def test_all_protocols_read_the_same_grant_of_a_rank_on_another_node(lab):
     shape = ["--exclusive", "-n4", "-marbitrary", "-wn0,n1,n1,n1"]
     done = pmix(lab, "0@get:berth.hfi.contexts:3", "1@get:berth.hfi.contexts", "fence", shape=shape)

@@ -40,6 +40,14 @@ def test_the_wrong_mpi_option_does_no_harm(lab, mpi, client):
     assert done.stdout.startswith("ok ranks=4 nodes=3")
 
 
+@pytest.mark.parametrize("layout", ["cyclic", "heterogeneous"])
+@pytest.mark.parametrize("client", ["openmpi4", "openmpi5"])
+def test_open_mpi_runs_without_the_map_that_large_steps_lack(lab, client, layout):
+    done = lab.run(*step(lab, layout, mpi_client(client)), env={"BERTH_PMIX_MAP_RANKS": "0"})
+    assert done.stdout.startswith("ok ranks=5 nodes=3 ")
+    assert done.stdout.endswith(f"apps={3 if layout == 'heterogeneous' else 0}\n")
+
+
 def test_the_sites_default_mpi_type_does_no_harm(start_lab):
     lab = start_lab(nodes=3, hfis=0, conf="MpiDefault=pmix")
     for client in ("openmpi4", "mpich4"):

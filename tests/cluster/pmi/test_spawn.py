@@ -21,6 +21,7 @@ def children(output):
     [
         ("openmpi4", {"OMPI_MCA_pml": "ob1"}),
         ("openmpi4", OVER_PSM2),
+        ("openmpi4", {**OVER_PSM2, "BERTH_PMIX_MAP_RANKS": "0"}),
         ("openmpi5", {}),
         ("mpich5", {}),
     ],
