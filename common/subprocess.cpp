@@ -7,7 +7,6 @@
 
 #include <array>
 #include <csignal>
-#include <thread>
 
 #include "common/fd.hpp"
 
@@ -110,12 +109,14 @@ void run_as(const Identity& user, std::chrono::seconds patience,
 }
 
 void reap(pid_t child, std::chrono::milliseconds patience) {
-    const auto ends_within = [child](std::chrono::milliseconds time) {
+    // Before Linux 5.3 there is none, and each pause runs its full length.
+    const Fd ended(static_cast<int>(::syscall(SYS_pidfd_open, child, 0)));
+    const auto ends_within = [&](std::chrono::milliseconds time) {
         const auto deadline = Clock::now() + time;
-        for (std::chrono::microseconds pause(100); ::waitpid(child, nullptr, WNOHANG) == 0;) {
+        for (std::chrono::milliseconds pause(1); ::waitpid(child, nullptr, WNOHANG) == 0;) {
             if (Clock::now() >= deadline) return false;
-            std::this_thread::sleep_for(pause);
-            pause = std::min(2 * pause, std::chrono::microseconds(20000));
+            await_readable(ended.get(), Clock::now() + pause);
+            pause = std::min(2 * pause, std::chrono::milliseconds(20));
         }
         return true;
     };

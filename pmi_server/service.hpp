@@ -36,6 +36,8 @@ struct TaskVariables {
 
 class Service {
   public:
+    // Does the part of start() that needs no set-up. A failure is left for start() to report.
+    static void preload();
     // The caller keeps the handlers of `srun`, and passes on what they hear.
     static Result<std::unique_ptr<Service>> start(Loop& loop, LinkPtr srun, ServiceSetup setup);
     virtual ~Service() = default;

@@ -62,6 +62,7 @@ Result<> Agent::call(const Call& call) {
     srun_ = Link::connect(loop_, call.host, call.port, secret_);
     srun_->on_message([this](Message message) { hear_srun(std::move(message)); });
     srun_->on_lost([this](const Error& why) { lose_srun(why); });
+    if (call.pmi) pmi::Service::preload();  // While Slurm forks the tasks.
     return {};
 }
 

@@ -34,9 +34,13 @@ std::string beside_agent(const char* name) {
     return std::filesystem::path(target_of_link("/proc/self/exe")).replace_filename(name);
 }
 
+void* open_pmix_module() {
+    return dlopen(beside_agent("berth_pmix.so").c_str(), RTLD_LAZY);
+}
+
 Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& setup,
                                               const Settings& settings) {
-    void* module = dlopen(beside_agent("berth_pmix.so").c_str(), RTLD_LAZY);
+    void* module = open_pmix_module();
     void* make = module == nullptr ? nullptr : dlsym(module, kMakePmixServer);
     if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
     std::unique_ptr<PmixServer> server(
@@ -350,6 +354,10 @@ class NodeService final : public Service, private Node {
 };
 
 }  // namespace
+
+void Service::preload() {
+    open_pmix_module();
+}
 
 Result<std::unique_ptr<Service>> Service::start(Loop& loop, LinkPtr srun, ServiceSetup setup) {
     auto service = std::make_unique<NodeService>(loop, std::move(srun), std::move(setup));
