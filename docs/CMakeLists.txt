@@ -1,6 +1,6 @@
 # The manual, and the files that it tells an admin to copy.
 
-file(GLOB pages CONFIGURE_DEPENDS *.md)
+file(GLOB pages CONFIGURE_DEPENDS *.md *.svg)
 install(FILES ${pages} TYPE DOC COMPONENT plugin)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/contrib/prometheus
         DESTINATION ${CMAKE_INSTALL_DATADIR}/berth COMPONENT plugin)

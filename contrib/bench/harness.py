@@ -66,6 +66,8 @@ def lab(*options: str) -> Iterator[Lab]:
 
 def summary(values: list[float], unit: str) -> str:
     """The median, and the range of the middle half."""
+    if len(values) == 1:
+        return f"{values[0]:.5g} {unit} (one run)"
     low, high = min(values), max(values)
     if len(values) >= 4:
         low, _, high = statistics.quantiles(values, n=4, method="inclusive")

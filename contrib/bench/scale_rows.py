@@ -1,7 +1,6 @@
 """What cannot be run on real Slurm here: very large nodes, and very many of them."""
 
 import json
-import math
 import statistics
 
 from agent_rows import start_agent
@@ -9,6 +8,7 @@ from harness import PEERS, Bench, output_of
 
 RANKS_EACH = 128
 MODEL_NODES = 8192
+MAPPED_BY_DEFAULT = 4096
 # The model's assumptions. None is measured.
 HOP_MS = 0.1
 BYTES_PER_MS = 10e9 / 8 / 1000
@@ -43,16 +43,18 @@ def simulation(_bench: Bench) -> None:
             )
         print(f"    connections     {links['srun']} at srun, {links['busiest_agent']} at an agent")
         print(
-            f"    heap            {memory['srun']:,} bytes at srun, {memory['agent']:,} at an agent"
+            f"    heap            {memory['srun']:,} bytes of tally and layout at srun,"
+            f" {memory['agent']:,} of layout at an agent"
         )
 
 
-def one_node_of(bench: Bench, nodes: int, most_mapped: str = "") -> dict[str, float]:
-    env = {"BERTH_PMIX_MAP_RANKS": most_mapped}
+def one_node_of(bench: Bench, nodes: int, most_mapped: int = MAPPED_BY_DEFAULT) -> dict[str, float]:
+    env = {"BERTH_PMIX_MAP_RANKS": str(most_mapped)}
     runs = [start_agent(nodes, RANKS_EACH, env) for _ in range(bench.rounds or 3)]
     medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    ranks = nodes * RANKS_EACH
     print(
-        f"    {nodes * RANKS_EACH:9,} ranks{', all mapped' if most_mapped else '':12}",
+        f"    {ranks:9,} ranks{', all mapped' if ranks <= most_mapped else '':12}",
         "agent {agent_ms:5.0f} ms,{agent_mib:5.0f} MiB;".format(**medians),
         "PMIx_Init {client_ms:5.0f} ms,{client_mib:5.0f} MiB".format(**medians),
         flush=True,
@@ -60,35 +62,57 @@ def one_node_of(bench: Bench, nodes: int, most_mapped: str = "") -> dict[str, fl
     return medians
 
 
+def print_parts(title: str, parts: dict[str, float]) -> None:
+    print(
+        f"  {title}: {sum(parts.values()):.0f} ms, the most for {max(parts, key=parts.__getitem__)}"
+    )
+    for part, milliseconds in parts.items():
+        print(f"    {part:56}{milliseconds:7.0f} ms")
+
+
 def model(bench: Bench) -> None:
     print(f"One real agent and its first client, in steps of {RANKS_EACH} ranks a node")
-    for nodes in (1, 32, 512):
+    for nodes in (1, 32):
         one_node_of(bench, nodes)
-    one_node_of(bench, 512, str(512 * RANKS_EACH))
+    ranks = 512 * RANKS_EACH
+    unmapped, mapped = one_node_of(bench, 512), one_node_of(bench, 512, ranks)
+    # What OpenPMIx spends on each rank that it stores something of.
+    ms_each, mib_each = ((mapped[key] - unmapped[key]) / ranks for key in ("agent_ms", "agent_mib"))
+    print(f"    Mapping a rank takes {1000 * ms_each:.0f} us and {1024 * mib_each:.1f} KiB")
     node = one_node_of(bench, MODEL_NODES)
+    handshake = statistics.median(float(output_of(PEERS / "handshakes")) for _ in range(5))
+    print(f"Opening a link takes {1000 * handshake:.0f} us, at both ends together")
     figures = simulate(MODEL_NODES)
+    depth = figures["fence"]["rounds"] // 2
 
     def on_the_wire(phase: str, scale: int = 1) -> float:
         rounds, at_srun, at_agent = figures[phase].values()
         # Each level of the tree has the whole result before it sends any of it on.
-        levels = math.ceil(rounds / 2)
-        return rounds * HOP_MS + (at_srun + levels * scale * at_agent) / BYTES_PER_MS
+        return rounds * HOP_MS + (at_srun + depth * scale * at_agent) / BYTES_PER_MS
 
-    parts = {
-        "vote and layout": on_the_wire("vote") + on_the_wire("layout"),
-        "agent ready": node["agent_ms"],
-        "PMIx_Init, all of a node's ranks at once": node["client_ms"],
-        "a fence with no data": on_the_wire("fence"),
-        f"a fence that collects {CARD_BYTES} bytes a rank": on_the_wire(
-            "fence_with_data", CARD_BYTES
-        ),
-    }
+    ranks = MODEL_NODES * RANKS_EACH
     print(
-        f"A MODEL of {MODEL_NODES * RANKS_EACH:,} ranks, with {HOP_MS} ms a hop and"
-        f" {BYTES_PER_MS * 8e-6:.0f} Gbit/s links. Slurm's own launch is left out."
+        f"A MODEL of {ranks:,} ranks, with {HOP_MS} ms a hop, {BYTES_PER_MS * 8e-6:.0f} Gbit/s"
+        " links and a core for each rank. Slurm's own launch is left out."
     )
-    for part, milliseconds in parts.items():
-        print(f"    {part:44}{milliseconds:7.0f} ms")
+    print_parts(
+        "To the end of the first fence",
+        {
+            "srun's handshakes, one after another": MODEL_NODES * handshake,
+            "the vote and the layout": on_the_wire("vote") + on_the_wire("layout"),
+            "the agent": node["agent_ms"],
+            "PMIx_Init in one rank": node["client_ms"],
+            "a fence with no data": on_the_wire("fence"),
+        },
+    )
+    print_parts(
+        f"Added if that fence collects {CARD_BYTES} bytes a rank",
+        {
+            "the network": on_the_wire("fence_with_data", CARD_BYTES),
+            f"OpenPMIx's store ({ranks * mib_each:.0f} MiB), at the cost of mapping": ranks
+            * ms_each,
+        },
+    )
 
 
 GROUPS = {"reservation": reservation, "simulation": simulation, "model": model}

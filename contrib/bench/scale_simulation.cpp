@@ -2,8 +2,8 @@
 // real vote, layout, routing and collective code in one process, and prints what that cost as JSON.
 //
 // A round is one hop on a phase's longest chain of messages. Bytes are message bodies, without the
-// 38 bytes that a link adds to each. Memory is the heap that Berth's own code keeps, without socket
-// buffers or the PMIx library's store. Nothing here is timed.
+// 38 bytes that a link adds to each, and neither counts the opening of links. Memory is the heap
+// that the tally and the layout take at srun, and the layout at an agent. Nothing here is timed.
 #include <malloc.h>
 
 #include <deque>

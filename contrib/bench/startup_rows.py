@@ -10,6 +10,8 @@ from harness import BUILD, PEERS, ROOT, Bench, Lab, Word, lab, output_of
 OPEN_MPI_HELLO = BUILD / "lab/mpi_allreduce"
 PMIX_EXCHANGE = PEERS / "pmix_exchange"
 BERTH_HELLO = BUILD / "bin/berth-hello"
+# Berth sets this where ranks share cores, as all do in the lab. The peer gets it too.
+YIELD = "--export=ALL,OMPI_MCA_mpi_yield_when_idle=1"
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Labs:
     ) -> dict[str, float]:
         nodes, each = shape
         ranks = nodes * each
-        srun = ("srun", f"-N{nodes}", f"--ntasks-per-node={each}")
+        srun = ("srun", f"-N{nodes}", f"--ntasks-per-node={each}", YIELD)
         expect = "" if ours[-1] == "true" else f"ok ranks={ranks}"
         return self.bench.compare(
             f"{work}, {nodes} x {each}",
@@ -54,6 +56,8 @@ def labs(bench: Bench, *options: str) -> Iterator[Labs]:
         nodes = len(berth.run("sinfo", "--noheader", "--Node").splitlines())
         for cluster in (berth, stock):
             cluster.run("srun", f"-N{nodes}", "true")
+        # Fails if the plugin lets steps run unmanaged, which would cost less.
+        berth.run("srun", f"-N{nodes}", "--ntasks-per-node=2", "printenv", "BERTH_GRANT")
         yield Labs(bench, berth, stock)
 
 

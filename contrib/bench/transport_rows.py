@@ -80,8 +80,11 @@ def barrier(bench: Bench) -> None:
     work = f"Barrier, {ranks} ranks"
     with lab("--nodes=1", "--cpus=2", "--hfis=0") as cluster:
         ours = berth(cluster, "barrier", 0, count, ranks)
-        pthreads = figure(cluster, "barrier", PEERS / "pthread_barrier", str(ranks), str(count))
-        bench.compare(work, "us", ours, {"pthread_barrier_wait": (pthreads, 1.25)}, 5)
+        pthreads = partial(
+            figure, cluster, "barrier", PEERS / "pthread_barrier", str(ranks), str(count)
+        )
+        peers = {"pthread_barrier_wait": pthreads(), "the same, bound": pthreads("bound")}
+        bench.compare(work, "us", ours, {name: (peer, 1.25) for name, peer in peers.items()}, 5)
         # Open MPI takes minutes to start at this size.
         theirs = open_mpi(cluster, "barrier", 0, count // 5, ranks)
         bench.compare(work, "us", ours, {"Open MPI": (theirs, 0.25)}, 1)

@@ -73,6 +73,7 @@ its man pages and examples.
 %{_datadir}/bash-completion/completions/berth
 %dir %{_docdir}/berth
 %{_docdir}/berth/*.md
+%{_docdir}/berth/*.svg
 %{_mandir}/man1/berth.1*
 %{_mandir}/man8/spank_berth.8*
 

@@ -1,5 +1,6 @@
 // berth-bench's barrier test on pthread_barrier_wait between processes:
-// pthread_barrier PROCESSES ITERATIONS. It prints the same JSON figure.
+// pthread_barrier PROCESSES ITERATIONS [bound]. It prints the same JSON figure. With `bound`, the
+// processes are dealt out to the CPUs, as Berth does with ranks.
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -8,11 +9,12 @@
 
 #include <csignal>
 
+#include "common/affinity.hpp"
 #include "contrib/bench/berth_bench.hpp"
 
 int main(int argc, char** argv) {
-    if (argc != 3) {
-        fmt::print(stderr, "Usage: pthread_barrier PROCESSES ITERATIONS\n");
+    if (argc < 3) {
+        fmt::print(stderr, "Usage: pthread_barrier PROCESSES ITERATIONS [bound]\n");
         return 2;
     }
     const int processes = std::stoi(argv[1]);
@@ -28,12 +30,15 @@ int main(int argc, char** argv) {
     }
 
     pid_t child = 1;
-    for (int started = 1; started < processes && child > 0; ++started) child = ::fork();
+    int number = 0;
+    while (number + 1 < processes && (child = ::fork()) > 0) ++number;
     if (child < 0) {
         std::perror("pthread_barrier: fork");
         return 1;
     }
     if (child == 0) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    const std::vector<int> cpus = berth::own_cpus();
+    if (argc > 3 && !berth::bind_to({cpus[number % cpus.size()]})) std::abort();
     const double seconds = berth::bench::median_seconds(std::stol(argv[2]), 10, [&](int64_t count) {
         for (; count > 0; --count) ::pthread_barrier_wait(barrier);
     });
