@@ -1,9 +1,18 @@
 #include "transport/barrier.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <new>
 
 namespace berth::transport {
+namespace {
+
+constexpr int kTurns = 4;
+// A turn may last as long as the time slices of all other ranks, and no timeout counts it.
+constexpr Timeout kTimeoutAboveTurns = std::chrono::minutes(1);
+
+}  // namespace
 
 Barrier::Barrier(Endpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(endpoint.shm()) {
     const std::vector<int> leaders = by_node ? endpoint.directory().leaders() : std::vector<int>();
@@ -20,7 +29,10 @@ Barrier::Barrier(Endpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(e
 }
 
 Outcome<> Barrier::run(Timeout timeout) {
-    if (stage_ == Stage::kOutside && dead_rank_ == kNobody) enter();
+    if (stage_ == Stage::kOutside && dead_rank_ == kNobody) {
+        enter();
+        if (timeout >= kTimeoutAboveTurns && passes_in_turns()) return {};
+    }
     if (!endpoint_.wait(*this, timeout)) {
         return fault(Code::kTimeout, "the barrier is still waiting for {}",
                      endpoint_.name(missing()));
@@ -34,6 +46,19 @@ void Barrier::enter() {
     losses_seen_ = 0;
     if (shm_ != nullptr) shm_->enter_barrier(several_nodes_);
     stage_ = shm_ != nullptr && rounds_.empty() ? Stage::kAwaitingRelease : Stage::kGathering;
+}
+
+// Ranks that share CPUs mostly wait for each other's turn, and a yield costs half of what a sleep
+// and a wake-up do. Every page touched here is cold, so it does not even read the clock.
+bool Barrier::passes_in_turns() {
+    if (several_nodes_ || stage_ != Stage::kAwaitingRelease || !endpoint_.sleeps()) return false;
+    for (int turns = 0; !shm_->barrier_released(); ++turns) {
+        if (turns == kTurns) return false;
+        ::sched_yield();
+    }
+    shm_->leave_barrier();
+    stage_ = Stage::kOutside;
+    return true;
 }
 
 bool Barrier::reached() {

@@ -33,6 +33,7 @@ class Barrier final : private Goal {
     std::string complaint(const std::string& names) const override;
 
     void enter();
+    bool passes_in_turns();
     void gather();
     void pass_tokens();
     void await_release();

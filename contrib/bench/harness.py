@@ -64,14 +64,18 @@ def lab(*options: str) -> Iterator[Lab]:
         shutil.rmtree(started.folder)
 
 
+def rounded(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
 def summary(values: list[float], unit: str) -> str:
     """The median, and the range of the middle half."""
     if len(values) == 1:
-        return f"{values[0]:.5g} {unit} (one run)"
+        return f"{rounded(values[0])} {unit} (one run)"
     low, high = min(values), max(values)
     if len(values) >= 4:
         low, _, high = statistics.quantiles(values, n=4, method="inclusive")
-    return f"{statistics.median(values):.4g} {unit} ({low:.4g} to {high:.4g})"
+    return f"{rounded(statistics.median(values))} {unit} ({rounded(low)} to {rounded(high)})"
 
 
 @dataclass

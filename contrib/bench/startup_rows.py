@@ -57,7 +57,7 @@ def labs(bench: Bench, *options: str) -> Iterator[Labs]:
         for cluster in (berth, stock):
             cluster.run("srun", f"-N{nodes}", "true")
         # Fails if the plugin lets steps run unmanaged, which would cost less.
-        berth.run("srun", f"-N{nodes}", "--ntasks-per-node=2", "printenv", "BERTH_GRANT")
+        berth.run("srun", f"-N{nodes}", "--berth-pmi", "printenv", "BERTH_GRANT")
         yield Labs(bench, berth, stock)
 
 

@@ -31,7 +31,7 @@ exec ucx_perftest 127.0.0.1 -f -v "$@"
 
 
 def srun(ranks: int) -> list[Word]:
-    return ["srun", "--berth-pmi", "-N1", f"-n{ranks}", *(["--overcommit"] if ranks > 2 else [])]
+    return ["srun", "--berth-pmi", "-N1", f"-n{ranks}"]
 
 
 def figure(cluster: Lab, test: str, *command: Word) -> Measure:
@@ -78,7 +78,8 @@ def shared_memory(bench: Bench) -> None:
 def barrier(bench: Bench) -> None:
     ranks, count = 400, 500
     work = f"Barrier, {ranks} ranks"
-    with lab("--nodes=1", "--cpus=2", "--hfis=0") as cluster:
+    # Not --overcommit, with which Slurm gives the whole step one CPU.
+    with lab("--nodes=1", f"--cpus={ranks}", "--hfis=0") as cluster:
         ours = berth(cluster, "barrier", 0, count, ranks)
         pthreads = partial(
             figure, cluster, "barrier", PEERS / "pthread_barrier", str(ranks), str(count)
