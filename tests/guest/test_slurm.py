@@ -136,6 +136,8 @@ class TestInAnAllocationOfTheWholeNode:
     def job(self, guest):
         granted = guest.run("salloc", "--no-shell", "--exclusive", user=True).stderr
         number = re.search(r"Granted job allocation (\d+)", granted)[1]
+        # A job's first step probes the node, which an emulated CPU cannot do beside 64 new tasks.
+        srun(guest, f"--jobid={number}", "-n1", "true")
         yield f"--jobid={number}"
         guest.run("scancel", number)
 

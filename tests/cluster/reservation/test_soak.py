@@ -15,6 +15,10 @@ QUOTA = 3  # Each job has a third of nine contexts.
 AT_ONCE = 6
 HUNG_SECONDS = 150  # Well beyond the steps' wait and the vote's deadline.
 
+# $1 is a task, and $2 its slurmstepd. With or without a plugin, srun waits for ever if slurmstepd
+# dies after it has closed the tasks' output. So the task is held until the kill.
+KILL_SLURMSTEPD = "kill -STOP $1 && [ -e /proc/$1/exe ] && kill -KILL $2; kill -CONT $1"
+
 
 class Soak:
     def __init__(self, lab, seed):
@@ -56,20 +60,21 @@ class Soak:
         for step, began in list(self.running.items()):
             if step.running():
                 assert time.monotonic() - began < HUNG_SECONDS, (
-                    f"{step.process.args}\n{step.stderr}"
+                    f"{step.process.args}\n{step.stdout}{step.stderr}"
                 )
                 continue
             del self.running[step]
             code = step.wait().returncode
             self.ends["granted" if code == 0 and "granted" in step.stdout else code] += 1
 
-    def processes(self, node, pattern, column="pid"):
-        lines = self.lab.on(node, "ps", "-eo", f"{column}=,args=").stdout.splitlines()
-        return [line.split()[0] for line in lines if pattern in line]
+    def processes(self, node, pattern):
+        """Each as its id and its parent's."""
+        lines = self.lab.on(node, "ps", "-eo", "pid=,ppid=,args=").stdout.splitlines()
+        return [line.split()[:2] for line in lines if pattern in line]
 
-    def kill(self, node, pattern, column="pid"):
-        if victims := [pid for pid in self.processes(node, pattern, column) if pid != "1"]:
-            self.lab.on(node, "kill", "-KILL", self.dice.choice(victims), check=False)
+    def kill(self, node, pattern):
+        if victims := self.processes(node, pattern):
+            self.lab.on(node, "kill", "-KILL", self.dice.choice(victims)[0], check=False)
 
     def kill_task(self, node):
         self.kill(node, "soak_task.py")
@@ -81,7 +86,9 @@ class Soak:
         self.kill(node, "berth-keeper step")
 
     def kill_slurmstepd(self, node):
-        self.kill(node, "soak_task.py", "ppid")
+        if tasks := [ids for ids in self.processes(node, "soak_task.py") if ids[1] != "1"]:
+            words = ("sh", "-c", KILL_SLURMSTEPD, "sh", *self.dice.choice(tasks))
+            self.lab.on(node, *words, check=False)
 
     def kill_srun(self, _node):
         self.dice.choice(list(self.running)).signal(signal.SIGKILL)
