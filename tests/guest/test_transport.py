@@ -126,7 +126,9 @@ def all_to_all_on_a_small_device(guest, ranks):
 
     release = guest.new_path()
     words = words_of("partners", ranks=ranks, qps=qps, objects=objects, rounds=10, hold=release)
-    started = guest.start(*words, user=True, before=small_device(ranks * objects))
+    # With hundreds of ranks on emulated CPUs, the device itself can be silent for seconds.
+    patient = {"BERTH_VERBS_TIMEOUT": 20}
+    started = guest.start(*words, user=True, env=patient, before=small_device(ranks * objects))
     held = guest.most_queue_pairs_until(
         lambda: "holding" in started.stderr or not started.running()
     )

@@ -159,7 +159,8 @@ void Engine::on_broken(int rank) {
     Peer& peer = *find(rank);
     if (peer.connection.phase == Phase::kOpen) {
         peer.suspect = true;
-        peer.suspect_since = kNever;
+        peer.judged_at = kNever;
+        peer.silent_for = {};
     }
     Transfers::on_broken(peer);
     connections_.on_broken(peer);

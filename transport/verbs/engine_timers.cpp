@@ -41,8 +41,10 @@ Time Engine::time_out(Time now) {
 }
 
 Time Engine::judge(Peer& suspect, Time now) {
-    if (suspect.suspect_since == kNever) suspect.suspect_since = now;
-    const Time due = suspect.suspect_since + tuning_.grace;
+    // While this rank was away or had no CPU, it neither asked again nor could hear the answer.
+    const Time since_last = now - std::min(now, std::exchange(suspect.judged_at, now));
+    suspect.silent_for += std::min(since_last, tuning_.longest_patience);
+    const Time due = now + tuning_.grace - suspect.silent_for;
     if (now >= due) {
         suspect.suspect = false;
         wiring_.peers.report_dead(suspect.rank, "its queue pairs no longer answer");

@@ -80,7 +80,8 @@ struct Peer {
 
     bool dead = false;
     bool suspect = false;  // Its connection broke, and it has not been heard from since.
-    Time suspect_since = kNever;
+    Time judged_at = kNever;
+    Time silent_for{};
     bool ready = false;  // It is in the engine's list of peers to serve,
     bool timed = false;  // and in its list of those with a timer.
 };

@@ -35,7 +35,8 @@ Outcome<std::string> Member::address_of(int peer, Kind /*kind*/) {
     return std::string(published.bytes.data(), published.size);
 }
 
-void Member::report_dead(int peer, std::string /*reason*/) {
+void Member::report_dead(int peer, std::string reason) {
+    if (!expects_death) quit(fmt::format("rank {} was taken for dead: {}", peer, reason));
     dead_.push_back(peer);
 }
 

@@ -61,6 +61,7 @@ class Member final : private Peers {
     const int rank;
     Budget budget;
     std::string findings;  // Further members of the line of JSON, each after a comma.
+    bool expects_death = false;
 
   private:
     Outcome<std::string> address_of(int peer, Kind kind) override;

@@ -140,6 +140,7 @@ void gather(Member& self) {
 void dead_peer(Member& self) {
     self.open();
     ping_pong(self, 50);
+    self.expects_death = true;
     self.barrier();
     if (self.rank == 1) raise(SIGKILL);
     const std::vector<std::byte> large(size_t{1} << 20);

@@ -215,6 +215,31 @@ TEST_F(VerbsEngine, ABrokenConnectionToALivePeerIsNoDeath) {
     EXPECT_THAT(ranks[0]->accused, IsEmpty());
 }
 
+TEST_F(VerbsEngine, ARanksOwnPauseIsNotHeldAgainstAPeerWhoseConnectionBroke) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    absent = 1;
+    weather.breakage = 100;
+    ranks[0]->engine.check_peer(1);
+    pass(100ms);
+    ASSERT_GE(tally.broken_links, 1);
+    now += 1min;
+    pass(100ms);
+    absent = -1;
+    pass(tuning.grace + 1s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+}
+
+TEST_F(VerbsEngine, ARankThatSeldomCallsStillFindsThatAPeerIsGone) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    network.unplug(1);
+    absent = 1;
+    ranks[0]->engine.check_peer(1);
+    for (int call = 0; call < 8; ++call, now += 1min) pass(10ms);
+    EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+}
+
 TEST_F(VerbsEngine, PacketsOfAnotherJobAndDamagedOnesDeliverNothing) {
     start({1, 1});
     const Header good{.job = SimulatedRank::kJob, .version = kWireVersion, .type = Type::kMessage};
