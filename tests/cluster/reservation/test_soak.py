@@ -15,10 +15,6 @@ QUOTA = 3  # Each job has a third of nine contexts.
 AT_ONCE = 6
 HUNG_SECONDS = 150  # Well beyond the steps' wait and the vote's deadline.
 
-# $1 is a task, and $2 its slurmstepd. With or without a plugin, srun waits for ever if slurmstepd
-# dies after it has closed the tasks' output. So the task is held until the kill.
-KILL_SLURMSTEPD = "kill -STOP $1 && [ -e /proc/$1/exe ] && kill -KILL $2; kill -CONT $1"
-
 
 class Soak:
     def __init__(self, lab, seed):
@@ -36,6 +32,9 @@ class Soak:
             lab.on(node, "mount", "-t", "tmpfs", "-o", "size=1m,mode=755", "ledger", "/run/berth")
         self.jobs = [allocate(lab, "-N3", "--ntasks-per-node=6") for _ in range(2)]
 
+    def task_for(self, seconds):
+        return ["/usr/bin/python3", "-ES", self.task, self.slots, seconds, QUOTA]
+
     def start_step(self):
         dice = self.dice
         nodes = dice.sample(self.lab.nodes, dice.randint(1, 3))
@@ -51,7 +50,7 @@ class Soak:
             ",".join(nodes),
             f"--ntasks-per-node={dice.randint(1, 2)}",
         )
-        task = ["/usr/bin/python3", "-ES", self.task, self.slots, dice.uniform(0, 0.4), QUOTA]
+        task = self.task_for(dice.uniform(0, 0.4))
         task += [OPEN_ENDPOINTS] if dice.random() < 0.1 else []
         wait = f"--berth-wait={dice.choice([0, 2, 20])}"
         self.running[self.lab.start(*srun, *shape, kind, wait, *task, env=env)] = time.monotonic()
@@ -86,9 +85,19 @@ class Soak:
         self.kill(node, "berth-keeper step")
 
     def kill_slurmstepd(self, node):
-        if tasks := [ids for ids in self.processes(node, "soak_task.py") if ids[1] != "1"]:
-            words = ("sh", "-c", KILL_SLURMSTEPD, "sh", *self.dice.choice(tasks))
-            self.lab.on(node, *words, check=False)
+        """Of a step that lasts long enough to be hit. Its task lives on, and keeps its grant."""
+        job = self.dice.choice(self.jobs)
+        words = (*job, "--overlap", "-N1", "-n1", "-w", node, "--hfi-contexts=1", "--berth-wait=20")
+        step = self.lab.start(*words, *self.task_for(2), env=in_job(job))
+        wait_until(lambda: step.stdout or not step.running(), timeout=HUNG_SECONDS)
+        for _, parent in self.processes(node, f"{self.slots} 2 "):
+            if (
+                parent != "1"
+                and self.lab.on(node, "kill", "-9", parent, check=False).returncode == 0
+            ):
+                self.ends["lost its slurmstepd"] += 1
+        # With or without a plugin, srun would wait for that slurmstepd for ever.
+        step.signal(signal.SIGKILL)
 
     def kill_srun(self, _node):
         self.dice.choice(list(self.running)).signal(signal.SIGKILL)
@@ -140,6 +149,7 @@ def test_nothing_is_granted_twice_leaked_drained_or_hung(start_lab, steps):
     report = soak.slots / "over-granted"
     assert not report.exists(), report.read_text()
     assert soak.ends["granted"] >= steps // 10
+    assert soak.ends["lost its slurmstepd"] >= steps // 100
 
     # With their steps over, both jobs must find their whole quota free on every node.
     for job in soak.jobs:
