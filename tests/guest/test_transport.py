@@ -117,7 +117,7 @@ def test_ranks_carry_on_when_the_device_refuses_a_queue_pair(guest):
     assert 0 < sum(rank["connections"] for rank in ranks) < 12
 
 
-def all_to_all_on_a_small_device(guest, ranks):
+def all_to_all_on_a_small_device(guest, ranks, env=None):
     qps, objects = 2, 10
     mesh = words_of("mesh", ranks=ranks, qps=ranks)
     failed = guest.run(*mesh, user=True, before=small_device(ranks * objects), check=False)
@@ -126,9 +126,7 @@ def all_to_all_on_a_small_device(guest, ranks):
 
     release = guest.new_path()
     words = words_of("partners", ranks=ranks, qps=qps, objects=objects, rounds=10, hold=release)
-    # With hundreds of ranks on emulated CPUs, the device itself can be silent for seconds.
-    patient = {"BERTH_VERBS_TIMEOUT": 20}
-    started = guest.start(*words, user=True, env=patient, before=small_device(ranks * objects))
+    started = guest.start(*words, user=True, env=env, before=small_device(ranks * objects))
     held = guest.most_queue_pairs_until(
         lambda: "holding" in started.stderr or not started.running()
     )
@@ -147,7 +145,8 @@ def test_64_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails(gu
 @pytest.mark.timeout(7200)
 def test_400_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails():
     with Guest("--cores=2", "--memory=4096", patience=7000) as large:
-        all_to_all_on_a_small_device(large, 400)
+        # With hundreds of ranks on emulated CPUs, the device itself can be silent for seconds.
+        all_to_all_on_a_small_device(large, 400, {"BERTH_VERBS_TIMEOUT": 20})
 
 
 @pytest.mark.parametrize("qps", [1, 2])
