@@ -3,10 +3,11 @@ berth_optimize_for_size()
 find_package(CLI11 REQUIRED)
 
 add_library(berth_cli STATIC
-  decision_log.cpp doctor.cpp drawing.cpp explain.cpp fabric_checks.cpp hostfile.cpp
-  inventory_file.cpp log_commands.cpp node_kinds.cpp node_names.cpp output.cpp plan.cpp
-  plan_output.cpp plugin_checks.cpp plugstack.cpp report.cpp site.cpp slurm_conf.cpp
-  slurm_nodes.cpp state_checks.cpp status.cpp step_plan.cpp stream.cpp this_node.cpp)
+  doctor/doctor.cpp doctor/fabric_checks.cpp doctor/plugin_checks.cpp doctor/state_checks.cpp
+  log/decision_log.cpp log/explain.cpp log/log_commands.cpp log/report.cpp output.cpp
+  plan/drawing.cpp plan/hostfile.cpp plan/inventory_file.cpp plan/node_kinds.cpp plan/node_names.cpp
+  plan/plan.cpp plan/plan_output.cpp plan/step_plan.cpp site/plugstack.cpp site/site.cpp
+  site/slurm_conf.cpp site/slurm_nodes.cpp site/this_node.cpp status/status.cpp stream.cpp)
 target_link_libraries(berth_cli PUBLIC berth_reservation berth_topology ${CMAKE_DL_LIBS})
 # `berth doctor` looks for the helper programs where the plugin does.
 target_compile_definitions(berth_cli PRIVATE $<TARGET_PROPERTY:berth_spank,COMPILE_DEFINITIONS>)

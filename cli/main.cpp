@@ -3,15 +3,15 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cli/doctor.hpp"
-#include "cli/inventory_file.hpp"
-#include "cli/log_commands.hpp"
-#include "cli/plan.hpp"
-#include "cli/status.hpp"
+#include "cli/doctor/doctor.hpp"
+#include "cli/log/log_commands.hpp"
+#include "cli/plan/inventory_file.hpp"
+#include "cli/plan/plan.hpp"
+#include "cli/status/status.hpp"
 #include "common/file.hpp"
 #include "common/text.hpp"
-#include "reservation/options.hpp"
-#include "reservation/values.hpp"
+#include "reservation/planner/options.hpp"
+#include "reservation/planner/values.hpp"
 
 namespace berth::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "reservation/holdings.hpp"
+#include "reservation/ledger/holdings.hpp"
 
 namespace berth::cli {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/environment.hpp"
-#include "rendezvous/link.hpp"
+#include "rendezvous/net/link.hpp"
 
 namespace berth::pmi {
 

@@ -5,8 +5,8 @@
 #include <sys/types.h>
 
 #include "common/environment.hpp"
-#include "rendezvous/link.hpp"
-#include "reservation/rank_grant.hpp"
+#include "rendezvous/net/link.hpp"
+#include "reservation/environment/rank_grant.hpp"
 
 namespace berth::pmi {
 

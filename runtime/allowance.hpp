@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "reservation/rank_grant.hpp"
+#include "reservation/environment/rank_grant.hpp"
 #include "runtime/settings.hpp"
 #include "transport/psm2/library.hpp"
 #include "transport/verbs.hpp"

@@ -1,7 +1,7 @@
 #include "runtime/job.hpp"
 
 #include "common/text.hpp"
-#include "reservation/inventory.hpp"
+#include "reservation/inventory/inventory.hpp"
 
 namespace berth::runtime {
 namespace {

@@ -1,7 +1,7 @@
 #include "spank/epilog.hpp"
 
 #include "common/subprocess.hpp"
-#include "reservation/ledger.hpp"
+#include "reservation/ledger/ledger.hpp"
 #include "spank/programs.hpp"
 
 namespace berth::spank {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "common/codec.hpp"
 #include "common/environment.hpp"
-#include "rendezvous/bytes.hpp"
 #include "rendezvous/vote/messages.hpp"
 
 namespace berth::spank {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/codec.hpp"
 #include "common/environment.hpp"
-#include "rendezvous/bytes.hpp"
 
 namespace berth::spank {
 

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "pmi_server/hub.hpp"
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
 #include "rendezvous/vote/tally.hpp"
 
 namespace berth::spank {

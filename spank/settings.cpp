@@ -3,7 +3,7 @@
 namespace berth::spank {
 namespace {
 
-Settings loaded_settings;
+PluginSettings loaded_settings;
 
 bool take_option(const char* name, const char* value) {
     loaded_settings.options[name] = value;
@@ -17,7 +17,7 @@ bool take_option(const char* name, const char* value) {
 
 }  // namespace
 
-const Settings& settings() {
+const PluginSettings& settings() {
     return loaded_settings;
 }
 

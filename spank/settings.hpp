@@ -1,19 +1,19 @@
 // The policy and the options, as this Slurm process was given them.
 #pragma once
 
-#include "reservation/options.hpp"
-#include "reservation/policy.hpp"
+#include "reservation/planner/options.hpp"
+#include "reservation/planner/policy.hpp"
 #include "spank/slurm/handle.hpp"
 
 namespace berth::spank {
 
-struct Settings {
+struct PluginSettings {
     std::vector<std::string> words;
     SitePolicy policy{{}};
     Environment options;  // By name, without the dashes.
 };
 
-const Settings& settings();
+const PluginSettings& settings();
 
 // Registers the options, and names each bad word of the policy in Slurm's log.
 void load_settings(const slurm::Handle& slurm, const std::vector<std::string>& words);

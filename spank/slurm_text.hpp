@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "reservation/holdings.hpp"
+#include "reservation/ledger/holdings.hpp"
 
 namespace berth::spank {
 

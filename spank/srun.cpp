@@ -6,7 +6,7 @@
 #include "common/file.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
-#include "reservation/marks.hpp"
+#include "reservation/environment/marks.hpp"
 #include "spank/say.hpp"
 #include "spank/session.hpp"
 #include "spank/settings.hpp"

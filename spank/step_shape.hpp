@@ -1,7 +1,7 @@
 // How a step is treated. srun and every node must come to the same answers.
 #pragma once
 
-#include "reservation/launcher.hpp"
+#include "reservation/planner/launcher.hpp"
 #include "spank/invitation.hpp"
 #include "spank/protocol.hpp"
 #include "spank/slurm_text.hpp"

@@ -1,7 +1,7 @@
 #include "spank/stepd.hpp"
 
 #include "common/subprocess.hpp"
-#include "pmi_server/agent/protocol.hpp"
+#include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/packet.hpp"
 #include "spank/programs.hpp"
 #include "spank/settings.hpp"

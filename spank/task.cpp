@@ -6,10 +6,10 @@
 
 #include "common/affinity.hpp"
 #include "common/subprocess.hpp"
-#include "pmi_server/agent/protocol.hpp"
+#include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/packet.hpp"
 #include "rendezvous/vote/wording.hpp"
-#include "reservation/marks.hpp"
+#include "reservation/environment/marks.hpp"
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
 #include "spank/say.hpp"

@@ -4,9 +4,9 @@
 
 #include "common/subprocess.hpp"
 #include "contrib/bench/berth_bench.hpp"
-#include "reservation/exports.hpp"
-#include "reservation/ledger.hpp"
-#include "reservation/processes.hpp"
+#include "reservation/environment/exports.hpp"
+#include "reservation/ledger/ledger.hpp"
+#include "reservation/ledger/processes.hpp"
 
 namespace berth {
 namespace {
@@ -34,7 +34,7 @@ Inventory large_node() {
 double time_planner(const Inventory& node, int ranks) {
     const Policy policy;
     const Holdings holdings;
-    const Request request = plain_request(ranks, 128, 2);
+    const StepRequest request = plain_request(ranks, 128, 2);
     return milliseconds([&] {
         const Grant grant =
             plan_step({node, policy, holdings, {1, 0, 128, true}}, request).outcome.value();

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

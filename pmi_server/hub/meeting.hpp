@@ -8,7 +8,7 @@
 #include <list>
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
 
 namespace berth::pmi {
 

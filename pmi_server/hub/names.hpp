@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

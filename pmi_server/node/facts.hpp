@@ -1,7 +1,7 @@
 // A rank's grant as berth.* keys. Every value is text, so that all three protocols give the same.
 #pragma once
 
-#include "reservation/rank_grant.hpp"
+#include "reservation/environment/rank_grant.hpp"
 
 namespace berth::pmi {
 

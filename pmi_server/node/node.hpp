@@ -5,7 +5,7 @@
 #pragma once
 
 #include "pmi_server/node/directory.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
 
 namespace berth::pmi {
 

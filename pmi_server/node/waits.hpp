@@ -6,7 +6,7 @@
 
 #include "pmi_server/node/directory.hpp"
 #include "pmi_server/protocol/collectives.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

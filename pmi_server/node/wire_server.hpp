@@ -5,7 +5,7 @@
 #include "pmi_server/node/node.hpp"
 #include "pmi_server/node/node_values.hpp"
 #include "pmi_server/wire/session.hpp"
-#include "rendezvous/stream.hpp"
+#include "rendezvous/net/stream.hpp"
 
 namespace berth::pmi {
 

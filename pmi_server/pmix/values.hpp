@@ -7,7 +7,7 @@
 #include <span>
 
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/bytes.hpp"
-#include "rendezvous/secret.hpp"
+#include "common/codec.hpp"
+#include "rendezvous/net/secret.hpp"
 
 namespace berth::pmi {
 

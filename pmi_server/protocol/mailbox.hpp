@@ -8,7 +8,7 @@
 #include <functional>
 
 #include "pmi_server/protocol/layout.hpp"
-#include "rendezvous/channel.hpp"
+#include "rendezvous/net/channel.hpp"
 
 namespace berth::pmi {
 

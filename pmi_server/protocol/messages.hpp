@@ -4,7 +4,7 @@
 #include "common/environment.hpp"
 #include "pmi_server/protocol/group.hpp"
 #include "pmi_server/protocol/mailbox.hpp"
-#include "rendezvous/tcp.hpp"
+#include "rendezvous/net/tcp.hpp"
 
 namespace berth::pmi {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/bytes.hpp"
+#include "common/codec.hpp"
 
 namespace berth::vote {
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "common/file.hpp"
-#include "reservation/metrics.hpp"
-#include "reservation/processes.hpp"
+#include "reservation/ledger/metrics.hpp"
+#include "reservation/ledger/processes.hpp"
 #include "spank/keeper/facts.hpp"
 #include "spank/slurm_text.hpp"
 
@@ -91,7 +91,7 @@ Situation Booking::situation(const Holdings& holdings) const {
     return {step_.inventory, step_.policy, holdings, step_.job};
 }
 
-Booking::Capped Booking::cap_launcher(const Request& request) {
+Booking::Capped Booking::cap_launcher(const StepRequest& request) {
     if (step_.fault) return {{}, step_.fault};
     auto ledger = open_for_quota();
     const Holdings holdings = ledger ? ledger->holdings() : Holdings{};
@@ -105,7 +105,7 @@ Booking::Capped Booking::cap_launcher(const Request& request) {
     const auto counts =
         spank::task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
     const bool is_batch = step_.facts.step == kBatchStep;
-    Request launched = request;
+    StepRequest launched = request;
     // The job's, so that the batch step and mpirun's daemons expect the same ranks.
     launched.cpus_per_task = std::max(1, spank::count_in(environment, "SLURM_CPUS_PER_TASK", 1));
     launched.world =
@@ -146,7 +146,7 @@ void Booking::count_launched() {
     }
 }
 
-Result<Plan> Booking::reserve(const Request& request) {
+Result<Plan> Booking::reserve(const StepRequest& request) {
     count_launched();
     auto ledger = open_for_quota();
     if (!ledger) return pass_on(ledger);
@@ -171,7 +171,7 @@ Result<Plan> Booking::reserve(const Request& request) {
     return plan;
 }
 
-bool Booking::would_fit(const Request& request) {
+bool Booking::would_fit(const StepRequest& request) {
     count_launched();
     const auto ledger = open();
     if (!ledger) return true;  // The next round reports the fault.

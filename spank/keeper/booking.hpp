@@ -1,8 +1,8 @@
 // One step's dealings with the ledger and the decision log. Each call takes the lock briefly.
 #pragma once
 
-#include "reservation/decision.hpp"
-#include "reservation/ledger.hpp"
+#include "reservation/ledger/decision.hpp"
+#include "reservation/ledger/ledger.hpp"
 #include "spank/keeper/step.hpp"
 
 namespace berth::keeper {
@@ -17,14 +17,14 @@ class Booking {
         LauncherCap cap;
         std::optional<Error> fault;
     };
-    Capped cap_launcher(const Request& request);
+    Capped cap_launcher(const StepRequest& request);
 
     // Names the processes that a grant will live as long as.
     void identify(const std::vector<spank::Hello>& tasks);
 
     // Plans, and stores the grant if the step fits. An error is a fault of Berth's own.
-    Result<Plan> reserve(const Request& request);
-    bool would_fit(const Request& request);
+    Result<Plan> reserve(const StepRequest& request);
+    bool would_fit(const StepRequest& request);
     void wait();
     void release();
 

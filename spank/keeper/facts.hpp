@@ -1,7 +1,7 @@
 // Facts that take berth-probe to find, kept in the state folder so that few steps pay for them.
 #pragma once
 
-#include "reservation/node_facts.hpp"
+#include "reservation/inventory/node_facts.hpp"
 
 namespace berth::keeper {
 

@@ -9,7 +9,7 @@
 #include <rdma/hfi/hfi1_user.h>
 
 #include "common/text.hpp"
-#include "reservation/processes.hpp"
+#include "reservation/ledger/processes.hpp"
 #include "spank/say.hpp"
 
 namespace berth::keeper {
@@ -103,7 +103,7 @@ void Gate::explain(pid_t process, const std::string& objection) {
                [&] { spank::say({objection}, stream.get()); });
     }
     booking_.record(
-        {.outcome = Outcome::gate, .limit = name_of(Limit::quota), .reason = objection});
+        {.outcome = StepOutcome::gate, .limit = name_of(Limit::quota), .reason = objection});
 }
 
 }  // namespace berth::keeper

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "common/fd.hpp"
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 #include "spank/keeper/booking.hpp"
 
 namespace berth::keeper {

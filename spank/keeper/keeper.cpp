@@ -6,7 +6,7 @@
 
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
-#include "reservation/node_facts.hpp"
+#include "reservation/inventory/node_facts.hpp"
 #include "spank/keeper/leftovers.hpp"
 
 namespace berth::keeper {
@@ -18,8 +18,8 @@ std::string summary_of(const LauncherCap& cap) {
 
 Decision launcher_decision(const StepShape& shape, const Booking::Capped& capped) {
     const auto& [cap, fault] = capped;
-    if (fault) return {.outcome = Outcome::unmanaged, .reason = fault->message};
-    Decision decision{.outcome = Outcome::launcher};
+    if (fault) return {.outcome = StepOutcome::unmanaged, .reason = fault->message};
+    Decision decision{.outcome = StepOutcome::launcher};
     std::vector<std::string> account = cap.notes;
     if (may_start_ranks(shape)) {
         decision.sharers = cap.sharers;
@@ -53,7 +53,7 @@ Result<> Keeper::run() {
     }
     if (!step_.policy_errors.empty()) {
         booking_.record(
-            {.outcome = Outcome::bad_policy, .reason = join(step_.policy_errors, "; ")});
+            {.outcome = StepOutcome::bad_policy, .reason = join(step_.policy_errors, "; ")});
     }
     auto watch = Watch::start(loop_, stepd_, [this] { hear_stepd(); });
     if (!watch) return pass_on(watch);
@@ -149,9 +149,9 @@ void Keeper::all_have_arrived() {
     booking_.identify(tasks_);
     if (voter_ && !voter_->decided()) voter_->begin(make_request(step_, tasks_), tasks_[0].member);
     if (step_.managed) return;
-    if (!step_.recorded()) return booking_.record({.outcome = Outcome::off});
+    if (!step_.recorded()) return booking_.record({.outcome = StepOutcome::off});
 
-    const Request request = make_request(step_, tasks_);
+    const StepRequest request = make_request(step_, tasks_);
     booking_.record(step_.parallel
                         ? decision_for(booking_.reserve(request))
                         : launcher_decision(step_.shape, booking_.cap_launcher(request)));

@@ -2,8 +2,8 @@
 // whether and how to start.
 #pragma once
 
-#include "pmi_server/agent/protocol.hpp"
-#include "reservation/exports.hpp"
+#include "rendezvous/vote/agent_protocol.hpp"
+#include "reservation/environment/exports.hpp"
 #include "spank/keeper/gate.hpp"
 #include "spank/keeper/rdma_cgroup.hpp"
 #include "spank/keeper/voter.hpp"

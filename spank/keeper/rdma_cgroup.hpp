@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/result.hpp"
-#include "reservation/holdings.hpp"
+#include "reservation/ledger/holdings.hpp"
 
 namespace berth::keeper {
 

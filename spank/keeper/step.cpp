@@ -4,9 +4,9 @@
 #include <set>
 
 #include "common/affinity.hpp"
-#include "reservation/cores.hpp"
-#include "reservation/ledger.hpp"
-#include "reservation/marks.hpp"
+#include "reservation/environment/marks.hpp"
+#include "reservation/ledger/ledger.hpp"
+#include "reservation/planner/cores.hpp"
 #include "spank/keeper/facts.hpp"
 #include "spank/step_shape.hpp"
 
@@ -86,18 +86,18 @@ Step study_step(spank::StepFacts facts) {
     return step;
 }
 
-Request make_request(const Step& step, const std::vector<spank::Hello>& tasks) {
-    Request request{.step = step.facts.step,
-                    .nodes = step.shape.nodes,
-                    .world = step.shape.tasks,
-                    .options = step.options,
-                    .job_key = step.invitation.job_key,
-                    .cores = cores_in(step.facts.step_cores),
-                    .cpus_per_task = std::max(1, step.facts.cpus_per_task),
-                    .overlaps = step.invitation.flags.overlap,
-                    .own_allocation = step.invitation.own_allocation,
-                    .locked_memory = tasks.front().locked_memory,
-                    .environment = step.facts.environment};
+StepRequest make_request(const Step& step, const std::vector<spank::Hello>& tasks) {
+    StepRequest request{.step = step.facts.step,
+                        .nodes = step.shape.nodes,
+                        .world = step.shape.tasks,
+                        .options = step.options,
+                        .job_key = step.invitation.job_key,
+                        .cores = cores_in(step.facts.step_cores),
+                        .cpus_per_task = std::max(1, step.facts.cpus_per_task),
+                        .overlaps = step.invitation.flags.overlap,
+                        .own_allocation = step.invitation.own_allocation,
+                        .locked_memory = tasks.front().locked_memory,
+                        .environment = step.facts.environment};
     if (request.cores.empty()) request.cores = cores_in(step.facts.job_cores);
 
     // A mask that leaves out some of the step's CPUs is one that Slurm or the user chose.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/subprocess.hpp"
-#include "reservation/launcher.hpp"
+#include "reservation/planner/launcher.hpp"
 #include "spank/invitation.hpp"
 #include "spank/protocol.hpp"
 
@@ -36,6 +36,6 @@ struct Step {
 Step study_step(spank::StepFacts facts);
 
 // `tasks` are all of this node's, in local order. A launcher's request needs only one.
-Request make_request(const Step& step, const std::vector<spank::Hello>& tasks);
+StepRequest make_request(const Step& step, const std::vector<spank::Hello>& tasks);
 
 }  // namespace berth::keeper

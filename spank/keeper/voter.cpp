@@ -3,9 +3,9 @@
 #include <set>
 
 #include "common/text.hpp"
-#include "pmi_server/agent/protocol.hpp"
+#include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/wording.hpp"
-#include "reservation/exports.hpp"
+#include "reservation/environment/exports.hpp"
 #include "spank/programs.hpp"
 
 namespace berth::keeper {
@@ -35,17 +35,17 @@ std::vector<std::string> notes_of(const Grant& grant, const Environment& user) {
 }  // namespace
 
 Decision decision_for(const Result<Plan>& attempt) {
-    if (!attempt) return {.outcome = Outcome::unmanaged, .reason = attempt.error().message};
+    if (!attempt) return {.outcome = StepOutcome::unmanaged, .reason = attempt.error().message};
     if (const auto& grant = attempt->outcome) {
         std::vector<std::string> account{grant->summary()};
         account.insert(account.end(), grant->notes.begin(), grant->notes.end());
-        return {.outcome = Outcome::granted,
+        return {.outcome = StepOutcome::granted,
                 .grant = grant->resources,
                 .sharers = grant->sharers(),
                 .reason = join(account, "; ")};
     }
     const Refusal& refusal = attempt->outcome.error();
-    return {.outcome = refusal.busy ? Outcome::busy : Outcome::never,
+    return {.outcome = refusal.busy ? StepOutcome::busy : StepOutcome::never,
             .limit = name_of(refusal.limit),
             .reason = refusal.reason,
             .options = refusal.options};
@@ -109,7 +109,7 @@ void Voter::hear_agent() {
     if (request_) decide_alone(*cut_off_);
 }
 
-void Voter::begin(Request request, int member) {
+void Voter::begin(StepRequest request, int member) {
     request_ = std::move(request);
     member_ = member;
     if (cut_off_) return decide_alone(*cut_off_);
@@ -246,11 +246,11 @@ void Voter::conclude(vote::Order order, bool srun_has_spoken) {
     if (step_.managed) {
         Decision decision = attempt_ ? decision_for(*attempt_) : Decision{};
         if (!verdict.grant) {
-            decision.outcome = order.command == vote::Command::unmanaged ? Outcome::unmanaged
-                               : order.fault                             ? Outcome::fault
-                               : order.exit_code == vote::kExitBusy      ? Outcome::busy
-                               : order.exit_code == vote::kExitNever     ? Outcome::never
-                                                                         : Outcome::cancelled;
+            decision.outcome = order.command == vote::Command::unmanaged ? StepOutcome::unmanaged
+                               : order.fault                             ? StepOutcome::fault
+                               : order.exit_code == vote::kExitBusy      ? StepOutcome::busy
+                               : order.exit_code == vote::kExitNever     ? StepOutcome::never
+                                                                         : StepOutcome::cancelled;
             decision.grant = {};
             decision.sharers = 0;
         }

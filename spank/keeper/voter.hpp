@@ -2,7 +2,7 @@
 // only if root holds a grant for it, or has found no shortage.
 #pragma once
 
-#include "rendezvous/loop.hpp"
+#include "rendezvous/net/loop.hpp"
 #include "rendezvous/vote/packet.hpp"
 #include "spank/keeper/booking.hpp"
 
@@ -26,7 +26,7 @@ class Voter {
     ~Voter() { dismiss_agent(); }
 
     // All tasks have arrived.
-    void begin(Request request, int member);
+    void begin(StepRequest request, int member);
     // A task has ended before the verdict.
     void withdraw();
 
@@ -57,7 +57,7 @@ class Voter {
     pid_t agent_pid_ = 0;
     Watch watch_;
     std::optional<std::string> cut_off_;  // Why srun cannot be heard.
-    std::optional<Request> request_;
+    std::optional<StepRequest> request_;
     int member_ = 0;
     std::optional<Result<Plan>> attempt_;  // The last one. None for a step that is not managed.
     bool holds_grant_ = false;

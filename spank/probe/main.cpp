@@ -9,9 +9,9 @@
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
 #include "common/text.hpp"
-#include "reservation/node_facts.hpp"
-#include "reservation/topology.hpp"
-#include "reservation/verbs_limits.hpp"
+#include "reservation/inventory/node_facts.hpp"
+#include "reservation/inventory/topology.hpp"
+#include "reservation/inventory/verbs_limits.hpp"
 #include "spank/slurm/controller.hpp"
 
 namespace berth {

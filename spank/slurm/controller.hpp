@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/result.hpp"
-#include "reservation/node_facts.hpp"
+#include "reservation/inventory/node_facts.hpp"
 
 namespace berth::slurm {
 

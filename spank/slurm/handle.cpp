@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <slurm/spank.h>
 
-#include "reservation/options.hpp"
+#include "reservation/planner/options.hpp"
 #include "spank/slurm/hostlist.hpp"
 
 namespace berth::slurm {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "rendezvous/tcp.hpp"
+#include "rendezvous/net/tcp.hpp"
 #include "spank/protocol.hpp"
 
 struct spank_handle;

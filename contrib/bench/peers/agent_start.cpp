@@ -9,9 +9,9 @@
 
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
-#include "pmi_server/agent/protocol.hpp"
 #include "pmi_server/hub/roll_call.hpp"
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
+#include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/packet.hpp"
 
 // Any failure throws.

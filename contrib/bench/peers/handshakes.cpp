@@ -1,6 +1,6 @@
 // Prints the milliseconds that it takes to open one link over loopback and pass a message each way,
 // as srun does with every node. One thread plays both ends, so srun's own part is less.
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
 
 // Any failure throws.
 int main() {

@@ -79,9 +79,9 @@ def test_the_man_pages_have_every_option_and_key():
     for option in set().union(*map(options_of, COMMANDS)):
         assert f"*{option}*" in command
     keys = re.findall(
-        r'\{"(\w+)", (?:true|false),\s', (ROOT / "reservation/policy.cpp").read_text()
+        r'\{"(\w+)", (?:true|false),\s', (ROOT / "reservation/planner/policy.cpp").read_text()
     )
-    twins = re.findall(r'"(SLURM_BERTH\w*[A-Z])",', (ROOT / "reservation/options.cpp").read_text())
+    twins = re.findall(r'"(SLURM_BERTH\w*[A-Z])",', (ROOT / "reservation/planner/options.cpp").read_text())
     assert "mode" in keys and "SLURM_BERTH_WAIT" in twins
     for word in [f"*{key}*=" for key in keys] + twins:
         assert word in page("man/spank_berth.8.scd")

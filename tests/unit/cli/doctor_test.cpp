@@ -1,7 +1,7 @@
-#include "cli/doctor.hpp"
+#include "cli/doctor/doctor.hpp"
 
-#include "cli/fabric_checks.hpp"
-#include "cli/plugin_checks.hpp"
+#include "cli/doctor/fabric_checks.hpp"
+#include "cli/doctor/plugin_checks.hpp"
 #include "tests/unit/cli/support.hpp"
 
 namespace berth::cli {

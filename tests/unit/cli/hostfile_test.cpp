@@ -1,4 +1,4 @@
-#include "cli/hostfile.hpp"
+#include "cli/plan/hostfile.hpp"
 
 #include <random>
 

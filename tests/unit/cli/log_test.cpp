@@ -1,7 +1,7 @@
-#include "cli/decision_log.hpp"
-#include "cli/explain.hpp"
-#include "cli/log_commands.hpp"
-#include "cli/report.hpp"
+#include "cli/log/decision_log.hpp"
+#include "cli/log/explain.hpp"
+#include "cli/log/log_commands.hpp"
+#include "cli/log/report.hpp"
 #include "cli/stream.hpp"
 #include "tests/unit/cli/support.hpp"
 #include "tests/unit/scratch_folder.hpp"
@@ -9,7 +9,7 @@
 namespace berth::cli {
 namespace {
 
-Decision decided(uint32_t job, const char* node, Outcome outcome, Mode mode = Mode::manage) {
+Decision decided(uint32_t job, const char* node, StepOutcome outcome, Mode mode = Mode::manage) {
     return {.time = 1000 + job,
             .node = node,
             .job = job,
@@ -27,7 +27,7 @@ std::string bare_json(const Decision& decision) {
 
 TEST(DecisionLog, FindsDecisionsBehindAnyPrefixAndCountsDamagedOnes) {
     const ScratchFolder folder;
-    const Decision decision = decided(7, "n0", Outcome::granted);
+    const Decision decision = decided(7, "n0", StepOutcome::granted);
     const std::string json = bare_json(decision);
     const auto file = folder.write(
         "log", fmt::format(
@@ -45,10 +45,11 @@ TEST(DecisionLog, FindsDecisionsBehindAnyPrefixAndCountsDamagedOnes) {
 
 TEST(DecisionLog, ReadsThePolicysFileWithAllItsRotations) {
     const ScratchFolder folder;
-    folder.write("log.1", to_json(decided(7, "n0", Outcome::never)));
-    const auto older = folder.write("log-20260301", to_json(decided(5, "n0", Outcome::busy)));
+    folder.write("log.1", to_json(decided(7, "n0", StepOutcome::never)));
+    const auto older = folder.write("log-20260301", to_json(decided(5, "n0", StepOutcome::busy)));
     ASSERT_TRUE(lines_of_program({"gzip", older}, {}));
-    const Policy policy{.log = folder.write("log", to_json(decided(77, "n0", Outcome::granted)))};
+    const Policy policy{.log =
+                            folder.write("log", to_json(decided(77, "n0", StepOutcome::granted)))};
     EXPECT_THAT(run_report({}, policy).value().text, HasSubstr("3 steps on 1 node"));
     EXPECT_THAT(run_explain({.step = "7"}, policy).value().text,
                 AllOf(HasSubstr("Step 7.0 was refused"), Not(HasSubstr("77.0"))));
@@ -84,7 +85,7 @@ TEST(Explain, TakesAJobOrAStep) {
 }
 
 TEST(Explain, FindsATaskOfAnArrayByEitherOfItsNames) {
-    Decision task = decided(815, "n0", Outcome::granted);
+    Decision task = decided(815, "n0", StepOutcome::granted);
     task.array_task = "812_3";
     for (const char* text : {"815", "812", "812_3", "812_3.0"})
         EXPECT_TRUE(parse_step_choice(text).value().matches(task)) << text;
@@ -93,12 +94,12 @@ TEST(Explain, FindsATaskOfAnArrayByEitherOfItsNames) {
 }
 
 TEST(Explain, KeepsTheRunsOfARequeuedJobApart) {
-    Decision refused = decided(7, "n0", Outcome::busy);
+    Decision refused = decided(7, "n0", StepOutcome::busy);
     refused.limit = "contexts";
-    Decision again = decided(7, "n0", Outcome::granted);
+    Decision again = decided(7, "n0", StepOutcome::granted);
     again.run = 1;
     EXPECT_THAT(
-        explain_text(in_order({again, refused, decided(7, "n1", Outcome::busy)})),
+        explain_text(in_order({again, refused, decided(7, "n1", StepOutcome::busy)})),
         AllOf(HasSubstr("Step 7.0 was refused"), HasSubstr("n0: busy"), HasSubstr("n1: had room"),
               HasSubstr("Step 7.0, after 1 requeue, got a grant")));
     Report report;
@@ -107,19 +108,19 @@ TEST(Explain, KeepsTheRunsOfARequeuedJobApart) {
 }
 
 TEST(Explain, SaysWhatObserveWouldHaveDoneOnTheGravestNode) {
-    Decision refused = decided(7, "n1", Outcome::never, Mode::observe);
+    Decision refused = decided(7, "n1", StepOutcome::never, Mode::observe);
     refused.reason = "n1 needs 14";
     refused.limit = "contexts";
     refused.options = {"--exclusive"};
     const std::string text = explain_text(
-        in_order({refused, decided(7, "n0", Outcome::granted, Mode::observe), refused}));
+        in_order({refused, decided(7, "n0", StepOutcome::granted, Mode::observe), refused}));
     EXPECT_THAT(text, AllOf(HasSubstr("Step 7.0 would have been refused"),
                             HasSubstr("Berth changed nothing"), HasSubstr("\n  n1: never"),
                             HasSubstr("n1 needs 14"), HasSubstr("--exclusive")));
 }
 
 TEST(Explain, KeepsAUsersTextAsTextAndSaysWhenNodesAreMissing) {
-    Decision decision = decided(7, "n0", Outcome::busy);
+    Decision decision = decided(7, "n0", StepOutcome::busy);
     decision.verdict = "one\nStep 8.0 got a grant.\x1b[2J";
     EXPECT_THAT(explain_text({decision}), AllOf(HasSubstr("    > Step 8.0 got a grant.\\x1b[2J\n"),
                                                 HasSubstr("cover 1 of its 2 nodes")));
@@ -128,16 +129,16 @@ TEST(Explain, KeepsAUsersTextAsTextAndSaysWhenNodesAreMissing) {
 TEST(Report, CountsEachStepOnceAndKeepsEachDevicesPeak) {
     Report report;
     for (const char* node : {"n0", "n1", "n0"}) {
-        Decision shared = decided(1, node, Outcome::granted, Mode::observe);
+        Decision shared = decided(1, node, StepOutcome::granted, Mode::observe);
         shared.sharers = 3;
         shared.devices = {{.name = "hfi1_0", .contexts = 6, .quotas = 6, .granted = 5}};
         report.add(shared);
     }
-    Decision refused = decided(2, "n0", Outcome::never, Mode::observe);
+    Decision refused = decided(2, "n0", StepOutcome::never, Mode::observe);
     refused.reason = "n0 needs 14";
     refused.devices = {{.name = "hfi1_0", .contexts = 6, .open = 2}};
     report.add(refused);
-    report.add(decided(2, "n1", Outcome::granted, Mode::observe));
+    report.add(decided(2, "n1", StepOutcome::granted, Mode::observe));
 
     EXPECT_THAT(
         report.text(10),

@@ -1,4 +1,4 @@
-#include "cli/node_names.hpp"
+#include "cli/plan/node_names.hpp"
 
 #include "tests/unit/cli/support.hpp"
 

@@ -1,7 +1,7 @@
 #include <numeric>
 #include <random>
 
-#include "cli/plan_output.hpp"
+#include "cli/plan/plan_output.hpp"
 #include "tests/unit/cli/support.hpp"
 #include "tests/unit/scratch_folder.hpp"
 

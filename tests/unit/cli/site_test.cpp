@@ -1,4 +1,4 @@
-#include "cli/site.hpp"
+#include "cli/site/site.hpp"
 
 #include "tests/unit/cli/support.hpp"
 #include "tests/unit/scratch_folder.hpp"

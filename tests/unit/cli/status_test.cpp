@@ -1,4 +1,4 @@
-#include "cli/status.hpp"
+#include "cli/status/status.hpp"
 
 #include "tests/unit/cli/support.hpp"
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/lines.hpp"
+#include "cli/site/lines.hpp"
 #include "common/text.hpp"
-#include "reservation/inventory.hpp"
+#include "reservation/inventory/inventory.hpp"
 
 namespace berth::cli {
 

@@ -1,9 +1,9 @@
-#include "rendezvous/channel.hpp"
+#include "rendezvous/net/channel.hpp"
 
 #include <gmock/gmock.h>
 
-#include "rendezvous/bytes.hpp"
-#include "rendezvous/tcp.hpp"
+#include "common/codec.hpp"
+#include "rendezvous/net/tcp.hpp"
 
 namespace berth {
 namespace {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <sys/socket.h>
 
-#include "rendezvous/listener.hpp"
+#include "rendezvous/net/listener.hpp"
 
 namespace berth {
 namespace {

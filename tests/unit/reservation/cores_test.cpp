@@ -27,21 +27,21 @@ TEST(Cores, RanksGetWholeCoresThenThreadsThenWrapAround) {
 
 TEST(Cores, AChosenMaskStandsAndTheOtherRanksAvoidIt) {
     TestNode node(make_topology(1, 4), {});
-    Request request = node.request(3);
+    StepRequest request = node.request(3);
     request.ranks[1].mask = {0, 3};
     EXPECT_EQ(masks_of(node.grant(request)), "1 0,3 2");
 }
 
 TEST(Cores, OverlappingStepsGetDifferentCoresWhileThereAreSome) {
     TestNode node(make_topology(1, 4), {});
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.overlaps = true;
     for (const char* masks : {"0 1", "2 3", "0 1"}) EXPECT_EQ(masks_of(node.grant(request)), masks);
 }
 
 TEST(Cores, ProgressCoresAreNextToTheDevice) {
     TestNode node(make_topology(2, 4), {8});
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.options.progress_cores = 2;
     const Grant grant = node.grant(request);
     EXPECT_EQ(format_ranges(grant.ranks[0].progress_cpus), "2-3");

@@ -20,7 +20,7 @@ TEST(Exports, TheHintsAndTheCapAreForTheRanksOwnHfi) {
 
 TEST(Exports, ARanksGrantReadsBackFromItsEnvironment) {
     TestNode node(make_topology(2, 4, 2), {4, 4});
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.options.rails = 2;
     const Grant grant = node.grant(request);
     EXPECT_EQ(rank_grant_from(rank_exports(grant, 1, {}).edits.set).value(), grant.ranks[1]);

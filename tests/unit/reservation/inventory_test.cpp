@@ -1,9 +1,9 @@
-#include "reservation/inventory.hpp"
+#include "reservation/inventory/inventory.hpp"
 
 #include <gmock/gmock.h>
 
-#include "reservation/quota.hpp"
-#include "reservation/topology.hpp"
+#include "reservation/inventory/topology.hpp"
+#include "reservation/planner/quota.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
 namespace berth {

@@ -1,12 +1,12 @@
-#include "reservation/ledger.hpp"
+#include "reservation/ledger/ledger.hpp"
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
 #include "common/subprocess.hpp"
-#include "reservation/decision.hpp"
-#include "reservation/ledger_format.hpp"
-#include "reservation/processes.hpp"
+#include "reservation/ledger/decision.hpp"
+#include "reservation/ledger/ledger_format.hpp"
+#include "reservation/ledger/processes.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
 namespace berth {
@@ -106,7 +106,7 @@ TEST(StoredFormats, VersionOneOpensWhole) {
         "qps_granted":0}]})")
                                   .value();
     EXPECT_EQ(std::tuple(decision.mode, decision.outcome, decision.devices.at(0).quotas),
-              std::tuple(Mode::observe, Outcome::never, 2));
+              std::tuple(Mode::observe, StepOutcome::never, 2));
     EXPECT_EQ(parse_decision(to_json(decision)).value(), decision);
 }
 

@@ -3,8 +3,8 @@
 
 #include <gmock/gmock.h>
 
-#include "reservation/exports.hpp"
-#include "reservation/planner.hpp"
+#include "reservation/environment/exports.hpp"
+#include "reservation/planner/planner.hpp"
 
 namespace berth {
 
@@ -46,10 +46,10 @@ struct TestNode {
     }
 
     Situation situation() const { return {inventory, policy, holdings, job}; }
-    Request request(int ranks) const { return plain_request(ranks, job.cores, 2); }
+    StepRequest request(int ranks) const { return plain_request(ranks, job.cores, 2); }
 
     // Plans, and keeps the result as the ledger would.
-    Plan book(Request request) {
+    Plan book(StepRequest request) {
         request.step = static_cast<uint32_t>(holdings.steps.size());
         Plan plan = plan_step(situation(), request);
         std::erase_if(holdings.jobs, [&](const JobEntry& entry) { return entry.job == job.id; });
@@ -64,8 +64,8 @@ struct TestNode {
         return plan;
     }
 
-    Grant grant(const Request& request) { return book(request).outcome.value(); }
-    Refusal refusal(const Request& request) {
+    Grant grant(const StepRequest& request) { return book(request).outcome.value(); }
+    Refusal refusal(const StepRequest& request) {
         const Plan plan = book(request);
         return plan.outcome ? Refusal{.reason = "it was granted"} : plan.outcome.error();
     }

@@ -17,7 +17,7 @@ TEST(Planner, AStepGetsAContextForEachRankUpToItsQuota) {
 
 TEST(Planner, AStepWithPartOfTheCoresTakesMoreThanItsPartOnlyToFit) {
     TestNode node(make_topology(2, 8), {8});
-    Request quarter = plain_request(4, 4, 2);
+    StepRequest quarter = plain_request(4, 4, 2);
     EXPECT_EQ(contexts_of(node.grant(quarter)), 2);
     quarter.ranks.resize(12);
     EXPECT_EQ(contexts_of(node.grant(quarter)), 3);
@@ -44,7 +44,7 @@ TEST(Planner, WhatCanNeverFitIsToldApartFromWhatIsBusy) {
 TEST(Planner, AStepThatSharesAKeyTakesPrivateContextsOrNone) {
     TestNode node(make_topology(2, 8), {6});
     node.grant(node.request(4));
-    Request spawned = plain_request(3, 16, 1);
+    StepRequest spawned = plain_request(3, 16, 1);
     spawned.options.job_key = std::string(32, 'a');
     EXPECT_THAT(node.refusal(spawned).reason, HasSubstr("needs 3 contexts"));
     spawned.ranks.resize(2);
@@ -63,7 +63,7 @@ TEST(Planner, ARanksGpuCountsForMoreThanItsCores) {
     TestNode node(make_topology(2, 4), {4, 4});
     Topology& topology = node.inventory.topology;
     topology.gpus = {package_cpus(topology, 0), package_cpus(topology, 1)};
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.ranks[0].gpus = {1};
     request.ranks[1].gpus = {0};
     const Grant grant = node.grant(request);
@@ -73,7 +73,7 @@ TEST(Planner, ARanksGpuCountsForMoreThanItsCores) {
 
 TEST(Planner, AnHfiInUseHasRoomForAnMpiThatOverwritesTheHints) {
     TestNode node(make_topology(2, 16), {12, 12});
-    Request request = node.request(32);
+    StepRequest request = node.request(32);
     for (RankRequest& rank : request.ranks) rank.mask = {rank.rank == 0 ? 16 : 0};
     request.options.contexts = 14;
     for (const auto& [device, contexts] : node.grant(request).resources.contexts) {
@@ -83,7 +83,7 @@ TEST(Planner, AnHfiInUseHasRoomForAnMpiThatOverwritesTheHints) {
 
 TEST(Planner, AStepFitsIfItDoesWithTheUsersOwnSettings) {
     TestNode node(make_topology(2, 16), {6});
-    Request request = node.request(30);
+    StepRequest request = node.request(30);
     request.environment = {{"PSM2_RANKS_PER_CONTEXT", "8"}};
     EXPECT_EQ(contexts_of(node.grant(request)), 4);
     request.environment = {{"PSM2_DEVICES", "self,shm"}};
@@ -94,7 +94,7 @@ TEST(Planner, BorrowedContextsGoBackWithTheStep) {
     TestNode node(make_topology(2, 8), {8});
     node.policy.borrow = true;
     node.job.cores = 2;
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.options.contexts = 7;
     EXPECT_EQ(contexts_of(node.grant(request)), 7);
     node.holdings.steps.clear();
@@ -104,7 +104,7 @@ TEST(Planner, BorrowedContextsGoBackWithTheStep) {
 TEST(Planner, ALowLockedMemoryLimitIsAWarningUnlessQueuePairsWereAskedFor) {
     TestNode node(make_topology(1, 4), {});
     node.inventory.devices.push_back({.name = "mlx5_0", .qps = 1000});
-    Request request = node.request(2);
+    StepRequest request = node.request(2);
     request.locked_memory = 64 << 10;
     EXPECT_THAT(node.grant(request).notes,
                 ElementsAre(HasSubstr("limit is 64 KiB, and verbs needs")));

@@ -1,8 +1,8 @@
-#include "reservation/policy.hpp"
+#include "reservation/planner/policy.hpp"
 
 #include <gmock/gmock.h>
 
-#include "reservation/options.hpp"
+#include "reservation/planner/options.hpp"
 
 namespace berth {
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "common/text.hpp"
-#include "reservation/cores.hpp"
+#include "reservation/planner/cores.hpp"
 #include "tests/unit/reservation/node.hpp"
 
 namespace berth {
@@ -45,8 +45,8 @@ TestNode random_node(Dice& dice) {
     return node;
 }
 
-Request random_request(Dice& dice, const TestNode& node) {
-    Request request =
+StepRequest random_request(Dice& dice, const TestNode& node) {
+    StepRequest request =
         plain_request(dice.between(1, 14), dice.between(1, node.job.cores), dice.between(1, 3));
     request.options = {.quota = dice.sometimes(0, 12),
                        .contexts = dice.sometimes(0, 12),
@@ -83,7 +83,8 @@ void expect_nothing_granted_twice(const TestNode& node) {
     }
 }
 
-void expect_ranks_within_grant(const TestNode& node, const Request& request, const Grant& grant) {
+void expect_ranks_within_grant(const TestNode& node, const StepRequest& request,
+                               const Grant& grant) {
     const std::vector<int> allowed =
         request.cpuset.empty() ? cpus_of(node.inventory.topology, request.cores) : request.cpuset;
     std::map<int, std::set<int>> contexts;
@@ -114,7 +115,7 @@ void expect_ranks_within_grant(const TestNode& node, const Request& request, con
 }
 
 // Does as a user would who was told to try `advice`.
-bool fits_with(const std::string& advice, TestNode node, Request request, bool busy) {
+bool fits_with(const std::string& advice, TestNode node, StepRequest request, bool busy) {
     bool new_job = false;
     for (const std::string_view word : split(advice, " ")) {
         const auto parts = split(word, "=:");
@@ -157,7 +158,7 @@ TEST(PlannerProperties, HoldOnRandomNodesAndRequests) {
         }
         for (int step = 0; step < 3; ++step) {
             node.job = jobs[dice.between(0, 1)];
-            const Request request = random_request(dice, node);
+            const StepRequest request = random_request(dice, node);
             const Plan plan = node.book(request);
             expect_nothing_granted_twice(node);
             if (plan.outcome) {

@@ -1,0 +1,131 @@
+#include "cli/doctor/doctor.hpp"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "cli/doctor/fabric_checks.hpp"
+#include "cli/doctor/plugin_checks.hpp"
+#include "cli/doctor/state_checks.hpp"
+#include "cli/site/this_node.hpp"
+#include "common/file.hpp"
+#include "common/text.hpp"
+#include "reservation/inventory/topology.hpp"
+#include "reservation/ledger/json.hpp"
+
+namespace berth::cli {
+namespace {
+
+std::string small_file(const std::string& path) {
+    return std::string(trim(read_file(path, 65536).value_or("")));
+}
+
+// Its hard limit, which is the most that a task can be given.
+std::optional<uint64_t> slurmd_locked_memory() {
+    for (const int pid : numbered_entries("/proc")) {
+        if (small_file(fmt::format("/proc/{}/comm", pid)) != "slurmd") continue;
+        const std::string limits = small_file(fmt::format("/proc/{}/limits", pid));
+        for (const std::string_view line : split(limits, "\n")) {
+            const auto words = split(line, " ");
+            if (line.starts_with("Max locked memory") && words.size() > 4)
+                return parse_number<uint64_t>(words[4]);
+        }
+    }
+    return std::nullopt;
+}
+
+std::vector<std::string> hfis_without_driver() {
+    std::vector<std::string> addresses;
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator("/sys/bus/pci/devices", error)) {
+        if (std::filesystem::exists(entry.path() / "driver", error)) continue;
+        const std::string id = small_file(entry.path() / "device");
+        if ((id == "0x24f0" || id == "0x24f1") && small_file(entry.path() / "vendor") == "0x8086") {
+            addresses.push_back(entry.path().filename());
+        }
+    }
+    return addresses;
+}
+
+Fabric read_fabric(const Site& site, std::vector<Device> devices) {
+    const auto facts = stored_facts(site.policy.in(""), devices);
+    Fabric fabric{
+        .devices = make_inventory("", std::move(devices), facts.value_or(NodeFacts{})).devices,
+        .cores = schedulable_cores(site, facts).value_or(0),
+        .unbound_hfis = hfis_without_driver(),
+        .slurmd_limit = slurmd_locked_memory()};
+    for (const Device& device : fabric.devices) {
+        if (!device.hfi) continue;
+        const std::string file = fmt::format("/dev/hfi1_{}", device.unit);
+        struct stat status {};
+        if (::stat(file.c_str(), &status) != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+            fabric.closed_files.push_back(file);
+        }
+        if (fabric.cores == 0) {
+            fabric.cores =
+                static_cast<int>(discover_machine().value_or(Machine{}).topology.cores.size());
+        }
+    }
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) fabric.own_limit = limit.rlim_cur;
+    return fabric;
+}
+
+const char* name_of(Level level) {
+    return std::array{"ok", "warning", "error"}[static_cast<size_t>(level)];
+}
+
+}  // namespace
+
+Findings examine(const Result<Site>& read) {
+    const Site site = read.value_or(Site{});
+    const auto devices = read_devices();
+    const Fabric fabric = read_fabric(site, devices.value_or(std::vector<Device>{}));
+    const auto failed = [](const char* check, const Error& error) {
+        return Findings{
+            {Level::error, check, error.message, {"Correct that file, or its permissions."}}};
+    };
+    Findings all;
+    for (const Findings& some :
+         {read ? check_plugstack(site) : failed("plugstack", read.error()), check_policy(site),
+          check_plugin(site), devices ? check_devices(fabric) : failed("devices", devices.error()),
+          check_contexts(fabric, site), check_gres(fabric, site), check_locked_memory(fabric, site),
+          check_state(site, fabric.devices)}) {
+        all.insert(all.end(), some.begin(), some.end());
+    }
+    return all;
+}
+
+Answer doctor_answer(Findings findings, const DoctorArguments& arguments) {
+    const Level least = arguments.errors_only ? Level::error
+                        : arguments.quiet     ? Level::warning
+                                              : Level::ok;
+    std::erase_if(findings, [&](const Finding& finding) {
+        const auto is_in = [&](const std::vector<std::string>& checks) {
+            return std::find(checks.begin(), checks.end(), finding.check) != checks.end();
+        };
+        return finding.level < least || is_in(arguments.skip) ||
+               (!arguments.only.empty() && !is_in(arguments.only));
+    });
+    Answer answer;
+    Json checks = Json::array();
+    for (const Finding& finding : findings) {
+        answer.status = std::max(answer.status, static_cast<int>(finding.level));
+        checks.push_back({{"level", name_of(finding.level)},
+                          {"check", finding.check},
+                          {"message", finding.message},
+                          {"fix", finding.fix}});
+        answer.text += fmt::format("{:8}{}: {}\n", name_of(finding.level), finding.check,
+                                   printable(finding.message));
+        for (const std::string& line : finding.fix)
+            answer.text += fmt::format("{:10}{}\n", "", printable(line));
+    }
+    if (arguments.json) {
+        answer.text = to_text(
+            {{"version", kOutputVersion}, {"healthy", answer.status == 0}, {"checks", checks}});
+    }
+    return answer;
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,157 @@
+#include "cli/plan/drawing.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/text.hpp"
+
+namespace berth::cli {
+namespace {
+
+constexpr size_t kDrawingWidth = 100;
+constexpr size_t kMostRanksListed = 4;
+
+std::string ranges_of(const std::set<int>& numbers) {
+    return format_ranges({numbers.begin(), numbers.end()});
+}
+
+// Two rows, with a column for each core.
+std::string draw_cores(const std::vector<std::pair<std::string, std::string>>& cells) {
+    size_t width = 0;
+    for (const auto& [top, bottom] : cells) width = std::max({width, top.size(), bottom.size()});
+    const size_t columns = std::max<size_t>(1, (kDrawingWidth - 12) / ++width);
+    std::string text;
+    for (size_t first = 0; first < cells.size(); first += columns) {
+        std::string tops = "  |    CPUs ";
+        std::string bottoms = "  |    ranks";
+        for (size_t c = first; c < std::min(first + columns, cells.size()); ++c) {
+            tops += fmt::format("{:>{}}", cells[c].first, width);
+            bottoms += fmt::format("{:>{}}", cells[c].second, width);
+        }
+        text += fmt::format("{}\n{}\n", tops, bottoms);
+    }
+    return text;
+}
+
+class Drawing {
+  public:
+    Drawing(const Inventory& inventory, const Grant& grant, const std::vector<int>& numbers)
+        : inventory_(inventory), grant_(grant), numbers_(numbers) {
+        for (size_t r = 0; r < grant.ranks.size(); ++r) {
+            for (const int cpu : grant.ranks[r].cpus) ranks_on_[cpu].push_back(numbers[r]);
+        }
+        if (grant.ranks.empty()) return;
+        progress_.insert(grant.ranks[0].progress_cpus.begin(), grant.ranks[0].progress_cpus.end());
+    }
+
+    std::string text() {
+        std::map<int, std::vector<const Core*>> sockets;
+        for (const Core& core : inventory_.topology.cores) sockets[core.package].push_back(&core);
+        std::string text;
+        for (const auto& [socket, cores] : sockets) text += socket_text(socket, cores);
+        for (const Device& device : inventory_.devices) text += device_text(device);
+        if (inventory_.devices.empty()) text += "  +- no fabric device\n";
+        if (!progress_.empty()) text += "  P is a progress core.\n";
+        return text + (abridged_ ? "  R+N is rank R and N more.\n" : "");
+    }
+
+  private:
+    // "3", "3,19", "3+16" for rank 3 and 16 more, "P" for a progress core, "." for an idle one.
+    std::string ranks_cell(const Core& core) {
+        std::set<int> ranks;
+        for (const int cpu : core.cpus) ranks.insert(ranks_on_[cpu].begin(), ranks_on_[cpu].end());
+        if (ranks.empty()) return progress_.contains(core.cpus[0]) ? "P" : ".";
+        if (ranks.size() <= kMostRanksListed) return ranges_of(ranks);
+        abridged_ = true;
+        return fmt::format("{}+{}", *ranks.begin(), ranks.size() - 1);
+    }
+
+    std::string socket_text(int socket, const std::vector<const Core*>& cores) {
+        std::set<int> numa;
+        std::vector<std::pair<std::string, std::string>> cells;
+        for (const Core* core : cores) {
+            numa.insert(core->numa);
+            cells.emplace_back(format_ranges(core->cpus), ranks_cell(*core));
+        }
+        return fmt::format("  +- socket {}: {}, NUMA {}\n{}", socket,
+                           count_of(std::ssize(cores), "core"), ranges_of(numa),
+                           grant_.ranks.empty() ? "" : draw_cores(cells));
+    }
+
+    std::string place_text(const Device& device) const {
+        const std::set<int> cpus(device.cpus.begin(), device.cpus.end());
+        std::set<int> sockets;
+        std::set<int> numa;
+        size_t near = 0;
+        for (const Core& core : inventory_.topology.cores) {
+            if (!cpus.contains(core.cpus[0])) continue;
+            sockets.insert(core.package);
+            numa.insert(core.numa);
+            ++near;
+        }
+        if (near == 0 || near == inventory_.topology.cores.size()) return "";
+        return fmt::format(" (socket {}, NUMA {})", ranges_of(sockets), ranges_of(numa));
+    }
+
+    std::string device_text(const Device& device) const {
+        std::vector<std::string> uses;
+        if (!device.active) uses.emplace_back("its port is down");
+        if (device.hfi) {
+            uses.push_back(fmt::format("{} of {}",
+                                       amount_on(grant_.resources.contexts, device.name),
+                                       count_of(device.contexts, "context")));
+        }
+        if (const int qps = amount_on(grant_.resources.qps, device.name); qps > 0) {
+            uses.push_back(count_of(qps, "queue pair"));
+        } else if (!device.hfi && device.qps == 0) {
+            uses.emplace_back("its count of queue pairs is not known (--qps sets it)");
+        }
+        return fmt::format("  +- {}{}{}{}\n{}", printable(device.name), place_text(device),
+                           uses.empty() ? "" : ": ", join(uses, ", "), sharers_text(device));
+    }
+
+    std::string sharers_text(const Device& device) const {
+        std::map<int, std::vector<int>> shared;
+        std::vector<int> alone;
+        for (size_t r = 0; r < grant_.ranks.size(); ++r) {
+            if (!uses_hfi(grant_.ranks[r], device)) continue;
+            (grant_.ranks[r].sharers > 1 ? shared[context_of(grant_, r)] : alone)
+                .push_back(numbers_[r]);
+        }
+        std::string text;
+        for (const auto& [context, ranks] : shared) {
+            text += fmt::format("  |    context {}: ranks {}\n", context, format_ranges(ranks));
+        }
+        if (alone.empty()) return text;
+        return text + fmt::format("  |    {} each, not shared: ranks {}\n",
+                                  count_of(grant_.ranks[0].endpoints, "context"),
+                                  format_ranges(alone));
+    }
+
+    const Inventory& inventory_;
+    const Grant& grant_;
+    const std::vector<int>& numbers_;
+    std::map<int, std::vector<int>> ranks_on_;  // By CPU.
+    std::set<int> progress_;
+    bool abridged_ = false;
+};
+
+}  // namespace
+
+bool uses_hfi(const RankGrant& rank, const Device& device) {
+    return device.hfi && std::count(rank.hfi_units.begin(), rank.hfi_units.end(), device.unit) > 0;
+}
+
+int context_of(const Grant& grant, size_t local_index) {
+    const Seat& seat = grant.seats[local_index];
+    return seat.index * grant.ranks[local_index].endpoints % seat.contexts;
+}
+
+std::string draw_node(const Inventory& inventory, const Grant* grant,
+                      const std::vector<int>& numbers) {
+    const Grant nothing;
+    return Drawing(inventory, grant != nullptr ? *grant : nothing, numbers).text();
+}
+
+}  // namespace berth::cli

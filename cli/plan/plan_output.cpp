@@ -1,0 +1,198 @@
+#include "cli/plan/plan_output.hpp"
+
+#include "cli/output.hpp"
+#include "cli/plan/drawing.hpp"
+#include "common/text.hpp"
+#include "reservation/ledger/json.hpp"
+
+namespace berth::cli {
+namespace {
+
+constexpr size_t kMostGroupsDrawn = 16;
+constexpr size_t kMostNodesNamed = 4;
+
+// One queue pair from each of a node's ranks to each of `peers`.
+long long mesh_qps(const StepNode& node, long long peers) {
+    return std::ssize(node.ranks) * peers;
+}
+
+std::string named(const StepPlan& plan, const std::vector<size_t>& members) {
+    std::vector<std::string> names;
+    names.reserve(members.size());
+    for (const size_t member : members) names.push_back(printable(plan.nodes[member].name));
+    return some_of(names, kMostNodesNamed);
+}
+
+// Says which nodes an assumption is about, unless that is all of them.
+std::vector<std::string> all_assumed(const StepPlan& plan, std::vector<std::string> assumed) {
+    std::map<std::string, std::vector<size_t>> nodes_of;
+    for (const NodeGroup& group : plan.groups) {
+        for (const std::string& sentence : plan.nodes[group.members[0]].kind->assumed) {
+            auto& nodes = nodes_of[sentence];
+            nodes.insert(nodes.end(), group.members.begin(), group.members.end());
+        }
+    }
+    for (const auto& [sentence, nodes] : nodes_of) {
+        assumed.push_back(nodes.size() == plan.nodes.size() ? sentence
+                                                            : named(plan, nodes) + ": " + sentence);
+    }
+    return assumed;
+}
+
+std::vector<size_t> guessed_nodes(const StepPlan& plan) {
+    std::vector<size_t> guessed;
+    for (size_t node = 0; node < plan.nodes.size(); ++node) {
+        if (plan.nodes[node].kind->guessed) guessed.push_back(node);
+    }
+    return guessed;
+}
+
+std::string limits_text(const StepPlan& plan, const NodeGroup& group) {
+    const StepNode& node = plan.nodes[group.members[0]];
+    std::string text =
+        group.limit.limit == Limit::none
+            ? "  No device is known to limit the ranks here.\n"
+            : fmt::format("  At most {} fit here in a step of several nodes. The limit is {}.\n",
+                          count_of(group.limit.ranks, "rank"), name_of(group.limit.limit));
+    text += fmt::format("  A full mesh would need {} here",
+                        count_of(mesh_qps(node, plan.world - 1), "queue pair"));
+    if (plan.nodes.size() > 1) {
+        text += fmt::format(", {} of them to other nodes",
+                            mesh_qps(node, plan.world - std::ssize(node.ranks)));
+    }
+    text += ".\n";
+    const Inventory& inventory = node.kind->inventory;
+    const auto cpus = inventory.schedulable_cores * std::ssize(inventory.topology.cores[0].cpus);
+    if (std::ssize(node.ranks) > cpus) {
+        text += fmt::format("  With more ranks than its {}, srun needs --overcommit.\n",
+                            count_of(cpus, "CPU"));
+    }
+    return text;
+}
+
+std::string group_text(const StepPlan& plan, const NodeGroup& group, bool drawn) {
+    const StepNode& node = plan.nodes[group.members[0]];
+    const Grant* grant = group.outcome ? &*group.outcome : nullptr;
+    std::string text =
+        fmt::format("\n{}: {}\n", named(plan, group.members),
+                    grant != nullptr ? grant->summary()
+                                     : count_of(std::ssize(node.ranks), "rank") + ": refused");
+    if (drawn && grant != nullptr && group.members.size() > 1) {
+        text += fmt::format("  These are alike. The ranks shown are those of {}.\n",
+                            printable(node.name));
+    }
+    if (drawn) text += draw_node(node.kind->inventory, grant, node.ranks);
+    if (grant != nullptr) {
+        for (const std::string& note : grant->notes) text += fmt::format("  Note: {}.\n", note);
+    } else {
+        const Refusal& refusal = group.outcome.error();
+        text += "  " + printable(refusal.reason) + "\n";
+        if (!refusal.options.empty()) text += "  Try " + join(refusal.options, ", or ") + ".\n";
+        if (!refusal.for_admin.empty()) text += "  " + refusal.for_admin + "\n";
+    }
+    return text + limits_text(plan, group);
+}
+
+Json placement_json(const Inventory& inventory, const Grant& grant) {
+    Json placement = Json::array();
+    for (size_t r = 0; r < grant.ranks.size(); ++r) {
+        const RankGrant& rank = grant.ranks[r];
+        Json devices = Json::array();
+        for (const Device& device : inventory.devices) {
+            if (uses_hfi(rank, device)) devices.push_back(device.name);
+        }
+        const bool has_context = !devices.empty();
+        if (!has_context && !rank.verbs_device.empty()) devices.push_back(rank.verbs_device);
+        placement.push_back({{"cpus", rank.cpus},
+                             {"device", devices.empty() ? Json() : devices[0]},
+                             {"devices", devices},
+                             {"context", has_context ? Json(context_of(grant, r)) : Json()},
+                             {"sharers", rank.sharers},
+                             {"qps", rank.qps}});
+    }
+    return placement;
+}
+
+// All but the node's name and its ranks' numbers.
+Json group_json(const StepPlan& plan, const NodeGroup& group) {
+    const StepNode& node = plan.nodes[group.members[0]];
+    const Grant nothing;
+    const Grant& grant = group.outcome ? *group.outcome : nothing;
+    Json json{
+        {"fits", group.outcome.has_value()},
+        {"ranks", node.ranks.size()},
+        {"contexts", total_of(grant.resources.contexts)},
+        {"qps", total_of(grant.resources.qps)},
+        {"grant", grant.resources},
+        {"max_ranks", group.limit.ranks},
+        {"limit", name_of(group.limit.limit)},
+        {"mesh_qps", mesh_qps(node, plan.world - 1)},
+        {"mesh_qps_to_other_nodes", mesh_qps(node, plan.world - std::ssize(node.ranks))},
+        {"progress_cpus", grant.ranks.empty() ? std::vector<int>{} : grant.ranks[0].progress_cpus},
+        {"notes", grant.notes},
+        {"placement", placement_json(node.kind->inventory, grant)}};
+    if (!group.outcome) json["options"] = group.outcome.error().options;
+    return json;
+}
+
+}  // namespace
+
+std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assumed) {
+    std::string text = fmt::format("A step of {} on {} {}.\n", count_of(plan.world, "rank"),
+                                   count_of(std::ssize(plan.nodes), "node"),
+                                   plan.fits() ? "fits" : "does not fit");
+    if (const auto guessed = guessed_nodes(plan); !guessed.empty()) {
+        text += fmt::format(
+            "That is a guess, as nothing says how many contexts {} has. Give --contexts, or ask an "
+            "admin for {}.\n",
+            guessed.size() == 1 ? named(plan, guessed) : "each of " + named(plan, guessed),
+            kInventoryFileName);
+    }
+    if (plan.fits() && plan.nodes.size() == 1 && plan.groups[0].limit.ranks < plan.world) {
+        text +=
+            "It fits only over shared memory. With as many ranks on each of several nodes "
+            "(--nodes), it would be refused.\n";
+    }
+    if (!plan.fits() && plan.nodes.size() > 1) {
+        text += fmt::format(
+            "These nodes take {} in all.{}\n", count_of(plan.max_ranks, "rank"),
+            plan.max_ranks < plan.world
+                ? ""
+                : fmt::format(" Add --ranks {} to spread them so that all fit.", plan.world));
+    }
+    for (size_t g = 0; g < plan.groups.size(); ++g) {
+        text += group_text(plan, plan.groups[g], g < kMostGroupsDrawn);
+    }
+    text += "\nAssumed:\n  The step is an MPI step, in a job that has its nodes to itself.\n";
+    for (const std::string& sentence : all_assumed(plan, assumed)) text += "  " + sentence + "\n";
+    return text;
+}
+
+std::string plan_json(const StepPlan& plan, const std::vector<std::string>& assumed) {
+    // Node by node, since one JSON value for a large job would take many times its text's memory.
+    std::vector<std::string> nodes(plan.nodes.size());
+    for (const NodeGroup& group : plan.groups) {
+        Json json = group_json(plan, group);
+        const size_t name_length = plan.nodes[group.members[0]].name.size();
+        for (const size_t member : group.members) {
+            const StepNode& node = plan.nodes[member];
+            json["name"] = node.name;
+            if (!group.outcome)
+                json["reason"] = node.name + group.outcome.error().reason.substr(name_length);
+            size_t r = 0;
+            for (Json& place : json["placement"]) place["rank"] = node.ranks[r++];
+            nodes[member] = to_text(json);
+            nodes[member].pop_back();
+        }
+    }
+    std::string text = to_text({{"version", kOutputVersion},
+                                {"fits", plan.fits()},
+                                {"guess", !guessed_nodes(plan).empty()},
+                                {"ranks", plan.world},
+                                {"max_ranks", plan.max_ranks},
+                                {"assumed", all_assumed(plan, assumed)}});
+    text.erase(text.rfind('}'));
+    return text + ",\"nodes\":[" + join(nodes, ",") + "]}\n";
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,162 @@
+#include "cli/plan/step_plan.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace berth::cli {
+namespace {
+
+const Holdings kEmptyLedger;
+
+Situation situation_on(const Inventory& inventory, const NodeKind& kind, const StepWish& wish,
+                       bool several_nodes) {
+    int usable = 0;
+    for (const Device& device : inventory.devices) usable += usable_contexts(device, wish.policy);
+    const Job job{.cores = inventory.schedulable_cores,
+                  .several_nodes = several_nodes,
+                  .gres = kind.gres.value_or(usable)};
+    return {inventory, wish.policy, kEmptyLedger, job};
+}
+
+StepRequest request_on(const Inventory& inventory, const StepWish& wish, int ranks, int nodes) {
+    StepRequest request = plain_request(ranks, inventory.schedulable_cores, nodes);
+    request.options = wish.options;
+    request.environment = wish.environment;
+    return request;
+}
+
+class RankLimits {
+  public:
+    explicit RankLimits(const StepWish& wish) : wish_(wish) {}
+
+    RankLimit of(const StepNode& node) {
+        const auto [at, is_new] = known_.try_emplace(node.kind.get());
+        const Inventory& inventory = node.kind->inventory;
+        if (is_new) {
+            at->second = max_ranks(situation_on(inventory, *node.kind, wish_, true),
+                                   request_on(inventory, wish_, 1, 2));
+        }
+        return at->second;
+    }
+
+    int with_max_slots(const StepNode& node) {
+        return std::min(of(node).ranks, node.most.value_or(kMaxRanksPerNode));
+    }
+
+  private:
+    const StepWish& wish_;
+    std::map<const NodeKind*, RankLimit> known_;
+};
+
+}  // namespace
+
+bool StepPlan::fits() const {
+    return std::all_of(groups.begin(), groups.end(),
+                       [](const NodeGroup& group) { return group.outcome.has_value(); });
+}
+
+int deal_evenly(std::vector<int>& counts, const std::vector<int>& caps, int total) {
+    const auto at_level = [&](size_t i, int level) {
+        return std::max(counts[i], std::min(level, caps[i]));
+    };
+    const auto needed_for = [&](int level) {
+        long long needed = 0;
+        for (size_t i = 0; i < counts.size(); ++i) needed += at_level(i, level) - counts[i];
+        return needed;
+    };
+    int level = 0;
+    for (int step = (kMaxRanksPerNode + 1) / 2; step > 0; step /= 2) {
+        if (needed_for(level + step) <= total) level += step;
+    }
+    total -= static_cast<int>(needed_for(level));
+    for (size_t i = 0; i < counts.size(); ++i) {
+        const int extra = total > 0 ? at_level(i, level + 1) - at_level(i, level) : 0;
+        counts[i] = at_level(i, level) + extra;
+        total -= extra;
+    }
+    return total;
+}
+
+Result<> spread_ranks(std::vector<StepNode>& nodes, int total, const StepWish& wish) {
+    RankLimits limits(wish);
+    std::array<std::vector<int>, 3> caps;
+    for (const StepNode& node : nodes) {
+        const int cores =
+            node.kind->inventory.schedulable_cores - wish.options.progress_cores.value_or(0);
+        caps[0].push_back(std::min(limits.with_max_slots(node), cores));
+        caps[1].push_back(limits.with_max_slots(node));
+        caps[2].push_back(std::min(node.most.value_or(kMaxRanksPerNode), kMaxRanksPerNode));
+    }
+    std::vector<int> counts(nodes.size());
+    int left = total;
+    for (const auto& cap : caps) left = deal_evenly(counts, cap, left);
+    if (left > 0) {
+        return fail(
+            "these nodes can have {} ranks, not {}, by max_slots and Slurm's limit of {} each",
+            total - left, total, kMaxRanksPerNode);
+    }
+    int next = 0;
+    for (size_t i = 0; i < nodes.size(); next += counts[i++]) {
+        nodes[i].ranks.resize(counts[i]);
+        std::iota(nodes[i].ranks.begin(), nodes[i].ranks.end(), next);
+    }
+    return {};
+}
+
+const StepNode& tightest_of(const std::vector<StepNode>& nodes, const StepWish& wish) {
+    RankLimits limits(wish);
+    return *std::min_element(nodes.begin(), nodes.end(), [&](const auto& a, const auto& b) {
+        return limits.of(a).ranks < limits.of(b).ranks;
+    });
+}
+
+Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
+    StepPlan plan;
+    RankLimits limits(wish);
+    for (const StepNode& node : nodes) {
+        if (std::ssize(node.ranks) > kMaxRanksPerNode) {
+            return fail("{} has {} ranks, and Slurm's limit is {}", node.name, node.ranks.size(),
+                        kMaxRanksPerNode);
+        }
+        plan.world += static_cast<int>(node.ranks.size());
+        plan.max_ranks += limits.with_max_slots(node);
+    }
+    if (plan.world == 0) return fail("no host has any ranks");
+    std::erase_if(nodes, [](const StepNode& node) { return node.ranks.empty(); });
+    plan.nodes = std::move(nodes);
+
+    const int count = static_cast<int>(plan.nodes.size());
+    std::map<std::pair<const NodeKind*, size_t>, size_t> group_of;
+    for (size_t i = 0; i < plan.nodes.size(); ++i) {
+        const StepNode& node = plan.nodes[i];
+        const auto [at, is_new] =
+            group_of.try_emplace({node.kind.get(), node.ranks.size()}, plan.groups.size());
+        if (is_new) {
+            Inventory inventory = node.kind->inventory;
+            inventory.node = node.name;
+            StepRequest request =
+                request_on(inventory, wish, static_cast<int>(node.ranks.size()), count);
+            request.world = plan.world;
+            const Situation situation = situation_on(inventory, *node.kind, wish, count > 1);
+            plan.groups.push_back({{}, limits.of(node), plan_step(situation, request).outcome});
+        }
+        plan.groups[at->second].members.push_back(i);
+    }
+    return plan;
+}
+
+std::vector<Host> runs_of(const StepPlan& plan) {
+    std::vector<const StepNode*> node_of(plan.world);
+    for (const StepNode& node : plan.nodes) {
+        for (const int rank : node.ranks) node_of[rank] = &node;
+    }
+    std::vector<Host> runs;
+    for (size_t rank = 0, first = 0; rank < node_of.size(); ++rank) {
+        if (rank + 1 < node_of.size() && node_of[rank + 1] == node_of[rank]) continue;
+        runs.push_back({node_of[rank]->name, static_cast<int>(rank + 1 - first)});
+        first = rank + 1;
+    }
+    return runs;
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,37 @@
+// Slurm's view of a node, from slurm.conf or from the controller.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/result.hpp"
+#include "reservation/ledger/holdings.hpp"
+
+namespace berth::cli {
+
+// The KEY=VALUE words of a line, by key in lower case. The first of each counts, since scontrol
+// ends its lines with free text.
+using ConfValues = std::map<std::string, std::string, std::less<>>;
+ConfValues settings_in(std::string_view line);
+
+struct SlurmNode {
+    std::string name;
+    std::vector<std::string> other_names;  // NodeHostname, NodeAddr and BcastAddr.
+    int sockets = 1;
+    int cores = 0;  // 0: slurm.conf does not say.
+    int threads = 1;
+    int schedulable_cores = 0;
+    Amounts gres;            // By name, over all types.
+    std::string partitions;  // With commas. Only the controller says.
+};
+
+SlurmNode slurm_node_from(const ConfValues& settings);
+
+// These ask the controller, through scontrol.
+Result<std::vector<SlurmNode>> ask_for_nodes();
+Result<std::string> ask_for_default_partition();
+
+}  // namespace berth::cli

@@ -1,0 +1,149 @@
+#include "rendezvous/net/link.hpp"
+
+namespace berth {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A few of the largest messages.
+constexpr size_t kLinkQueueBytes = 4 * kMaxMessageBytes;
+constexpr auto kIdleProbeInterval = 30s;
+constexpr auto kVigilInterval = 250ms;
+constexpr auto kVigilSilence = 3500ms;
+
+}  // namespace
+
+Link::Link(Loop& loop, Channel::Role role, const Secret& secret)
+    : loop_(loop), secret_(secret), channel_(role, secret) {}
+
+LinkPtr Link::connect(Loop& loop, const std::string& host, uint16_t port, const Secret& secret) {
+    LinkPtr link(new Link(loop, Channel::Role::caller, secret));
+    const auto addresses = resolve_host(host);
+    if (addresses) {
+        for (const auto& address : *addresses) link->untried_.push_back({address, port});
+    }
+    link->call_next_address(addresses ? Error{} : addresses.error());
+    return link;
+}
+
+LinkPtr Link::answer(Loop& loop, Fd socket, const Secret& secret) {
+    LinkPtr link(new Link(loop, Channel::Role::answerer, secret));
+    link->start(std::move(socket));
+    return link;
+}
+
+void Link::call_next_address(const Error& last_failure) {
+    if (untried_.empty()) return end_soon(last_failure);
+    auto socket = start_connecting(untried_.front());
+    untried_.erase(untried_.begin());
+    if (!socket) return call_next_address(socket.error());
+    channel_ = Channel(Channel::Role::caller, secret_);
+    start(std::move(*socket));
+}
+
+void Link::start(Fd socket) {
+    tune_socket(socket.get(), kIdleProbeInterval);
+    auto stream = Stream::open(loop_, std::move(socket), kLinkQueueBytes,
+                               {.on_bytes = [this](std::string_view bytes) { receive(bytes); },
+                                .on_end = [this](const Error& why) { end(why); }});
+    if (!stream) return end_soon(stream.error());
+    stream_ = std::move(*stream);
+    stream_->write(channel_.take_output());
+    deadline_ = Timer(loop_, kHandshakeDeadline, [this] {
+        end({fmt::format("no handshake within {} s", kHandshakeDeadline.count()), ETIMEDOUT});
+    });
+}
+
+void Link::receive(std::string_view bytes) {
+    const LinkPtr self = shared_from_this();
+    const bool was_ready = channel_.authenticated();
+    auto messages = channel_.receive(bytes);
+    if (!messages) return end(messages.error());
+    stream_->write(channel_.take_output());
+    if (!was_ready && channel_.authenticated()) become_ready();
+    for (Message& message : *messages) {
+        const bool dropped = self.use_count() == 1;
+        if (dropped || !is_open()) return;
+        if (const auto handler = on_message_) handler(std::move(message));
+    }
+}
+
+void Link::become_ready() {
+    deadline_.cancel();
+    untried_.clear();
+    for (const Message& message : std::exchange(unsent_, {})) {
+        stream_->write(channel_.seal(message.type, message.body));
+    }
+    if (closing_) return stream_->finish_writing();
+    if (const Task handler = std::exchange(on_ready_, nullptr)) handler();
+}
+
+void Link::send(uint16_t type, std::string_view body) {
+    if (!is_open()) return;
+    if (body.size() > kMaxMessageBytes) {
+        return end_soon({fmt::format("a message of {} bytes passes the limit of {}", body.size(),
+                                     kMaxMessageBytes),
+                         EMSGSIZE});
+    }
+    if (stream_ && channel_.authenticated()) return stream_->write(channel_.seal(type, body));
+    unsent_.push_back({type, std::string(body)});
+}
+
+// Waits for the peer's own close, because closing a socket with unread input resets the
+// connection and may discard what we sent.
+void Link::close(Task done, std::chrono::milliseconds patience) {
+    closing_ = true;
+    on_closed_ = std::move(done);
+    if (stream_ && channel_.authenticated()) stream_->finish_writing();
+    patience_ = Timer(loop_, ended_ ? 0ms : patience, [this] {
+        untried_.clear();
+        end({});
+    });
+}
+
+void Link::watch_closely(bool closely) {
+    if (!stream_ || closely == vigil_.pending()) return;
+    tune_socket(stream_->fd(), closely ? 1s : kIdleProbeInterval);
+    vigil_.cancel();
+    if (closely) keep_vigil();
+}
+
+void Link::keep_vigil() {
+    vigil_ = Timer(loop_, kVigilInterval, [this] {
+        if (!stream_ || unanswered_for(stream_->fd()) < kVigilSilence) return keep_vigil();
+        end({"the host no longer answers", ETIMEDOUT});
+    });
+}
+
+void Link::end(const Error& why) {
+    stream_.reset();
+    if (!untried_.empty()) return call_next_address(why);
+    ended_ = true;
+    deadline_.cancel();
+    patience_.cancel();
+    vigil_.cancel();
+    // The handlers may hold the last pointers to this link.
+    const LinkPtr self = shared_from_this();
+    on_ready_ = nullptr;
+    on_message_ = nullptr;
+    const auto on_lost = std::exchange(on_lost_, nullptr);
+    const Task on_closed = std::exchange(on_closed_, nullptr);
+    if (on_closed) on_closed();
+    if (on_lost && !closing_) on_lost(why);
+}
+
+void Link::end_soon(const Error& why) {
+    stream_.reset();
+    untried_.clear();
+    deadline_ = Timer(loop_, 0ms, [this, why] { end(why); });
+}
+
+std::string Link::local_address() const {
+    return stream_ ? local_endpoint(stream_->fd()).address : "";
+}
+
+std::string Link::peer_address() const {
+    return stream_ ? peer_endpoint(stream_->fd()).address : "";
+}
+
+}  // namespace berth

@@ -1,0 +1,62 @@
+#include "reservation/environment/marks.hpp"
+
+#include "common/text.hpp"
+#include "reservation/environment/rank_grant.hpp"
+
+namespace berth {
+namespace {
+
+constexpr const char* kMarks = "BERTH_EXPORTED";
+constexpr const char* kSavedPrefix = "BERTH_SAVED_";
+constexpr const char* kContainerPrefix = "APPTAINERENV_";
+
+// FNV-1a, which every release must compute alike.
+std::string mark_of(const std::optional<std::string>& value) {
+    if (!value) return "unset";
+    uint32_t hash = 2166136261;
+    for (const char c : *value) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619;
+    return fmt::format("{:x}", hash);
+}
+
+}  // namespace
+
+Environment without_exports(Environment environment) {
+    const std::string marks = lookup(environment, kMarks).value_or("");
+    for (const std::string_view entry : split(marks, ",")) {
+        const std::string name(entry.substr(0, entry.find(':')));
+        const std::string_view mark = entry.substr(std::min(name.size() + 1, entry.size()));
+        for (const std::string& variable : {name, kContainerPrefix + name}) {
+            const auto saved = lookup(environment, kSavedPrefix + variable);
+            environment.erase(kSavedPrefix + variable);
+            if (mark_of(lookup(environment, variable)) != mark) continue;
+            environment.erase(variable);
+            if (saved) environment[variable] = *saved;
+        }
+    }
+    // These are Berth's whoever set them.
+    for (const auto& [name, value] : to_environment(RankGrant{})) environment.erase(name);
+    for (const char* name : {kMarks, "BERTH_GRANT", "BERTH_HFI_QUOTA"}) environment.erase(name);
+    return environment;
+}
+
+Environment with_exports(Environment environment, const Edits& edits) {
+    std::vector<std::string> marks;
+    const auto change = [&](const std::string& name, const std::optional<std::string>& value) {
+        for (const std::string& variable : {name, kContainerPrefix + name}) {
+            if (const auto own = lookup(environment, variable)) {
+                environment[kSavedPrefix + variable] = *own;
+                environment.erase(variable);
+            }
+            if (value) environment[variable] = *value;
+        }
+        marks.push_back(name + ":" + mark_of(value));
+    };
+    for (const auto& [name, value] : edits.set) change(name, value);
+    for (const std::string& name : edits.unset) {
+        if (environment.contains(name) && !edits.set.contains(name)) change(name, std::nullopt);
+    }
+    if (!marks.empty()) environment[kMarks] = join(marks, ",");
+    return environment;
+}
+
+}  // namespace berth

@@ -1,0 +1,37 @@
+// JSON forms that several stored formats share. This header is slow to compile.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "common/result.hpp"
+#include "reservation/inventory/inventory.hpp"
+#include "reservation/ledger/holdings.hpp"
+
+namespace berth {
+
+using Json = nlohmann::json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resources, contexts, qps, verbs_objects)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Core, cpus, package, numa)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Topology, cores, gpus)
+
+// One line. Bytes that are not UTF-8 become U+FFFD.
+inline std::string to_text(const Json& json) {
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+// What `read` makes of `text`, if that is a JSON object of format `version`.
+template <class Read>
+auto from_text(std::string_view text, int version, Read read) -> Result<decltype(read(Json()))> {
+    try {
+        const Json json = Json::parse(text);
+        if (json.at("version") != version) {
+            return fail("its format is version {}, not {}", json["version"].dump(), version);
+        }
+        return read(json);
+    } catch (const Json::exception& error) {
+        return fail("{}", error.what());
+    }
+}
+
+}  // namespace berth

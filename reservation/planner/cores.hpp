@@ -1,0 +1,41 @@
+// Which CPUs each rank runs on, and how near those are to a device.
+#pragma once
+
+#include <vector>
+
+#include "reservation/inventory/inventory.hpp"
+#include "reservation/ledger/holdings.hpp"
+#include "reservation/planner/request.hpp"
+
+namespace berth {
+
+struct CorePlan {
+    std::vector<std::vector<int>> cpus;  // For each rank.
+    std::vector<int> progress_cpus;
+    int progress_cores = 0;
+    bool oversubscribed = false;
+};
+
+// The CPUs of Slurm's `cores`. On a node that claims more cores than it has, they are dealt out in
+// turn.
+std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores);
+
+// Progress cores are taken next to `device_cpus`. Without `bind`, a rank that has no mask gets
+// all of the step's CPUs.
+CorePlan plan_cores(const Topology& topology, const StepRequest& request, const Holdings& holdings,
+                    const std::vector<int>& device_cpus, bool bind);
+
+// Tells how far a rank is from a device: by its GPUs first, then by its CPUs. Less is nearer.
+class Distance {
+  public:
+    Distance(const Topology& topology, const std::vector<int>& device_cpus);
+    int to(const std::vector<int>& cpus, const std::vector<int>& gpus) const;
+
+  private:
+    int to_cpus(const std::vector<int>& cpus) const;
+
+    const Topology& topology_;
+    std::vector<int> hops_;  // By CPU: 0 next to the device, 1 in its package, 2 elsewhere.
+};
+
+}  // namespace berth

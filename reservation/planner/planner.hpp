@@ -1,0 +1,52 @@
+// The planner: a pure function from a node, its ledger and a request to a grant or a refusal.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reservation/planner/grant.hpp"
+#include "reservation/planner/quota.hpp"
+#include "reservation/planner/request.hpp"
+
+namespace berth {
+
+// All that is known about a node when a step of `job` arrives.
+struct Situation {
+    const Inventory& inventory;
+    const Policy& policy;
+    const Holdings& holdings;
+    Job job;
+};
+
+enum class Limit { none, quota, contexts, qps, locked_memory, cores };
+const char* name_of(Limit limit);
+
+struct Refusal {
+    bool busy = false;  // It will fit once others have ended. Otherwise it never can.
+    Limit limit = Limit::none;
+    std::string reason;                // A sentence that starts with the node's name.
+    std::vector<std::string> options;  // Each makes the step fit on this node.
+    std::string for_admin;             // A sentence, or empty.
+    int max_ranks = 0;
+};
+
+struct Plan {
+    JobEntry quota;  // To be stored whether or not the step fits.
+    tl::expected<Grant, Refusal> outcome;
+};
+
+Plan plan_step(const Situation& situation, const StepRequest& request);
+
+// What keeps the request from fitting now, or from ever fitting.
+enum class When { now, ever };
+Limit limit_on(const Situation& situation, const StepRequest& request, When when);
+
+// The most ranks that could ever fit with the request's options, in a step of several nodes, and
+// what stops one more. With Limit::none it is kMaxRanksPerNode.
+struct RankLimit {
+    int ranks = 0;
+    Limit limit = Limit::none;
+};
+RankLimit max_ranks(const Situation& situation, const StepRequest& request);
+
+}  // namespace berth
