@@ -24,19 +24,30 @@ MPIS = [*DEBIAN_MPIS, *CONDA_MPIS]
 UNEVEN = {"nodes": 3, "cpus": [4, 8, 6], "contexts": [6, 20, 12]}
 
 
+def conda_prefix(name):
+    """Where tests/install-conda-clients has put `name`. The test is skipped if it has not."""
+    if not (CONDA / name / "installed").exists():
+        pytest.skip(f"{name} is missing: tests/install-conda-clients installs it with micromamba")
+    return CONDA / name
+
+
+def conda_mpi_flags(mpi):
+    """What a C compiler needs for a program of one of conda-forge's MPI libraries."""
+    prefix = conda_prefix(mpi)
+    # Intel's package has no header, and its library has MPICH's ABI.
+    headers = "/usr/include/x86_64-linux-gnu/mpich" if mpi == "intel" else prefix / "include"
+    return [f"-I{headers}", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+
+
 @functools.cache
 def mpi_client(mpi):
-    """Compiles mpi_client.c for one MPI library, and returns the program."""
+    """Compiles mpi_client.c for one of MPIS or for "intel", and returns the program."""
     program = TEST_BIN / f"mpi_client_{mpi}"
     words = [SOURCES / "mpi_client.c", "-o", program]
     if mpi in DEBIAN_MPIS:
         subprocess.run([DEBIAN_MPIS[mpi], *words], check=True)
-        return program
-    prefix = CONDA / mpi
-    if not (prefix / "installed").exists():
-        pytest.skip(f"{mpi} is missing: tests/install-conda-clients installs it with micromamba")
-    words += [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    subprocess.run(["cc", *words], check=True)
+    else:
+        subprocess.run(["cc", *words, *conda_mpi_flags(mpi)], check=True)
     return program
 
 
