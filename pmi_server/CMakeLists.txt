@@ -15,20 +15,20 @@ target_link_libraries(berth_pmi_protocol PUBLIC berth_rendezvous)
 
 add_library(berth_pmi_hub STATIC
   hub/child_srun.cpp
-  hub/estates.cpp
+  hub/finished_members.cpp
   hub/hub.cpp
-  hub/meeting.cpp
   hub/names.cpp
+  hub/peer_hubs.cpp
   hub/placement.cpp
-  hub/roll_call.cpp
   hub/spawner.cpp
+  hub/step_start.cpp
   hub/watchdog.cpp)
 target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol)
 
 add_library(berth_pmi_service STATIC
-  node/data_desk.cpp
   node/directory.cpp
-  node/facts.cpp
+  node/grant_keys.cpp
+  node/modex_server.cpp
   node/node_values.cpp
   node/router.cpp
   node/service.cpp
@@ -41,8 +41,8 @@ target_link_libraries(berth_pmi_service PUBLIC berth_pmi_protocol berth_rank_gra
 
 # The agent finds these two in its own folder.
 add_library(berth_pmix MODULE
+  pmix/client_check.cpp
   pmix/exchange_upcalls.cpp
-  pmix/gate.cpp
   pmix/job_upcalls.cpp
   pmix/name_upcalls.cpp
   pmix/registration.cpp

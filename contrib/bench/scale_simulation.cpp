@@ -10,7 +10,7 @@
 #include <set>
 
 #include "common/text.hpp"
-#include "pmi_server/hub/roll_call.hpp"
+#include "pmi_server/hub/step_start.hpp"
 #include "pmi_server/protocol/collectives.hpp"
 #include "pmi_server/protocol/tree.hpp"
 #include "rendezvous/vote/tally.hpp"
@@ -113,7 +113,7 @@ class Simulation {
             traffic_.carry(member, kHub, encode(Header(), hellos.back()).size(), 0);
         }
         const size_t before = heap_in_use();
-        const auto start = call_roll(hellos);
+        const auto start = make_start(hellos);
         if (!start) return pass_on(start);
         srun_memory_ += heap_in_use() - before;
         const std::string body = encode(Header{{kStep, kHub}, {kStep, 0}}, *start);

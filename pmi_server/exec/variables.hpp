@@ -3,8 +3,8 @@
 
 namespace berth::pmi {
 
-// For its srun: "NUMBER PARENT FOLDER", the spawn's number, the parent's id and their meeting
-// place.
+// For its srun: "NUMBER PARENT FOLDER", the spawn's number, the parent's id and their contact
+// folder.
 inline constexpr const char* kSpawnedBy = "BERTH_SPAWNED_BY";
 
 // For berth-exec in each task.

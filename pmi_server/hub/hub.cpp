@@ -2,10 +2,10 @@
 #include "pmi_server/hub.hpp"
 
 #include "common/text.hpp"
-#include "pmi_server/hub/estates.hpp"
+#include "pmi_server/hub/finished_members.hpp"
 #include "pmi_server/hub/names.hpp"
-#include "pmi_server/hub/roll_call.hpp"
 #include "pmi_server/hub/spawner.hpp"
+#include "pmi_server/hub/step_start.hpp"
 #include "pmi_server/hub/watchdog.hpp"
 #include "pmi_server/protocol/reports.hpp"
 
@@ -15,13 +15,13 @@ namespace {
 using namespace std::chrono_literals;
 
 // For the other ranks to hear of a death and exit by themselves.
-constexpr auto kTimeToMourn = 3s;
+constexpr auto kDeathGrace = 3s;
 // A step that is being cancelled loses its agents too, and that is no news.
 constexpr auto kTimeToExplainLoss = 1s;
 // For children that are ending anyway, and whose last output would be lost.
 constexpr auto kTimeForChildrenToEnd = 5s;
-// For the other side of a connect to come to the meeting.
-constexpr auto kTimeToMeet = 60s;
+// For the other side of a connect to contact this hub.
+constexpr auto kPeerTimeout = 60s;
 // Each death goes to every agent, so those of a step that dies as a whole must be cut short.
 constexpr size_t kMaxAnnouncedDeaths = 1024;
 constexpr size_t kMaxNotices = 100;
@@ -32,37 +32,39 @@ class StepHub final : public Hub {
         : loop_(loop),
           setup_(std::move(setup)),
           members_(std::move(members)),
-          parentage_(read_parentage(setup_.environment)),
+          origin_(read_spawn_origin(setup_.environment)),
           mail_({step_id(setup_.secret), kHub}, transmitter()),
-          estates_(mail_.self(), transmitter()),
-          meeting_(loop, mail_.self(), meeting_setup()),
+          finished_(mail_.self(), transmitter()),
+          peers_(loop, mail_.self(), peers_setup()),
           names_(loop, mail_,
                  [this](const auto& done) {
-                     meeting_.join(layout_, [this, done] { done(meeting_.present()); });
+                     peers_.join(layout_, [this, done] { done(peers_.present()); });
                  }),
           watchdog_(loop, mail_,
                     {[this](StepId step) { return layout_of(step); },
-                     [this](bool vigil) { watch_members(vigil); },
+                     [this](bool waiting) { watch_members(waiting); },
                      [this](const Notice& notice) { notify(notice, true); },
                      [this](const std::string& text) { say(text); }}),
-          spawner_(loop, mail_, meeting_, names_, setup_, layout_) {
+          spawner_(loop, mail_, peers_, names_, setup_, layout_) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
-            enrol(header.from.member, std::move(hello));
+            on_hello(header.from.member, std::move(hello));
         });
-        mail_.on<Leave>(
-            [this](const Header& header, Leave estate) { release(header, std::move(estate)); });
+        mail_.on<Leave>([this](const Header& header, Leave final_state) {
+            on_leave(header, std::move(final_state));
+        });
         mail_.on<FindLayout>(
             [this](const Header& header, FindLayout wanted) { find_layout(header, wanted.step); });
         mail_.on<Notice>([this](const Header&, const Notice& notice) { notify(notice); });
-        mail_.on<Death>(
-            [this](const Header& header, const Death& death) { mourn(header.from, death); });
+        mail_.on<Death>([this](const Header& header, const Death& death) {
+            on_rank_death(header.from, death);
+        });
         mail_.on<Event>([this](const Header&, const Event& event) {
             spread(event, event.origin, !event.step_only);
         });
-        mail_.on<Farewell>(
-            [this](const Header& header, Farewell) { parted_well_.insert(header.from.step); });
+        mail_.on<CleanExit>(
+            [this](const Header& header, CleanExit) { exited_cleanly_.insert(header.from.step); });
         mail_.on<LinkBroke>([this](const Header& header, const LinkBroke& broke) {
-            if (estates_.has(broke.member) || is_lost(broke.member)) return;
+            if (finished_.has(broke.member) || is_lost(broke.member)) return;
             fail_soon(kTimeToExplainLoss,
                       {fmt::format("the PMI link from {} to {} failed: {}.",
                                    node_of(header.from.member), node_of(broke.member), broke.why),
@@ -73,7 +75,7 @@ class StepHub final : public Hub {
     void receive(int, Message message) override { route(message); }
 
     void member_lost(int member, const Error& why) override {
-        if (estates_.has(member)) return;
+        if (finished_.has(member)) return;
         members_.at(member).reset();
         watchdog_.forget(member);
         // This names the cause better than its neighbours' broken links.
@@ -88,17 +90,17 @@ class StepHub final : public Hub {
         const bool went_well = !killed_ && deaths_ == 0;
         finishing_ = true;
         failure_.cancel();
-        for (const StepId step : meeting_.present()) {
-            if (went_well) mail_.send({step, kHub}, Farewell{});
+        for (const StepId step : peers_.present()) {
+            if (went_well) mail_.send({step, kHub}, CleanExit{});
         }
         spawner_.finish(went_well ? kTimeForChildrenToEnd : 0s,
-                        [this, done = std::move(done)] { meeting_.leave(done); });
+                        [this, done = std::move(done)] { peers_.leave(done); });
     }
 
   private:
     struct LayoutWanted {
         Header request;
-        Timer patience;
+        Timer timeout;
     };
 
     Mailbox::Transmit transmitter() {
@@ -113,8 +115,8 @@ class StepHub final : public Hub {
     }
 
     Link* link_toward(const Address& to) const {
-        if (to.step != mail_.self().step) return meeting_.link_to(to.step);
-        return is_lost(to.member) || estates_.has(to.member) ? nullptr : members_[to.member].get();
+        if (to.step != mail_.self().step) return peers_.link_to(to.step);
+        return is_lost(to.member) || finished_.has(to.member) ? nullptr : members_[to.member].get();
     }
 
     bool is_lost(int member) const {
@@ -127,51 +129,51 @@ class StepHub final : public Hub {
             if (Link* link = link_toward(header.to)) {
                 link->send(message.type, message.body);
             } else {
-                estates_.settle(header, message);
+                finished_.answer_undeliverable(header, message);
             }
             return {};
         });
         if (!routed) notify({"srun's PMI hub got " + routed.error().message + ".", 1});
     }
 
-    Meeting::Setup meeting_setup() {
+    PeerHubs::Setup peers_setup() {
         return {
-            .folder = parentage_ ? parentage_->meeting_folder
-                                 : meeting_folder(setup_.environment, setup_.job),
+            .folder =
+                origin_ ? origin_->contact_folder : contact_folder(setup_.environment, setup_.job),
             .other_hosts = !lookup(setup_.environment, "BERTH_MEETING_DIR").value_or("").empty(),
             .ports = setup_.ports,
             .on_message = [this](const Message& message) { route(message); },
-            .on_met = [this](StepId step) { welcome(step); },
-            .on_gone = [this](StepId step) { part_from(step); },
+            .on_joined = [this](StepId step) { on_peer_joined(step); },
+            .on_gone = [this](StepId step) { on_peer_gone(step); },
             .say = setup_.say};
     }
 
-    void enrol(int member, Hello hello) {
+    void on_hello(int member, Hello hello) {
         if (is_lost(member) || !layout_.members.empty()) return;
         hellos_[member] = std::move(hello);
         if (hellos_.size() < members_.size()) return;
         std::vector<Hello> in_order;
-        for (auto& [index, greeting] : std::exchange(hellos_, {}))
-            in_order.push_back(std::move(greeting));
+        for (auto& [index, received] : std::exchange(hellos_, {}))
+            in_order.push_back(std::move(received));
         settings_ = in_order.front().settings;
         watchdog_.configure(settings_);
         names_.configure(settings_);
         spawner_.set_survive(settings_.survive);
 
-        const auto start = call_roll(in_order);
+        const auto start = make_start(in_order);
         if (!start) return open_step(start);
         layout_ = start->layout;
-        if (!parentage_) return open_step(start);
-        meeting_.join(layout_, [this, start] {
+        if (!origin_) return open_step(start);
+        peers_.join(layout_, [this, start] {
             mail_.ask(
-                {parentage_->parent, kHub}, Born{parentage_->spawn},
+                {origin_->parent, kHub}, ChildStarted{origin_->spawn},
                 [this, start](const Reply& reply) {
-                    auto birthright = decode<Birthright>(reply.bytes);
-                    if (!birthright)
+                    auto spawn_context = decode<SpawnContext>(reply.bytes);
+                    if (!spawn_context)
                         return open_step(fail("the step that spawned this one cannot be reached"));
                     Start spawned = *start;
                     open_step(
-                        inherit(spawned, std::move(*birthright)).map([&] { return spawned; }));
+                        inherit(spawned, std::move(*spawn_context)).map([&] { return spawned; }));
                 });
         });
     }
@@ -182,14 +184,14 @@ class StepHub final : public Hub {
         mail_.send({mail_.self().step, 0}, *start);
     }
 
-    void release(const Header& request, Leave estate) {
+    void on_leave(const Header& request, Leave final_state) {
         mail_.answer(request, {});
-        estates_.add(request.from.member, std::move(estate));
+        finished_.add(request.from.member, std::move(final_state));
         watchdog_.forget(request.from.member);
     }
 
     const Layout* layout_of(StepId step) const {
-        return step == mail_.self().step ? &layout_ : meeting_.layout_of(step);
+        return step == mail_.self().step ? &layout_ : peers_.layout_of(step);
     }
 
     std::string node_of(int member) const {
@@ -202,10 +204,10 @@ class StepHub final : public Hub {
     void find_layout(const Header& request, StepId step) {
         if (const Layout* known = layout_of(step))
             return mail_.answer(request, {Status::ok, encode(*known)});
-        layouts_wanted_.emplace(step, LayoutWanted{request, Timer(loop_, kTimeToMeet, [this, step] {
-                                                       answer_wanted(step);
-                                                   })});
-        meeting_.join(layout_, [] {});
+        layouts_wanted_.emplace(
+            step, LayoutWanted{request,
+                               Timer(loop_, kPeerTimeout, [this, step] { answer_wanted(step); })});
+        peers_.join(layout_, [] {});
     }
 
     void answer_wanted(StepId step) {
@@ -216,17 +218,17 @@ class StepHub final : public Hub {
             mail_.answer(wanted.mapped().request, reply);
     }
 
-    void welcome(StepId step) {
+    void on_peer_joined(StepId step) {
         answer_wanted(step);
         names_.look_again();
     }
 
-    void part_from(StepId step) {
+    void on_peer_gone(StepId step) {
         mail_.give_up_on(step);
-        const bool is_parent = parentage_ && parentage_->parent == step;
+        const bool is_parent = origin_ && origin_->parent == step;
         const bool failed =
-            !parted_well_.contains(step) && !is_parent && !spawner_.has_spawned(step);
-        spread(StepGone{step, failed ? meeting_.layout_of(step)->name : ""}, mail_.self(), false);
+            !exited_cleanly_.contains(step) && !is_parent && !spawner_.has_spawned(step);
+        spread(StepGone{step, failed ? peers_.layout_of(step)->name : ""}, mail_.self(), false);
         if (is_parent) notify({"ending a spawned step, since its parent has gone.", 1});
     }
 
@@ -238,10 +240,10 @@ class StepHub final : public Hub {
             if (agent != origin && link_toward(agent) != nullptr) mail_.send(agent, news);
         }
         if (!to_other_steps || origin.step != mail_.self().step) return;
-        for (const StepId step : meeting_.present()) mail_.send({step, kHub}, news);
+        for (const StepId step : peers_.present()) mail_.send({step, kHub}, news);
     }
 
-    void mourn(const Address& from, const Death& death) {
+    void on_rank_death(const Address& from, const Death& death) {
         const bool own = from.step == mail_.self().step;
         if (!own || ++deaths_ <= kMaxAnnouncedDeaths) spread(death, {from.step, kHub}, true);
         if (!own || death.rank.state == RankState::absent || settings_.survive) return;
@@ -249,15 +251,16 @@ class StepHub final : public Hub {
         const Notice end{fmt::format("rank {} on {} {}. Ending the step.", death.rank.rank,
                                      death.node, describe(death.rank)),
                          status == 0 ? 1 : exit_code_of(status)};
-        if (status != 0) return fail_soon(kTimeToMourn, end);
-        if (!census_.pending())
-            census_ = Timer(loop_, kTimeToMourn, [this, end] { fail_if_any_rank_runs(end); });
+        if (status != 0) return fail_soon(kDeathGrace, end);
+        if (!liveness_check_.pending())
+            liveness_check_ =
+                Timer(loop_, kDeathGrace, [this, end] { fail_if_any_rank_runs(end); });
     }
 
     // A crash behind a wrapper looks just like a program that does not bother to finalize. It does
     // harm only if it leaves other ranks behind.
     void fail_if_any_rank_runs(const Notice& end) {
-        const Group everyone{Operation::get, "census", {{mail_.self().step, RankSet::all()}}};
+        const Group everyone{Operation::get, "liveness", {{mail_.self().step, RankSet::all()}}};
         for (int member = 0; member < std::ssize(members_); ++member) {
             mail_.ask({mail_.self().step, member}, Probe{{everyone.key()}, everyone},
                       [this, end](const Reply& reply) {
@@ -304,21 +307,21 @@ class StepHub final : public Hub {
     Loop& loop_;
     HubSetup setup_;
     std::vector<LinkPtr> members_;  // Null once lost.
-    std::optional<Parentage> parentage_;
+    std::optional<SpawnOrigin> origin_;
     std::map<int, Hello> hellos_;
     Layout layout_;
-    Settings settings_;
+    StepSettings settings_;
     Mailbox mail_;
-    Estates estates_;
-    Meeting meeting_;
+    FinishedMembers finished_;
+    PeerHubs peers_;
     Names names_;
     Watchdog watchdog_;
     Spawner spawner_;
     std::multimap<StepId, LayoutWanted> layouts_wanted_;
     std::vector<Message> undelivered_;
-    Timer delivery_, failure_, census_;
+    Timer delivery_, failure_, liveness_check_;
     std::set<std::string> said_;
-    std::set<StepId> parted_well_;
+    std::set<StepId> exited_cleanly_;
     size_t deaths_ = 0;
     bool killed_ = false;
     bool finishing_ = false;

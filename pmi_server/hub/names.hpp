@@ -17,10 +17,10 @@ class Names {
     using WithPeers = std::function<void(std::function<void(std::vector<StepId>)>)>;
     Names(Loop& loop, Mailbox& mail, WithPeers with_peers);
 
-    // A step has come that may hold what a lookup is waiting for.
+    // A step has joined that may hold what a lookup is waiting for.
     void look_again();
 
-    void configure(const Settings& settings) { settings_ = settings; }
+    void configure(const StepSettings& settings) { settings_ = settings; }
 
     // Whether a lookup from this agent is open.
     bool keeps_waiting(const Address& agent) const;
@@ -48,7 +48,7 @@ class Names {
     Loop& loop_;
     Mailbox& mail_;
     WithPeers with_peers_;
-    Settings settings_;
+    StepSettings settings_;
     std::map<std::string, Name> names_;
     size_t bytes_ = 0;
     std::map<LookupId, OpenLookup> lookups_;

@@ -18,23 +18,27 @@ constexpr std::chrono::seconds kTimeForParentToWait{2};
 
 }  // namespace
 
-std::optional<Parentage> read_parentage(const Environment& environment) {
+std::optional<SpawnOrigin> read_spawn_origin(const Environment& environment) {
     const std::string text = lookup(environment, kSpawnedBy).value_or("");
     const auto words = split(text, " ");
     if (words.size() < 3) return std::nullopt;
     const auto spawn = parse_number<uint64_t>(words[0]);
     const auto parent = parse_number<StepId>(words[1]);
     if (!spawn || !parent) return std::nullopt;
-    return Parentage{*spawn, *parent, text.substr(words[2].data() - text.data())};
+    return SpawnOrigin{*spawn, *parent, text.substr(words[2].data() - text.data())};
 }
 
-Spawner::Spawner(Loop& loop, Mailbox& mail, Meeting& meeting, const Names& names,
+Spawner::Spawner(Loop& loop, Mailbox& mail, PeerHubs& peers, const Names& names,
                  const HubSetup& setup, const Layout& own)
-    : loop_(loop), mail_(mail), meeting_(meeting), names_(names), setup_(setup), own_(own) {
+    : loop_(loop), mail_(mail), peers_(peers), names_(names), setup_(setup), own_(own) {
     mail.on<Spawn>(
         [this](const Header& request, Spawn spawn) { accept(request, std::move(spawn)); });
-    mail.on<Born>([this](const Header& request, const Born& born) { greet(request, born); });
-    mail.on<Awake>([this](const Header& header, Awake) { awake_.insert(header.from.step); });
+    mail.on<ChildStarted>([this](const Header& request, const ChildStarted& started) {
+        on_child_started(request, started);
+    });
+    mail.on<ChildConnected>([this](const Header& header, ChildConnected) {
+        connected_steps_.insert(header.from.step);
+    });
 }
 
 void Spawner::accept(const Header& request, Spawn spawn) {
@@ -47,7 +51,7 @@ void Spawner::accept(const Header& request, Spawn spawn) {
                              if (!child.refusal.empty())
                                  refuse(number, Status::no_room, child.refusal);
                          })};
-    meeting_.join(own_, [this, number] { launch(number); });
+    peers_.join(own_, [this, number] { launch(number); });
 }
 
 void Spawner::launch(uint64_t number) {
@@ -62,7 +66,7 @@ void Spawner::launch(uint64_t number) {
 }
 
 Result<> Spawner::start_srun(uint64_t number, Child& child) {
-    if (!meeting_.is_open()) return fail("the new step could not reach this one");
+    if (!peers_.is_open()) return fail("the new step could not reach this one");
     // The node's word is for its own component of the job.
     Environment job = child.spawn.allocation;
     job.merge(Environment(setup_.environment));
@@ -71,13 +75,14 @@ Result<> Spawner::start_srun(uint64_t number, Child& child) {
     });
     if (!nodes) return pass_on(nodes);
 
-    child.birthright = child.spawn.child;
-    Environment environment = child_environment(setup_.environment, child.birthright.apps);
+    child.spawn_context = child.spawn.child;
+    Environment environment = child_environment(setup_.environment, child.spawn_context.apps);
     environment["SLURM_BERTH_JOB_KEY"] = setup_.job_key;
-    environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, meeting_.folder());
+    environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, peers_.folder());
     const std::string job_id = lookup(job, "SLURM_JOB_ID").value_or(std::to_string(setup_.job));
-    auto srun = ChildSrun::start(loop_, child_arguments(child.spawn, job_id, *nodes), environment,
-                                 [this, number](int exit_code) { bury(number, exit_code); });
+    auto srun =
+        ChildSrun::start(loop_, child_arguments(child.spawn, job_id, *nodes), environment,
+                         [this, number](int exit_code) { on_child_exit(number, exit_code); });
     if (!srun) return pass_on(srun);
     child.srun = std::move(*srun);
     child.nodes = std::move(*nodes);
@@ -90,8 +95,8 @@ std::map<std::string, int> Spawner::running_ranks() const {
         for (const Member& member : layout.members) running[member.node] += member.size();
     };
     count(own_);
-    for (const StepId step : meeting_.present()) {
-        if (!offspring_.contains(step)) count(*meeting_.layout_of(step));
+    for (const StepId step : peers_.present()) {
+        if (!spawned_steps_.contains(step)) count(*peers_.layout_of(step));
     }
     for (const auto& [number, child] : children_) {
         for (const std::string& node : child.nodes) ++running[node];
@@ -102,7 +107,7 @@ std::map<std::string, int> Spawner::running_ranks() const {
 void Spawner::wait_for_room(uint64_t number, std::string why) {
     Child& child = children_.at(number);
     if (child.endings_seen != endings_) return launch(number);
-    if (children_.size() == 1 || !child.patience.pending())
+    if (children_.size() == 1 || !child.room_timeout.pending())
         return refuse(number, Status::no_room, why);
     child.refusal = std::move(why);
 }
@@ -114,19 +119,19 @@ void Spawner::refuse(uint64_t number, Status status, const std::string& why) {
     children_.erase(number);
 }
 
-void Spawner::greet(const Header& request, const Born& born) {
-    const auto child = children_.find(born.spawn);
-    const Layout* layout = meeting_.layout_of(request.from.step);
+void Spawner::on_child_started(const Header& request, const ChildStarted& started) {
+    const auto child = children_.find(started.spawn);
+    const Layout* layout = peers_.layout_of(request.from.step);
     if (child == children_.end() || child->second.step || layout == nullptr) {
         return mail_.answer(request, {Status::not_found});
     }
     child->second.step = request.from.step;
-    offspring_.insert(request.from.step);
-    mail_.answer(request, {Status::ok, encode(child->second.birthright)});
+    spawned_steps_.insert(request.from.step);
+    mail_.answer(request, {Status::ok, encode(child->second.spawn_context)});
     mail_.answer(child->second.request, {Status::ok, layout->name});
 }
 
-void Spawner::bury(uint64_t number, int exit_code) {
+void Spawner::on_child_exit(uint64_t number, int exit_code) {
     Child& child = children_.at(number);
     child.srun.reset();
     child.nodes.clear();
@@ -148,7 +153,7 @@ void Spawner::bury(uint64_t number, int exit_code) {
                                              exit_code, survive_ ? "" : ", which ends its parent");
         mail_.send(mail_.self(), Notice{text, survive_ ? std::nullopt : std::optional(exit_code)});
     } else {
-        check_for_desertion(child);
+        check_for_missing_init(child);
     }
     children_.erase(number);
     ++endings_;
@@ -160,19 +165,20 @@ void Spawner::bury(uint64_t number, int exit_code) {
 }
 
 // MPI_Comm_spawn waits for the children's MPI_Init: in Open MPI by a lookup, and in MPICH unseen.
-void Spawner::check_for_desertion(const Child& child) {
-    if (awake_.contains(*child.step) || desertion_.pending()) return;
+void Spawner::check_for_missing_init(const Child& child) {
+    if (connected_steps_.contains(*child.step) || init_timeout_.pending()) return;
     const Notice notice{
         fmt::format(
             "the spawned program '{}' exited without MPI_Init, which its parent waits for.{}",
             printable(child.spawn.child.apps.front().program), survive_ ? "" : " Ending the step."),
         survive_ ? std::nullopt : std::optional(1)};
-    desertion_ = Timer(loop_, kTimeForParentToWait,
-                       [this, notice, step = *child.step, parent = child.request.from,
-                        by_mpi = child.spawn.by_mpi] {
-                           if (!awake_.contains(step) && (by_mpi || names_.keeps_waiting(parent)))
-                               mail_.send(mail_.self(), notice);
-                       });
+    init_timeout_ =
+        Timer(loop_, kTimeForParentToWait,
+              [this, notice, step = *child.step, parent = child.request.from,
+               by_mpi = child.spawn.by_mpi] {
+                  if (!connected_steps_.contains(step) && (by_mpi || names_.keeps_waiting(parent)))
+                      mail_.send(mail_.self(), notice);
+              });
 }
 
 void Spawner::finish(std::chrono::milliseconds grace, Task done) {

@@ -27,11 +27,11 @@ Watchdog::Watchdog(Loop& loop, Mailbox& mail, Setup setup)
 
 void Watchdog::add_waiter(int member, const Waiting& waiting) {
     const Round round = waiting.round;
-    if (waits_.empty()) setup_.on_vigil(true);
+    if (waits_.empty()) setup_.on_waiting(true);
     const auto [entry, first] = waits_.try_emplace(round);
     Wait& wait = entry->second;
     wait.waiters[member];
-    if (wait.doomed) release(round, member);
+    if (wait.failed) release(round, member);
     if (!first) return;
 
     wait.group = waiting.group;
@@ -51,7 +51,7 @@ void Watchdog::remove_waiter(int member, const Round& round) {
     if (wait == waits_.end()) return;
     wait->second.waiters.erase(member);
     if (wait->second.waiters.empty()) waits_.erase(wait);
-    if (waits_.empty()) setup_.on_vigil(false);
+    if (waits_.empty()) setup_.on_waiting(false);
 }
 
 void Watchdog::forget(int member) {
@@ -65,15 +65,15 @@ void Watchdog::probe_everyone(const Round& round) {
     for (const auto& [step, ranks] : wait.group.ranks) {
         const Layout* layout = setup_.layout_of(step);
         if (layout == nullptr) continue;
-        for (const int member : members_holding(*layout, ranks)) wait.laggards[{step, member}];
+        for (const int member : members_holding(*layout, ranks)) wait.stragglers[{step, member}];
     }
     probe(round);
 }
 
 void Watchdog::probe(const Round& round) {
     Wait& wait = waits_.at(round);
-    for (auto& [address, laggard] : wait.laggards) {
-        if (std::exchange(laggard.asked, true)) continue;
+    for (auto& [address, straggler] : wait.stragglers) {
+        if (std::exchange(straggler.asked, true)) continue;
         mail_.ask(address, Probe{round, wait.group},
                   [this, round, from = address](const Reply& reply) { hear(round, from, reply); });
     }
@@ -88,13 +88,13 @@ void Watchdog::hear(const Round& round, const Address& from, const Reply& reply)
     const auto missing =
         decode<std::vector<RankReport>>(reply.bytes).value_or(std::vector<RankReport>());
     if (missing.empty()) {
-        wait.laggards.erase(from);
+        wait.stragglers.erase(from);
     } else {
-        const auto is_hopeless = [](const RankReport& rank) {
+        const auto blocks_release = [](const RankReport& rank) {
             return rank.ended() && rank.state == RankState::absent;
         };
-        wait.laggards[from] = {false, describe_ranks(missing, place_of(from)),
-                               std::any_of(missing.begin(), missing.end(), is_hopeless)};
+        wait.stragglers[from] = {false, describe_ranks(missing, place_of(from)),
+                                 std::any_of(missing.begin(), missing.end(), blocks_release)};
     }
 
     std::vector<RankReport> ended;
@@ -103,14 +103,15 @@ void Watchdog::hear(const Round& round, const Address& from, const Reply& reply)
     std::vector<std::string> causes = describe_ranks(ended, place_of(from));
     if (!reply.ok()) causes.push_back(fmt::format("the ranks on {}: ended", place_of(from)));
     if (!causes.empty() && wait.group.operation != Operation::get &&
-        !std::exchange(wait.doomed, true)) {
-        setup_.notify({report_doom(wait.group.operation, causes)});
+        !std::exchange(wait.failed, true)) {
+        setup_.notify({report_failure(wait.group.operation, causes)});
         for (const auto& [member, time_left] : wait.waiters) release(round, member);
     }
 
     if (!wait.answers.pending()) return;
-    const auto unanswered = [](const auto& laggard) { return laggard.second.asked; };
-    if (std::none_of(wait.laggards.begin(), wait.laggards.end(), unanswered)) report_stall(round);
+    const auto unanswered = [](const auto& straggler) { return straggler.second.asked; };
+    if (std::none_of(wait.stragglers.begin(), wait.stragglers.end(), unanswered))
+        report_stall(round);
 }
 
 void Watchdog::release(const Round& round, int member) {
@@ -122,9 +123,9 @@ void Watchdog::release(const Round& round, int member) {
 // step that is to outlive its dead, a neighbour that is only late is worth waiting for.
 void Watchdog::await_release(const Round& round, int member) {
     waits_.at(round).waiters[member] = Timer(loop_, kTimeToGiveUp, [this, round, member] {
-        const auto& laggards = waits_.at(round).laggards;
-        const auto own = laggards.find({mail_.self().step, member});
-        if (settings_.survive && (own == laggards.end() || !own->second.hopeless))
+        const auto& stragglers = waits_.at(round).stragglers;
+        const auto own = stragglers.find({mail_.self().step, member});
+        if (settings_.survive && (own == stragglers.end() || !own->second.blocks_release))
             return await_release(round, member);
         setup_.notify({"ending the step, since its ranks would wait for ever.", 1});
     });
@@ -134,15 +135,15 @@ void Watchdog::report_stall(const Round& round) {
     Wait& wait = waits_.at(round);
     wait.answers.cancel();
     std::vector<std::string> lines;
-    for (const auto& [address, laggard] : wait.laggards) {
-        if (laggard.asked) {
+    for (const auto& [address, straggler] : wait.stragglers) {
+        if (straggler.asked) {
             lines.push_back(
                 fmt::format("the ranks on {}: its agent does not answer", place_of(address)));
         } else {
-            lines.insert(lines.end(), laggard.lines.begin(), laggard.lines.end());
+            lines.insert(lines.end(), straggler.lines.begin(), straggler.lines.end());
         }
     }
-    if (lines.empty() || wait.doomed) return;
+    if (lines.empty() || wait.failed) return;
     // A later get of the same key has the same round.
     if (wait.group.operation != Operation::get) reported_.insert(round);
     std::string text =

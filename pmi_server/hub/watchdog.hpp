@@ -14,29 +14,29 @@ class Watchdog {
   public:
     struct Setup {
         std::function<const Layout*(StepId)> layout_of;
-        std::function<void(bool)> on_vigil;  // Whether anyone is waiting.
+        std::function<void(bool)> on_waiting;  // Whether anyone is waiting.
         std::function<void(const Notice&)> notify;
         std::function<void(const std::string&)> report;  // Said even if it has been said before.
     };
     Watchdog(Loop& loop, Mailbox& mail, Setup setup);
 
-    void configure(const Settings& settings) { settings_ = settings; }
+    void configure(const StepSettings& settings) { settings_ = settings; }
 
     // The member has left, and waits for nothing more.
     void forget(int member);
 
   private:
-    struct Laggard {
+    struct Straggler {
         bool asked = false;  // And has not answered yet.
         std::vector<std::string> lines;
-        bool hopeless = false;  // One of its ranks has ended, and never connected.
+        bool blocks_release = false;  // One of its ranks has ended, and never connected.
     };
     struct Wait {
         Group group;
         std::map<int, Timer> waiters;  // Each with the time left to give up, once told to.
-        std::map<Address, Laggard> laggards;
+        std::map<Address, Straggler> stragglers;
         Timer next_probe, stall, answers;
-        bool doomed = false;
+        bool failed = false;
         std::string report;  // Once it has stalled.
     };
 
@@ -53,7 +53,7 @@ class Watchdog {
     Loop& loop_;
     Mailbox& mail_;
     Setup setup_;
-    Settings settings_;
+    StepSettings settings_;
     std::map<Round, Wait> waits_;
     std::set<Round> reported_;
 };

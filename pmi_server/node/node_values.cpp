@@ -8,7 +8,7 @@
 namespace berth::pmi {
 
 NodeValues::NodeValues(Loop& loop, Mailbox& mail, const LocalRanks& ranks, std::string node,
-                       const Settings& settings)
+                       const StepSettings& settings)
     : loop_(loop), mail_(mail), ranks_(ranks), node_(std::move(node)), settings_(settings) {}
 
 void NodeValues::put(const std::string& key, std::string value) {
@@ -23,7 +23,7 @@ void NodeValues::get(int rank, const std::string& key, bool wait, OnReply done) 
     Waiter& waiter = waiters_.emplace(key, Waiter{rank, std::move(done)})->second;
     if (first && settings_.stall_milliseconds > 0)
         waiter.stall = Timer(loop_, settings_.stall_time(), [this, key] { report_stall(key); });
-    if (!watch_.pending()) keep_watch();
+    if (!check_.pending()) schedule_check();
 }
 
 std::vector<RankReport> NodeValues::not_waiting() const {
@@ -34,12 +34,12 @@ std::vector<RankReport> NodeValues::not_waiting() const {
     return reports;
 }
 
-void NodeValues::keep_watch() {
-    watch_ = Timer(loop_, kSlowWait, [this] {
+void NodeValues::schedule_check() {
+    check_ = Timer(loop_, kSlowWait, [this] {
         if (waiters_.empty()) return;
         const std::vector<RankReport> others = not_waiting();
         if (!std::all_of(others.begin(), others.end(), std::mem_fn(&RankReport::ended)))
-            return keep_watch();
+            return schedule_check();
         mail_.send(mail_.hub(),
                    Notice{report(
                        fmt::format("no rank is left on {} to put the node attribute '{}'{}", node_,

@@ -8,7 +8,7 @@ namespace berth::pmi {
 class NodeValues {
   public:
     NodeValues(Loop& loop, Mailbox& mail, const LocalRanks& ranks, std::string node,
-               const Settings& settings);
+               const StepSettings& settings);
 
     void put(const std::string& key, std::string value);
 
@@ -23,17 +23,17 @@ class NodeValues {
     };
 
     std::vector<RankReport> not_waiting() const;
-    void keep_watch();
+    void schedule_check();
     void report_stall(const std::string& key);
 
     Loop& loop_;
     Mailbox& mail_;
     const LocalRanks& ranks_;
     std::string node_;
-    const Settings& settings_;
+    const StepSettings& settings_;
     Environment values_;
     std::multimap<std::string, Waiter> waiters_;
-    Timer watch_;
+    Timer check_;
 };
 
 }  // namespace berth::pmi

@@ -11,7 +11,7 @@ Router::Router(Loop& loop, LinkPtr srun, Address self, const Secret& secret)
       mail_(self, [this](const Header& header, Message message) {
           transmit(header, std::move(message));
       }) {
-    mail_.on<Bye>([this](const Header& header, Bye) { part_from(header.from.member); });
+    mail_.on<Bye>([this](const Header& header, Bye) { close_link_to(header.from.member); });
 }
 
 Result<Endpoint> Router::listen(PortRange ports) {
@@ -32,7 +32,7 @@ void Router::call_children(const Start& start) {
         const Endpoint& contact = contacts[child];
         adopt(child, Link::connect(loop_, contact.address, contact.port, secret_));
         mail_.send({mail_.self().step, child},
-                   Start{start.layout, start.birthright, std::move(contacts)});
+                   Start{start.layout, start.spawn_context, std::move(contacts)});
     }
 }
 
@@ -81,7 +81,7 @@ void Router::leave_tree(Task done) {
     on_alone_ = std::move(done);
 }
 
-void Router::part_from(int member) {
+void Router::close_link_to(int member) {
     const auto neighbour = neighbours_.find(member);
     if (neighbour != neighbours_.end())
         neighbour->second->close([this, member] { forget(member); });

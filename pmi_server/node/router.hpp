@@ -28,7 +28,7 @@ class Router {
   private:
     void transmit(const Header& header, Message message);
     void adopt(int member, const LinkPtr& link);
-    void part_from(int member);
+    void close_link_to(int member);
     void forget(int member);
 
     Loop& loop_;

@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "common/text.hpp"
-#include "pmi_server/node/data_desk.hpp"
-#include "pmi_server/node/facts.hpp"
+#include "pmi_server/node/grant_keys.hpp"
+#include "pmi_server/node/modex_server.hpp"
 #include "pmi_server/node/router.hpp"
 #include "pmi_server/node/spawn_check.hpp"
 #include "pmi_server/node/task_variables.hpp"
@@ -39,7 +39,7 @@ void* open_pmix_module() {
 }
 
 Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& setup,
-                                              const Settings& settings) {
+                                              const StepSettings& settings) {
     void* module = open_pmix_module();
     void* make = module == nullptr ? nullptr : dlsym(module, kMakePmixServer);
     if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
@@ -60,10 +60,10 @@ class NodeService final : public Service, private Node {
                      [this](const Layout& layout) { check(pmix_->add_foreign_step(layout)); }),
           waits_(loop, mail(), directory_, ranks_, setup_.node),
           node_values_(loop, mail(), ranks_, setup_.node, settings_),
-          desk_(loop, mail(), ranks_,
-                [this](int rank, bool committed, const std::string& key, OnReply done) {
-                    pmix_->read_data(rank, committed, key, std::move(done));
-                }) {
+          modex_(loop, mail(), ranks_,
+                 [this](int rank, bool committed, const std::string& key, OnReply done) {
+                     pmix_->read_data(rank, committed, key, std::move(done));
+                 }) {
         for (const RankGrant& grant : setup_.ranks) ranks_[grant.rank].rank = grant.rank;
         mail().on<Start>(
             [this](const Header&, Start start) { check(open_step(std::move(start))); });
@@ -71,11 +71,11 @@ class NodeService final : public Service, private Node {
             [this](const Header& header, const Query& query) { serve(header, query); });
         mail().on<Death>([this](const Header&, const Death& death) { pmix_->announce(death); });
         mail().on<Event>([this](const Header&, const Event& event) { pmix_->announce(event); });
-        mail().on<StepGone>([this](const Header&, const StepGone& gone) { part_from(gone); });
+        mail().on<StepGone>([this](const Header&, const StepGone& gone) { on_step_gone(gone); });
     }
 
     // The library starts while the hub gathers the layout.
-    Result<> greet() {
+    Result<> send_hello() {
         const auto contact = router_.listen(setup_.ports);
         if (!contact) return pass_on(contact);
         std::vector<int> ranks;
@@ -96,7 +96,8 @@ class NodeService final : public Service, private Node {
         if (!pmix) return pass_on(pmix);
         pmix_ = std::move(*pmix);
         for (const RankGrant& grant : setup_.ranks) {
-            facts_[grant.rank] = facts_of(grant, pmix_->locality(grant.cpus), setup_.grant_path);
+            grant_keys_[grant.rank] =
+                grant_keys_of(grant, pmix_->locality(grant.cpus), setup_.grant_path);
         }
         return {};
     }
@@ -118,10 +119,10 @@ class NodeService final : public Service, private Node {
         if (!rank || ranks_[*rank].wait_status) return;
         RankReport& report = ranks_[*rank];
         report.wait_status = wait_status;
-        desk_.note_end(*rank);
+        modex_.note_end(*rank);
         const bool clean = report.state == RankState::finalized ||
                            (report.state == RankState::absent && wait_status == 0);
-        // One that dropped out long ago has been mourned, and only a failure is news.
+        // One that dropped out long ago has been reported, and only a failure is news.
         const auto dropout = dropouts_.extract(*rank);
         const bool known = dropout && !dropout.mapped().pending() && wait_status == 0;
         if (!clean && !known) report_death(*rank);
@@ -146,9 +147,9 @@ class NodeService final : public Service, private Node {
         deadline_ = Timer(loop_, kLeaveDeadline, [this] { finish(); });
         router_.leave_tree([this] {
             const bool alone = setup_.members == 1 && !directory_.knows_other_steps();
-            if (alone) desk_.note_shared();
-            desk_.hand_over(directory_.knows_other_steps(),
-                            [this](auto data) { leave(std::move(data)); });
+            if (alone) modex_.note_shared();
+            modex_.hand_over(directory_.knows_other_steps(),
+                             [this](auto data) { leave(std::move(data)); });
         });
     }
 
@@ -165,7 +166,7 @@ class NodeService final : public Service, private Node {
     }
 
     // Its ranks may be awaited inside MPI, where no PMI server can end the wait.
-    void part_from(const StepGone& gone) {
+    void on_step_gone(const StepGone& gone) {
         mail().give_up_on(gone.step);
         if (connected_.erase(gone.step) == 0 || gone.failed_name.empty() || settings_.survive)
             return;
@@ -204,10 +205,11 @@ class NodeService final : public Service, private Node {
         const auto step = directory_.add(mail().self().step, std::move(start.layout));
         if (!step) return pass_on(step);
         const Layout& layout = (*step)->layout;
-        birthright_ = std::move(start.birthright);
-        if (auto opened = pmix_->open_step(layout, birthright_, facts_); !opened) return opened;
+        spawn_context_ = std::move(start.spawn_context);
+        if (auto opened = pmix_->open_step(layout, spawn_context_, grant_keys_); !opened)
+            return opened;
 
-        const Birthright parent = birthright_.value_or(Birthright());
+        const SpawnContext parent = spawn_context_.value_or(SpawnContext());
         const WireIdentity identity{.name = layout.name,
                                     .node = setup_.node,
                                     .size = layout.size(),
@@ -234,7 +236,8 @@ class NodeService final : public Service, private Node {
         if (!from_pmix) return pass_on(from_pmix);
         if (auto attached = wire_->attach(rank, std::move(socket)); !attached)
             return pass_on(attached);
-        const App* app = birthright_ ? &birthright_->apps.at(step_->layout.app_of(rank)) : nullptr;
+        const App* app =
+            spawn_context_ ? &spawn_context_->apps.at(step_->layout.app_of(rank)) : nullptr;
         TaskVariables variables = task_variables(setup_.environment, step_->layout, grant, app);
         variables.set.merge(*from_pmix);
         return variables;
@@ -242,9 +245,9 @@ class NodeService final : public Service, private Node {
 
     void serve(const Header& request, const Query& query) {
         if (!ranks_.contains(query.rank)) return mail().answer(request, {Status::invalid});
-        if (query.subject == Query::Subject::data) return desk_.serve(request, query);
-        if (query.subject == Query::Subject::facts) {
-            return mail().answer(request, {Status::ok, encode(facts_[query.rank])});
+        if (query.subject == Query::Subject::data) return modex_.serve(request, query);
+        if (query.subject == Query::Subject::grant_keys) {
+            return mail().answer(request, {Status::ok, encode(grant_keys_[query.rank])});
         }
         mail().answer(request, wire_ ? wire_->value_of(query.key) : Reply{Status::not_found});
     }
@@ -254,11 +257,11 @@ class NodeService final : public Service, private Node {
         Leave last{.completed = waits_.completed(), .data = std::move(data)};
         for (auto& [rank, report] : ranks_) {
             report.wait_status = report.wait_status.value_or(0);
-            desk_.note_end(rank);
+            modex_.note_end(rank);
             last.ranks.push_back(report);
         }
         mail().ask(mail().hub(), last,
-                   [this](const Reply&) { desk_.when_idle([this] { finish(); }); });
+                   [this](const Reply&) { modex_.when_idle([this] { finish(); }); });
     }
 
     // From the loop, since the caller may then destroy the service.
@@ -281,19 +284,19 @@ class NodeService final : public Service, private Node {
 
     void set_state(int rank, RankState state) override {
         ranks_.at(rank).state = state;
-        if (state != RankState::running) desk_.note_end(rank);
+        if (state != RankState::running) modex_.note_end(rank);
         dropouts_.erase(rank);
         if (state == RankState::dropped && !ranks_.at(rank).wait_status) {
             dropouts_[rank] = Timer(loop_, kTimeForTaskToEnd, [this, rank] { report_death(rank); });
         }
-        if (birthright_ && !std::exchange(awake_, true)) {
-            mail().send({step_of_namespace(birthright_->parent_namespace).value_or(0), kHub},
-                        Awake{});
+        if (spawn_context_ && !std::exchange(told_parent_, true)) {
+            mail().send({step_of_namespace(spawn_context_->parent_namespace).value_or(0), kHub},
+                        ChildConnected{});
         }
     }
 
-    void note_commit(int rank) override { desk_.note_commit(rank); }
-    void note_shared() override { desk_.note_shared(); }
+    void note_commit(int rank) override { modex_.note_commit(rank); }
+    void note_shared() override { modex_.note_shared(); }
 
     bool arrive(const Group& group, int rank, int timeout, Task on_abandoned) override {
         return waits_.arrive(group, rank, timeout, std::move(on_abandoned));
@@ -334,17 +337,17 @@ class NodeService final : public Service, private Node {
     LocalRanks ranks_;
     std::map<int, pid_t> pids_;
     std::map<int, Timer> dropouts_;
-    bool awake_ = false;
+    bool told_parent_ = false;
     std::set<StepId> connected_;
-    Settings settings_;
-    std::map<int, Environment> facts_;
+    StepSettings settings_;
+    std::map<int, Environment> grant_keys_;
     Router router_;
     Directory directory_;
     Waits waits_;
     NodeValues node_values_;
-    DataDesk desk_;
+    ModexServer modex_;
     const KnownStep* step_ = nullptr;  // Once tasks can be served.
-    std::optional<Birthright> birthright_;
+    std::optional<SpawnContext> spawn_context_;
     std::optional<WireServer> wire_;
     std::vector<UnservedTask> unserved_;
     std::optional<Error> fault_;
@@ -361,7 +364,7 @@ void Service::preload() {
 
 Result<std::unique_ptr<Service>> Service::start(Loop& loop, LinkPtr srun, ServiceSetup setup) {
     auto service = std::make_unique<NodeService>(loop, std::move(srun), std::move(setup));
-    if (auto greeted = service->greet(); !greeted) return pass_on(greeted);
+    if (auto greeted = service->send_hello(); !greeted) return pass_on(greeted);
     return service;
 }
 

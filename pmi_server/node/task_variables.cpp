@@ -22,8 +22,8 @@ Environment task_defaults(const RankGrant& grant) {
 
 }  // namespace
 
-Settings read_settings(const Environment& environment, std::vector<std::string>& complaints) {
-    Settings settings{.stall_milliseconds = int64_t{kDefaultStallSeconds} * 1000};
+StepSettings read_settings(const Environment& environment, std::vector<std::string>& complaints) {
+    StepSettings settings{.stall_milliseconds = int64_t{kDefaultStallSeconds} * 1000};
     const std::string stall(trim(lookup(environment, "BERTH_STALL_SECONDS").value_or("")));
     double seconds = -1;
     const char* end = std::from_chars(stall.data(), stall.data() + stall.size(), seconds).ptr;

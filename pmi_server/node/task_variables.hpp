@@ -7,7 +7,7 @@
 namespace berth::pmi {
 
 // A value that makes no sense is replaced by its default, and explained in `complaints`.
-Settings read_settings(const Environment& environment, std::vector<std::string>& complaints);
+StepSettings read_settings(const Environment& environment, std::vector<std::string>& complaints);
 
 // `app` is the rank's program if the step was spawned, and otherwise null.
 TaskVariables task_variables(const Environment& step, const Layout& layout, const RankGrant& grant,

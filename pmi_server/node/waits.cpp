@@ -4,14 +4,14 @@
 
 namespace berth::pmi {
 
-Waits::Vigil::Vigil(Loop& loop, Mailbox& mail, Round round, Group group)
+Waits::SlowWaitReport::SlowWaitReport(Loop& loop, Mailbox& mail, Round round, Group group)
     : mail_(mail),
       round_(round),
       grace_(loop, kSlowWait, [&mail, waiting = Waiting{round, std::move(group)}] {
           mail.send(mail.hub(), waiting);
       }) {}
 
-Waits::Vigil::~Vigil() {
+Waits::SlowWaitReport::~SlowWaitReport() {
     if (!grace_.pending()) mail_.send(mail_.hub(), WaitOver{round_});
 }
 
@@ -45,7 +45,7 @@ bool Waits::arrive(const Group& group, int rank, int timeout, Task on_abandoned)
         const std::vector<int> expected = local_part(group);
         gathering.missing = {expected.begin(), expected.end()};
         gathering.on_abandoned = std::move(on_abandoned);
-        gathering.vigil.emplace(loop_, mail_, collectives_.next_round(key), group);
+        gathering.report.emplace(loop_, mail_, collectives_.next_round(key), group);
     }
     if (timeout > 0 && !gathering.expiry.pending()) {
         // The PMIx library has answered the ranks by then.
@@ -69,7 +69,7 @@ bool Waits::report_dropouts(const Group& group) {
     }
     if (gone.empty()) return false;
     gathering_.erase(gathering);
-    mail_.send(mail_.hub(), Notice{report_doom(group.operation, describe_ranks(gone, node_))});
+    mail_.send(mail_.hub(), Notice{report_failure(group.operation, describe_ranks(gone, node_))});
     return true;
 }
 
@@ -104,7 +104,7 @@ void Waits::open_wait(const Round& round, const Group& group, int timeout, OnRep
     const bool first = !waiting_.contains(round);
     Wait& wait = waiting_.emplace(std::piecewise_construct, std::tie(round), std::tuple())->second;
     wait.done = std::move(done);
-    if (first) wait.vigil.emplace(loop_, mail_, round, group);
+    if (first) wait.report.emplace(loop_, mail_, round, group);
     if (timeout > 0) {
         wait.timeout = Timer(loop_, std::chrono::seconds(timeout),
                              [this, round] { abandon(round, Status::timeout); });

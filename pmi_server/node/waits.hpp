@@ -33,11 +33,11 @@ class Waits {
 
   private:
     // The hub knows of a wait from the moment that it has proved slow until this is destroyed.
-    class Vigil {
+    class SlowWaitReport {
       public:
-        Vigil(Loop& loop, Mailbox& mail, Round round, Group group);
-        Vigil(const Vigil&) = delete;
-        ~Vigil();
+        SlowWaitReport(Loop& loop, Mailbox& mail, Round round, Group group);
+        SlowWaitReport(const SlowWaitReport&) = delete;
+        ~SlowWaitReport();
 
       private:
         Mailbox& mail_;
@@ -48,12 +48,12 @@ class Waits {
     struct Gathering {
         std::set<int> missing;
         Task on_abandoned;
-        std::optional<Vigil> vigil;
+        std::optional<SlowWaitReport> report;
         Timer expiry;
     };
 
     struct Wait {
-        std::optional<Vigil> vigil;
+        std::optional<SlowWaitReport> report;
         Timer timeout;
         OnReply done;
     };

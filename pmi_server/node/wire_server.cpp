@@ -1,7 +1,7 @@
 #include "pmi_server/node/wire_server.hpp"
 
 #include "common/text.hpp"
-#include "pmi_server/node/facts.hpp"
+#include "pmi_server/node/grant_keys.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -89,24 +89,25 @@ Reply WireServer::value_of(const std::string& key) const {
 void WireServer::get(int rank, const std::string& name, const std::string& key, OnReply done) {
     const StepId own = node_.mail().self().step;
     const StepId step = step_of_namespace(name).value_or(own);
-    if (is_fact(key)) return get_fact(step, rank, key, std::move(done));
+    if (is_grant_key(key)) return get_grant_key(step, rank, key, std::move(done));
     // "berth.cpuset" is the asker's own, and "berth.cpuset.7" is rank 7's.
     const std::string stem = key.substr(0, key.rfind('.'));
-    if (is_fact(stem)) {
+    if (is_grant_key(stem)) {
         const int owner = parse_number<int>(key.substr(stem.size() + 1)).value_or(-1);
-        return get_fact(step, owner, stem, std::move(done));
+        return get_grant_key(step, owner, stem, std::move(done));
     }
     if (step == own) return done(value_of(key));
     node_.query(step, {Query::Subject::key, 0, key}, 0, std::move(done));
 }
 
-// MPICH cannot read an empty value, so an empty fact counts as absent.
-void WireServer::get_fact(StepId step, int rank, const std::string& key, OnReply done) {
-    node_.query(
-        step, {Query::Subject::facts, rank}, 0, [key, done = std::move(done)](const Reply& reply) {
-            const std::string fact = decode<Environment>(reply.bytes).value_or(Environment())[key];
-            done({fact.empty() ? Status::not_found : Status::ok, fact});
-        });
+// MPICH cannot read an empty value, so an empty grant key counts as absent.
+void WireServer::get_grant_key(StepId step, int rank, const std::string& key, OnReply done) {
+    node_.query(step, {Query::Subject::grant_keys, rank}, 0,
+                [key, done = std::move(done)](const Reply& reply) {
+                    const std::string value =
+                        decode<Environment>(reply.bytes).value_or(Environment())[key];
+                    done({value.empty() ? Status::not_found : Status::ok, value});
+                });
 }
 
 void WireServer::get_node_value(int rank, const std::string& key, bool wait, OnReply done) {

@@ -46,7 +46,7 @@ class WireServer final : public WireHost {
     void spawn(int rank, Spawn request, OnReply done) override;
 
     void receive(int rank, std::string_view bytes);
-    void get_fact(StepId step, int rank, const std::string& key, OnReply done);
+    void get_grant_key(StepId step, int rank, const std::string& key, OnReply done);
     using Release = std::function<void(const std::map<int, OnReply>&, const Reply&)>;
     void enter(Operation operation, int rank, OnReply done, Release release);
 

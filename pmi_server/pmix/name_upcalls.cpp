@@ -6,13 +6,13 @@ namespace {
 
 using OnReplies = std::function<void(const std::vector<Reply>&)>;
 
-template <class Request>
-pmix_status_t ask_hub_each(std::vector<Request> requests, OnReplies done) {
+template <class Question>
+pmix_status_t ask_hub_each(std::vector<Question> requests, OnReplies done) {
     if (requests.empty()) return PMIX_ERR_BAD_PARAM;
     pmix_host.node->post([requests = std::move(requests), done = std::move(done)] {
         Mailbox& mail = pmix_host.node->mail();
         const auto replies = std::make_shared<std::vector<Reply>>();
-        for (const Request& request : requests) {
+        for (const Question& request : requests) {
             mail.ask(mail.hub(), request, [=, count = requests.size()](Reply reply) {
                 replies->push_back(std::move(reply));
                 if (replies->size() == count) done(*replies);

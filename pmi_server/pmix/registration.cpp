@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
-#include "pmi_server/node/facts.hpp"
+#include "pmi_server/node/grant_keys.hpp"
 #include "pmi_server/pmix/host.hpp"
 
 namespace berth::pmi {
@@ -98,10 +98,10 @@ void describe_devices(const RankGrant& grant, const NodeTopology& topology, Info
         .add_array(PMIX_FABRIC_ENDPT, endpoints.data(), endpoints.size(), PMIX_ENDPOINT);
 }
 
-void describe_grant(const RankGrant& grant, const Environment& facts, const NodeTopology& topology,
-                    Infos& infos) {
+void describe_grant(const RankGrant& grant, const Environment& grant_keys,
+                    const NodeTopology& topology, Infos& infos) {
     if (!grant.cpus.empty()) infos.add_text(PMIX_CPUSET, "hwloc:" + format_ranges(grant.cpus));
-    const std::string& locality = facts.at("berth.locality");
+    const std::string& locality = grant_keys.at("berth.locality");
     if (!locality.empty()) infos.add_text(PMIX_LOCALITY_STRING, locality);
     describe_devices(grant, topology, infos);
 }
@@ -165,7 +165,7 @@ void describe_ranks_apps(const Layout& layout, Infos& infos) {
 }
 
 void describe_own_step(const ServiceSetup& setup, const Layout& layout,
-                       const std::optional<Birthright>& birthright, Infos& infos) {
+                       const std::optional<SpawnContext>& spawn_context, Infos& infos) {
     infos.add_text(PMIX_TMPDIR, setup.scratch)
         .add_text(PMIX_NSDIR, setup.scratch)
         .add_flag(PMIX_TDIR_RMCLEAN);
@@ -178,32 +178,33 @@ void describe_own_step(const ServiceSetup& setup, const Layout& layout,
                        any.job_key.substr(0, half) + "-" + any.job_key.substr(half));
         infos.add_bytes(PMIX_ALLOC_FABRIC_SEC_KEY, any.job_key);
     }
-    if (birthright) {
-        const pmix_proc_t parent = to_proc(birthright->parent_namespace, birthright->parent_rank);
+    if (spawn_context) {
+        const pmix_proc_t parent =
+            to_proc(spawn_context->parent_namespace, spawn_context->parent_rank);
         infos.add_flag(PMIX_SPAWNED).add(PMIX_PARENT_ID, &parent, PMIX_PROC);
     }
     describe_apps(layout, infos);
 }
 
-Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& facts,
+Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& grant_keys,
                     const NodeTopology& topology) {
     Infos infos = for_rank(grant.rank);
     infos.add_count(PMIX_APPNUM, layout.app_of(grant.rank));
-    for (const auto& [key, value] : facts) infos.add_text(key.c_str(), value);
-    describe_grant(grant, facts, topology, infos);
+    for (const auto& [key, value] : grant_keys) infos.add_text(key.c_str(), value);
+    describe_grant(grant, grant_keys, topology, infos);
     return infos;
 }
 
-Infos standard_facts(const RankGrant& grant, const Environment& facts,
-                     const NodeTopology& topology) {
+Infos standard_grant_keys(const RankGrant& grant, const Environment& grant_keys,
+                          const NodeTopology& topology) {
     Infos infos;
-    describe_grant(grant, facts, topology, infos);
+    describe_grant(grant, grant_keys, topology, infos);
     return infos;
 }
 
-std::string pack_facts(const Environment& facts) {
+std::string pack_grant_keys(const Environment& grant_keys) {
     std::string packed;
-    for (const auto& [key, text] : facts) {
+    for (const auto& [key, text] : grant_keys) {
         packed +=
             pack_pair(key.c_str(), {PMIX_STRING, {.string = const_cast<char*>(text.c_str())}});
     }

@@ -19,17 +19,17 @@ void describe_ranks_apps(const Layout& layout, Infos& infos);
 
 // What only the step's own nodes know.
 void describe_own_step(const ServiceSetup& setup, const Layout& layout,
-                       const std::optional<Birthright>& birthright, Infos& infos);
+                       const std::optional<SpawnContext>& spawn_context, Infos& infos);
 
-Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& facts,
+Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& grant_keys,
                     const NodeTopology& topology);
 
 // The rank's grant under the standard's keys.
-Infos standard_facts(const RankGrant& grant, const Environment& facts,
-                     const NodeTopology& topology);
+Infos standard_grant_keys(const RankGrant& grant, const Environment& grant_keys,
+                          const NodeTopology& topology);
 
 // These give keys as a direct modex carries them.
-std::string pack_facts(const Environment& facts);
+std::string pack_grant_keys(const Environment& grant_keys);
 std::string pack_infos(Infos infos);
 
 }  // namespace berth::pmi

@@ -1,7 +1,7 @@
 // Starts and stops the OpenPMIx server library, and registers steps and ranks with it.
 #include "pmi_server/pmix/server.hpp"
 
-#include "pmi_server/pmix/gate.hpp"
+#include "pmi_server/pmix/client_check.hpp"
 #include "pmi_server/pmix/host.hpp"
 #include "pmi_server/pmix/registration.hpp"
 #include "pmi_server/pmix/tap.hpp"
@@ -15,7 +15,7 @@ const Environment& library_settings() {
     static const Environment settings = {
         // The shared-memory stores cannot hold large values, and take long to set up.
         {"PMIX_MCA_gds", "hash"},
-        // Every client has this. The gate does the real checking.
+        // Every client has this. admit_client() does the real checking.
         {"PMIX_MCA_psec", "native"},
         // A fence within one node must reach the host too, to fail when a rank has died.
         {"PMIX_MCA_pmix_server_fence_localonly_opt", "0"},
@@ -43,7 +43,7 @@ Result<> register_step(const std::string& name, size_t local_ranks, Infos infos)
 
 class OpenPmixServer final : public PmixServer {
   public:
-    OpenPmixServer(Node& node, const ServiceSetup& setup, const Settings& settings)
+    OpenPmixServer(Node& node, const ServiceSetup& setup, const StepSettings& settings)
         : setup_(setup), most_mapped_(settings.most_mapped_ranks) {
         pmix_host = {&node, node.mail().self(), setup.node,
                      namespace_of(setup.step_name, node.mail().self().step)};
@@ -83,21 +83,22 @@ class OpenPmixServer final : public PmixServer {
         return topology_->locality(cpus);
     }
 
-    Result<> open_step(const Layout& layout, const std::optional<Birthright>& birthright,
-                       const std::map<int, Environment>& facts) override {
+    Result<> open_step(const Layout& layout, const std::optional<SpawnContext>& spawn_context,
+                       const std::map<int, Environment>& grant_keys) override {
         pmix_host.app_sizes = layout.app_sizes;
-        facts_ = facts;
+        grant_keys_ = grant_keys;
         Infos infos;
-        describe_own_step(setup_, layout, birthright, infos);
+        describe_own_step(setup_, layout, spawn_context, infos);
         if (layout.size() <= most_mapped_) describe_ranks_apps(layout, infos);
         for (const RankGrant& grant : setup_.ranks) {
             infos.add_infos(PMIX_PROC_DATA,
-                            describe_rank(grant, layout, facts.at(grant.rank), *topology_));
+                            describe_rank(grant, layout, grant_keys.at(grant.rank), *topology_));
         }
-        auto registered = register_placement(layout, setup_.member, facts.size()).and_then([&] {
-            return register_step(layout.name, facts.size(), std::move(infos));
-        });
-        for (auto rank = facts.begin(); registered && rank != facts.end(); ++rank) {
+        auto registered =
+            register_placement(layout, setup_.member, grant_keys.size()).and_then([&] {
+                return register_step(layout.name, grant_keys.size(), std::move(infos));
+            });
+        for (auto rank = grant_keys.begin(); registered && rank != grant_keys.end(); ++rank) {
             const pmix_proc_t client = to_proc(layout.name, rank->first);
             registered = checked(PMIx_server_register_client(&client, geteuid(), getegid(), nullptr,
                                                              nullptr, nullptr),
@@ -124,22 +125,25 @@ class OpenPmixServer final : public PmixServer {
 
     void read_data(int rank, bool committed, const std::string& key, OnReply done) override {
         struct Read {
-            std::string facts;
+            std::string grant_keys;
             OnReply done;
         };
-        Read read{pack_facts(facts_[rank]), std::move(done)};
+        Read read{pack_grant_keys(grant_keys_[rank]), std::move(done)};
         // The library never asks its host for the standard's keys, so they come with Berth's own.
         // Not with every key: a client older than PMIx 4 does not know their types.
         for (const RankGrant& grant : setup_.ranks) {
             if (grant.rank != rank || !key.starts_with("berth.")) continue;
-            read.facts += pack_infos(standard_facts(grant, facts_[rank], *topology_));
+            read.grant_keys +=
+                pack_infos(standard_grant_keys(grant, grant_keys_[rank], *topology_));
         }
-        if (!committed) return read.done({Status::ok, read.facts});
-        // A rank that has committed nothing for other nodes is "not found", and still has facts.
+        if (!committed) return read.done({Status::ok, read.grant_keys});
+        // A rank that has committed nothing for other nodes is "not found", and still has a grant.
         const auto on_data = [](pmix_status_t, char* data, size_t size, void* context) {
             const std::shared_ptr<Read> begun(static_cast<Read*>(context));
-            if (data != nullptr) begun->facts.append(data, size);
-            pmix_host.node->post([begun] { begun->done({Status::ok, std::move(begun->facts)}); });
+            if (data != nullptr) begun->grant_keys.append(data, size);
+            pmix_host.node->post([begun] {
+                begun->done({Status::ok, std::move(begun->grant_keys)});
+            });
         };
         const pmix_proc_t owner = to_proc(pmix_host.name, rank);
         void* context = new Read(std::move(read));
@@ -161,14 +165,14 @@ class OpenPmixServer final : public PmixServer {
     const ServiceSetup& setup_;
     int most_mapped_;
     std::optional<NodeTopology> topology_;
-    std::map<int, Environment> facts_;
+    std::map<int, Environment> grant_keys_;
     bool started_ = false;
 };
 
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] PmixServer* berth_make_pmix_server(
-    Node& node, const ServiceSetup& setup, const Settings& settings) {
+    Node& node, const ServiceSetup& setup, const StepSettings& settings) {
     return new OpenPmixServer(node, setup, settings);
 }
 

@@ -19,13 +19,14 @@ class PmixServer {
     // PMIx's description of where these CPUs are in the node. May be empty.
     virtual std::string locality(const std::vector<int>& cpus) const = 0;
 
-    // Makes the step and its local ranks known. `facts` is by rank.
-    virtual Result<> open_step(const Layout& layout, const std::optional<Birthright>& birthright,
-                               const std::map<int, Environment>& facts) = 0;
+    // Makes the step and its local ranks known. `grant_keys` is by rank.
+    virtual Result<> open_step(const Layout& layout,
+                               const std::optional<SpawnContext>& spawn_context,
+                               const std::map<int, Environment>& grant_keys) = 0;
     virtual Result<Environment> task_variables(int rank) = 0;
 
     virtual Result<> add_foreign_step(const Layout& layout) = 0;
-    // A local rank's facts, and its data if it has committed, as a direct modex carries them.
+    // A local rank's grant keys, and its data if it has committed, as a direct modex carries them.
     // `key` is the one that was asked for.
     virtual void read_data(int rank, bool committed, const std::string& key, OnReply done) = 0;
     virtual void announce(const Death& death) = 0;
@@ -33,7 +34,8 @@ class PmixServer {
 };
 
 // The module's one symbol. The arguments outlive the server, which the caller owns.
-using MakePmixServer = PmixServer*(Node& node, const ServiceSetup& setup, const Settings& settings);
+using MakePmixServer = PmixServer*(Node& node, const ServiceSetup& setup,
+                                   const StepSettings& settings);
 inline constexpr const char* kMakePmixServer = "berth_make_pmix_server";
 
 }  // namespace berth::pmi

@@ -9,7 +9,8 @@ namespace berth::pmi {
 Collectives::Collectives(Mailbox& mail) : mail_(mail) {
     mail.on<Contribution>(
         [this](const Header&, Contribution up) { gather(up.round, std::move(up.share)); });
-    mail.on<Outcome>([this](const Header&, const Outcome& down) { finish(down); });
+    mail.on<CollectiveResult>(
+        [this](const Header&, const CollectiveResult& down) { finish(down); });
 }
 
 Round Collectives::next_round(uint64_t key) const {
@@ -60,7 +61,7 @@ void Collectives::gather(const Round& round, Reply share) {
     mail_.send(*progress.parent, Contribution{round, std::move(gathered)});
 }
 
-void Collectives::finish(const Outcome& outcome) {
+void Collectives::finish(const CollectiveResult& outcome) {
     auto open = open_.extract(outcome.round);
     if (!open) return;
     uint32_t& completed = completed_[outcome.round.key];

@@ -36,12 +36,12 @@ class Collectives {
     };
 
     void gather(const Round& round, Reply share);
-    void finish(const Outcome& outcome);
+    void finish(const CollectiveResult& outcome);
 
     Mailbox& mail_;
     std::map<Round, Progress> open_;
     std::map<uint64_t, uint32_t> completed_;
-    std::map<uint64_t, Outcome> unclaimed_;  // Of abandoned rounds.
+    std::map<uint64_t, CollectiveResult> unclaimed_;  // Of abandoned rounds.
 };
 
 }  // namespace berth::pmi

@@ -25,7 +25,7 @@ struct App {
 };
 
 // What a spawned step has from its parent.
-struct Birthright {
+struct SpawnContext {
     std::vector<App> apps;
     Environment keys;  // In its PMI key space from the start.
     std::string parent_namespace;
@@ -37,7 +37,7 @@ struct Birthright {
 // Agent to hub. The reply is the new step's namespace.
 struct Spawn {
     static constexpr uint16_t kType = 65;
-    Birthright child;
+    SpawnContext child;
     bool oversubscribe = false;
     std::string starter;     // The path of berth-exec.
     Environment allocation;  // Slurm's variables for the job, as the node has them.
@@ -45,15 +45,15 @@ struct Spawn {
     BERTH_FIELDS(child, oversubscribe, starter, allocation, by_mpi)
 };
 
-// A spawned step's hub to its parent's. The reply is a Birthright.
-struct Born {
+// A spawned step's hub to its parent's. The reply is a SpawnContext.
+struct ChildStarted {
     static constexpr uint16_t kType = 66;
     uint64_t spawn = 0;
     BERTH_FIELDS(spawn)
 };
 
 // A spawned step's agent to its parent's hub: a rank has connected.
-struct Awake {
+struct ChildConnected {
     static constexpr uint16_t kType = 90;
     BERTH_FIELDS()
 };
@@ -61,7 +61,7 @@ struct Awake {
 // --- Joining and leaving
 
 // The user's settings, from the step's environment.
-struct Settings {
+struct StepSettings {
     int64_t stall_milliseconds = 0;  // 0: hangs are not reported.
     bool survive = false;            // The step goes on when a rank dies.
     int most_mapped_ranks = 4096;    // In a larger step, PMIx clients learn only of their node's.
@@ -80,7 +80,7 @@ struct Hello {
     int app = 0;
     int universe = 0;
     Endpoint contact;  // Where its parent in the tree may call it.
-    Settings settings;
+    StepSettings settings;
     BERTH_FIELDS(name, member, app, universe, contact, settings)
 };
 
@@ -88,9 +88,9 @@ struct Hello {
 struct Start {
     static constexpr uint16_t kType = 68;
     Layout layout;
-    std::optional<Birthright> birthright;
+    std::optional<SpawnContext> spawn_context;
     std::map<int, Endpoint> contacts;  // The receiver's subtree.
-    BERTH_FIELDS(layout, birthright, contacts)
+    BERTH_FIELDS(layout, spawn_context, contacts)
 };
 
 // To a neighbour in the tree: nothing more follows on this link, so close it.
@@ -140,13 +140,13 @@ struct StepGone {
 };
 
 // Hub to hub, last of all, from a step that has not failed.
-struct Farewell {
+struct CleanExit {
     static constexpr uint16_t kType = 91;
     BERTH_FIELDS()
 };
 
 // Hub to hub, first of all.
-struct Introduce {
+struct PeerHello {
     static constexpr uint16_t kType = 73;
     Layout layout;
     BERTH_FIELDS(layout)
@@ -163,7 +163,7 @@ struct Contribution {
 };
 
 // Down a collective's tree, with everyone's data.
-struct Outcome {
+struct CollectiveResult {
     static constexpr uint16_t kType = 75;
     Round round;
     Reply result;
@@ -174,15 +174,15 @@ struct Outcome {
 struct Query {
     static constexpr uint16_t kType = 76;
     enum class Subject : uint8_t {
-        data,   // The reply is the rank's PMIx data, as the library packs it.
-        facts,  // The reply is its grant's keys and values.
-        key,    // The reply is a value from the step's PMI key space.
+        data,        // The reply is the rank's PMIx data, as the library packs it.
+        grant_keys,  // The reply is its grant's keys and values.
+        key,         // The reply is a value from the step's PMI key space.
     };
     Subject subject = Subject::data;
     int rank = 0;
     std::string key;
-    int patience = 0;  // Seconds to wait for `key` to be committed.
-    BERTH_FIELDS(subject, rank, key, patience)
+    int timeout = 0;  // Seconds to wait for `key` to be committed.
+    BERTH_FIELDS(subject, rank, key, timeout)
 };
 
 // --- Slow waits

@@ -61,12 +61,12 @@ std::string report(std::string headline, const std::vector<std::string>& lines) 
                        lines.size() - kMaxReportLines);
 }
 
-std::string stall_headline(std::string_view waiter, const Settings& settings) {
+std::string stall_headline(std::string_view waiter, const StepSettings& settings) {
     return fmt::format("{} has waited {} s, and goes on waiting, for", waiter,
                        std::chrono::duration<double>(settings.stall_time()).count());
 }
 
-std::string report_doom(Operation operation, const std::vector<std::string>& lines) {
+std::string report_failure(Operation operation, const std::vector<std::string>& lines) {
     return report(fmt::format("{} cannot complete without:", describe(operation)), lines);
 }
 

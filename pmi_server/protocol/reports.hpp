@@ -19,10 +19,10 @@ std::vector<std::string> describe_ranks(const std::vector<RankReport>& ranks,
 std::string report(std::string headline, const std::vector<std::string>& lines);
 
 // "a fence has waited 60 s, and goes on waiting, for".
-std::string stall_headline(std::string_view waiter, const Settings& settings);
+std::string stall_headline(std::string_view waiter, const StepSettings& settings);
 
 // That an operation has failed for want of the ranks in `lines`.
-std::string report_doom(Operation operation, const std::vector<std::string>& lines);
+std::string report_failure(Operation operation, const std::vector<std::string>& lines);
 
 // "rank 3", "ranks 4-7".
 std::string name_ranks(const std::vector<int>& ranks);

@@ -22,8 +22,8 @@ Result<Field> split_pair(std::string_view pair) {
     return Field{std::string(pair.substr(0, equals)), std::string(pair.substr(equals + 1))};
 }
 
-Result<std::optional<Request>> name_request(Fields fields, std::string_view message) {
-    Request request{.fields = std::move(fields)};
+Result<std::optional<WireRequest>> name_request(Fields fields, std::string_view message) {
+    WireRequest request{.fields = std::move(fields)};
     request.command = request.text("cmd");
     if (request.command.empty()) return fail("{} has no cmd", excerpt(message));
     return request;
@@ -31,7 +31,7 @@ Result<std::optional<Request>> name_request(Fields fields, std::string_view mess
 
 // A value or a message may hold blanks, and so runs to the end of the line. A put's value that
 // comes before the key cannot.
-Result<std::optional<Request>> parse_line(std::string_view line) {
+Result<std::optional<WireRequest>> parse_line(std::string_view line) {
     Fields fields;
     bool has_key = false;
     for (size_t at = line.find_first_not_of(" \t"); at != std::string_view::npos;) {
@@ -48,7 +48,7 @@ Result<std::optional<Request>> parse_line(std::string_view line) {
     return name_request(std::move(fields), line);
 }
 
-Result<std::optional<Request>> parse_frame(std::string_view frame) {
+Result<std::optional<WireRequest>> parse_frame(std::string_view frame) {
     Fields fields;
     std::string pair;
     for (size_t at = 0; at < frame.size(); ++at) {
@@ -68,7 +68,7 @@ Result<std::optional<Request>> parse_frame(std::string_view frame) {
 
 }  // namespace
 
-std::optional<std::string> Request::find(std::string_view key) const {
+std::optional<std::string> WireRequest::find(std::string_view key) const {
     const auto found = std::find_if(fields.begin(), fields.end(),
                                     [key](const Field& field) { return field.key == key; });
     return found == fields.end() ? std::nullopt : std::optional(found->value);
@@ -79,11 +79,11 @@ void Decoder::feed(std::string_view bytes) {
     buffer_ += bytes;
 }
 
-Result<std::optional<Request>> Decoder::next(Dialect dialect) {
+Result<std::optional<WireRequest>> Decoder::next(Dialect dialect) {
     return dialect == Dialect::pmi1 ? next_lines() : next_frame();
 }
 
-Result<std::optional<Request>> Decoder::next_lines() {
+Result<std::optional<WireRequest>> Decoder::next_lines() {
     for (;;) {
         const std::string_view rest = std::string_view(buffer_).substr(start_);
         const size_t length = std::min(rest.find('\n', searched_), rest.size());
@@ -99,7 +99,7 @@ Result<std::optional<Request>> Decoder::next_lines() {
         if (trim(line).empty()) continue;
         if (!spawn_ && trim(line) != "mcmd=spawn") return parse_line(line);
         if (!spawn_) {
-            spawn_ = Request{"spawn"};
+            spawn_ = WireRequest{"spawn"};
         } else if (trim(line) == "endcmd") {
             spawn_bytes_ = 0;
             return std::exchange(spawn_, std::nullopt);
@@ -112,7 +112,7 @@ Result<std::optional<Request>> Decoder::next_lines() {
     }
 }
 
-Result<std::optional<Request>> Decoder::next_frame() {
+Result<std::optional<WireRequest>> Decoder::next_frame() {
     const std::string_view rest = std::string_view(buffer_).substr(start_);
     if (rest.size() < kLengthDigits) return std::nullopt;
     const auto length = parse_number<size_t>(trim(rest.substr(0, kLengthDigits)));

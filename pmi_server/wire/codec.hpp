@@ -24,7 +24,7 @@ struct Field {
 };
 using Fields = std::vector<Field>;
 
-struct Request {
+struct WireRequest {
     std::string command;
     Fields fields;  // In order, since a spawn repeats its keys.
 
@@ -37,16 +37,16 @@ class Decoder {
     void feed(std::string_view bytes);
 
     // The next whole request, if there is one. After a failure the connection must be dropped.
-    Result<std::optional<Request>> next(Dialect dialect);
+    Result<std::optional<WireRequest>> next(Dialect dialect);
 
   private:
-    Result<std::optional<Request>> next_lines();
-    Result<std::optional<Request>> next_frame();
+    Result<std::optional<WireRequest>> next_lines();
+    Result<std::optional<WireRequest>> next_frame();
 
     std::string buffer_;
-    size_t start_ = 0;              // What lies before it has been consumed.
-    size_t searched_ = 0;           // So many bytes from start_ hold no newline.
-    std::optional<Request> spawn_;  // A PMI-1 spawn whose end is still to come.
+    size_t start_ = 0;                  // What lies before it has been consumed.
+    size_t searched_ = 0;               // So many bytes from start_ hold no newline.
+    std::optional<WireRequest> spawn_;  // A PMI-1 spawn whose end is still to come.
     size_t spawn_bytes_ = 0;
 };
 

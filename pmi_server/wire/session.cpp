@@ -17,7 +17,7 @@ Result<> check_sizes(const std::string& key, const std::string& value) {
     return {};
 }
 
-std::string service_of(const Request& request) {
+std::string service_of(const WireRequest& request) {
     return request.find("service").value_or(request.text("name"));
 }
 
@@ -76,7 +76,7 @@ Result<> WireSession::receive(std::string_view bytes) {
     }
 }
 
-Result<> WireSession::handle(const Request& request) {
+Result<> WireSession::handle(const WireRequest& request) {
     const auto command = std::find_if(
         commands().begin(), commands().end(),
         [&](const Command& row) { return row.dialect == dialect_ && row.name == request.command; });
@@ -130,7 +130,7 @@ OnReply WireSession::value_to(const Responder& respond) {
 }
 
 // A client that offers 1.2 is answered 1.1, or it would expect barriers over groups.
-Result<> WireSession::init(const Request& request, const Responder& respond) {
+Result<> WireSession::init(const WireRequest& request, const Responder& respond) {
     const std::string version = request.text("pmi_version");
     const bool pmi2 = version == "2";
     const bool known = pmi2 || version == "1";
@@ -141,7 +141,7 @@ Result<> WireSession::init(const Request& request, const Responder& respond) {
     return {};
 }
 
-Result<> WireSession::tell(const Request& request, const Responder& respond) {
+Result<> WireSession::tell(const WireRequest& request, const Responder& respond) {
     using std::to_string;
     std::map<std::string_view, Fields> answers = {
         {"get_maxes",
@@ -176,7 +176,7 @@ bool WireSession::accept(const Result<>& stored, const std::string& key, const s
     return false;
 }
 
-Result<> WireSession::put(const Request& request, const Responder& respond) {
+Result<> WireSession::put(const WireRequest& request, const Responder& respond) {
     const std::string key = request.text("key"), value = request.text("value");
     const auto scope =
         request.command == "info-putnodeattr" ? WireHost::Scope::node : WireHost::Scope::step;
@@ -191,19 +191,19 @@ Result<> WireSession::put(const Request& request, const Responder& respond) {
     return {};
 }
 
-Result<> WireSession::get(const Request& request, const Responder& respond) {
+Result<> WireSession::get(const WireRequest& request, const Responder& respond) {
     host_.get(self_.rank, request.find("kvsname").value_or(request.text("jobid")),
               request.text("key"), value_to(respond));
     return {};
 }
 
-Result<> WireSession::get_node_value(const Request& request, const Responder& respond) {
+Result<> WireSession::get_node_value(const WireRequest& request, const Responder& respond) {
     host_.get_node_value(self_.rank, request.text("key"),
                          lower_case(request.text("wait")) == "true", value_to(respond));
     return {};
 }
 
-Result<> WireSession::fence(const Request&, const Responder& respond) {
+Result<> WireSession::fence(const WireRequest&, const Responder& respond) {
     if (std::exchange(in_collective_, true)) return fail("it is in a fence or a ring already");
     host_.fence(self_.rank, [this, respond](const Reply& reply) {
         in_collective_ = false;
@@ -212,7 +212,7 @@ Result<> WireSession::fence(const Request&, const Responder& respond) {
     return {};
 }
 
-Result<> WireSession::ring(const Request& request, const Responder& respond) {
+Result<> WireSession::ring(const WireRequest& request, const Responder& respond) {
     RingPlace own{request.text("ring-left"), request.text("ring-right")};
     for (const std::string& value : {own.left, own.right}) {
         if (!accept(check_sizes("ring", value), "ring", value)) {
@@ -232,7 +232,7 @@ Result<> WireSession::ring(const Request& request, const Responder& respond) {
     return {};
 }
 
-Result<> WireSession::publish(const Request& request, const Responder& respond) {
+Result<> WireSession::publish(const WireRequest& request, const Responder& respond) {
     Name name{.key = service_of(request),
               .value = request.text("port"),
               .publisher = self_.name,
@@ -246,7 +246,7 @@ Result<> WireSession::publish(const Request& request, const Responder& respond) 
 }
 
 // In PMI-2, Slurm's client reads "value" and MPICH's reads "port".
-Result<> WireSession::look_up(const Request& request, const Responder& respond) {
+Result<> WireSession::look_up(const WireRequest& request, const Responder& respond) {
     host_.look_up(service_of(request), [respond](const Reply& reply) {
         const std::string& port = reply.bytes;
         if (!reply.ok()) return respond(reply.status);
@@ -260,12 +260,12 @@ Result<> WireSession::look_up(const Request& request, const Responder& respond) 
     return {};
 }
 
-Result<> WireSession::unpublish(const Request& request, const Responder& respond) {
+Result<> WireSession::unpublish(const WireRequest& request, const Responder& respond) {
     host_.unpublish(self_.rank, service_of(request), status_to(respond));
     return {};
 }
 
-Result<> WireSession::spawn(const Request& request, const Responder& respond) {
+Result<> WireSession::spawn(const WireRequest& request, const Responder& respond) {
     if (auto read = read_spawn(dialect_, request.fields, spawn_); !read) return read;
     if (spawn_.child.apps.size() > kMaxSpawnApps) {
         return fail("a spawn may have {} programs", kMaxSpawnApps);
@@ -285,14 +285,14 @@ Result<> WireSession::spawn(const Request& request, const Responder& respond) {
 }
 
 // A script may run another program on the same socket.
-Result<> WireSession::finalize(const Request&, const Responder& respond) {
+Result<> WireSession::finalize(const WireRequest&, const Responder& respond) {
     host_.set_state(self_.rank, RankState::finalized);
     respond(Status::ok);
     dialect_ = Dialect::pmi1;
     return {};
 }
 
-Result<> WireSession::abort(const Request& request, const Responder&) {
+Result<> WireSession::abort(const WireRequest& request, const Responder&) {
     const std::string message =
         request.find("message").value_or(request.find("error_msg").value_or(request.text("msg")));
     host_.notify(abort_notice(self_.rank, self_.node,

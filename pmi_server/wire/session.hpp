@@ -70,7 +70,7 @@ class WireSession {
         std::string command;
         std::optional<std::string> thread;
     };
-    using Handler = Result<> (WireSession::*)(const Request&, const Responder&);
+    using Handler = Result<> (WireSession::*)(const WireRequest&, const Responder&);
     struct Command {
         Dialect dialect;
         std::string_view name, reply;
@@ -81,22 +81,22 @@ class WireSession {
     static OnReply status_to(const Responder& respond);
     static OnReply value_to(const Responder& respond);
 
-    Result<> handle(const Request& request);
+    Result<> handle(const WireRequest& request);
     bool accept(const Result<>& stored, const std::string& key, const std::string& value);
 
-    Result<> init(const Request& request, const Responder& respond);
-    Result<> tell(const Request& request, const Responder& respond);
-    Result<> put(const Request& request, const Responder& respond);
-    Result<> get(const Request& request, const Responder& respond);
-    Result<> get_node_value(const Request& request, const Responder& respond);
-    Result<> fence(const Request& request, const Responder& respond);
-    Result<> ring(const Request& request, const Responder& respond);
-    Result<> publish(const Request& request, const Responder& respond);
-    Result<> look_up(const Request& request, const Responder& respond);
-    Result<> unpublish(const Request& request, const Responder& respond);
-    Result<> spawn(const Request& request, const Responder& respond);
-    Result<> finalize(const Request& request, const Responder& respond);
-    Result<> abort(const Request& request, const Responder& respond);
+    Result<> init(const WireRequest& request, const Responder& respond);
+    Result<> tell(const WireRequest& request, const Responder& respond);
+    Result<> put(const WireRequest& request, const Responder& respond);
+    Result<> get(const WireRequest& request, const Responder& respond);
+    Result<> get_node_value(const WireRequest& request, const Responder& respond);
+    Result<> fence(const WireRequest& request, const Responder& respond);
+    Result<> ring(const WireRequest& request, const Responder& respond);
+    Result<> publish(const WireRequest& request, const Responder& respond);
+    Result<> look_up(const WireRequest& request, const Responder& respond);
+    Result<> unpublish(const WireRequest& request, const Responder& respond);
+    Result<> spawn(const WireRequest& request, const Responder& respond);
+    Result<> finalize(const WireRequest& request, const Responder& respond);
+    Result<> abort(const WireRequest& request, const Responder& respond);
 
     WireHost& host_;
     WireIdentity self_;

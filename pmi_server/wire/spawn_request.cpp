@@ -31,7 +31,7 @@ Environment paired(const Fields& fields, std::string_view key_stem, std::string_
     return pairs;
 }
 
-Result<> read_app(const SpawnKeys& keys, const Request& block, Spawn& spawn) {
+Result<> read_app(const SpawnKeys& keys, const WireRequest& block, Spawn& spawn) {
     App app{.program = block.text(keys.program),
             .count = parse_number<int>(block.text(keys.count)).value_or(0)};
     if (app.program.empty() || app.count < 1) {
@@ -53,7 +53,7 @@ Result<> read_app(const SpawnKeys& keys, const Request& block, Spawn& spawn) {
 Result<> read_spawn(Dialect dialect, const Fields& fields, Spawn& spawn) {
     const SpawnKeys& keys = dialect == Dialect::pmi1 ? kPmi1SpawnKeys : kPmi2SpawnKeys;
     spawn.child.keys.merge(paired(fields, keys.preput_key, keys.preput_value));
-    Request block;
+    WireRequest block;
     bool has_program = false;
     for (const Field& field : fields) {
         if (field.key == keys.program && std::exchange(has_program, true)) {

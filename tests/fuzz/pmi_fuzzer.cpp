@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "pmi_server/hub/placement.hpp"
-#include "pmi_server/hub/roll_call.hpp"
+#include "pmi_server/hub/step_start.hpp"
 #include "pmi_server/protocol/collectives.hpp"
 #include "pmi_server/protocol/reports.hpp"
 #include "pmi_server/wire/pmix_framer.hpp"
@@ -65,7 +65,7 @@ void read_hellos(std::string_view bytes) {
     for (const Hello& hello : hellos) {
         if (!is_small(hello.member)) return;
     }
-    const auto start = call_roll(hellos);
+    const auto start = make_start(hellos);
     if (!start) return;
     const std::vector<int> member_of = start->layout.index_ranks().value();
     require(process_mapping(member_of, 100).value_or("").size() <= 100);
@@ -81,7 +81,7 @@ void deliver_mail(std::string_view bytes) {
     mail.on<Start>([](const Header&, const Start&) {});
     mail.on<Leave>([](const Header&, const Leave& leave) { describe_ranks(leave.ranks, "n0"); });
     mail.on<Probe>(
-        [](const Header&, const Probe& probe) { report_doom(probe.group.operation, {}); });
+        [](const Header&, const Probe& probe) { report_failure(probe.group.operation, {}); });
     mail.on<Spawn>([](const Header&, const Spawn& spawn) {
         place_ranks(spawn, {{"n0", 2, 4}, {"n1", 1, 1}}, {});
     });

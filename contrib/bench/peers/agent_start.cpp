@@ -9,7 +9,7 @@
 
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
-#include "pmi_server/hub/roll_call.hpp"
+#include "pmi_server/hub/step_start.hpp"
 #include "rendezvous/net/listener.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/packet.hpp"
@@ -29,7 +29,7 @@ pmi::Start step_around(const pmi::Hello& first, int nodes, int ranks_each) {
     std::vector<pmi::Hello> hellos(nodes, first);
     for (int node = 1; node < nodes; ++node)
         hellos[node].member = {fmt::format("n{}", node), {{node * ranks_each, ranks_each}}};
-    pmi::Start start = pmi::call_roll(hellos).value();
+    pmi::Start start = pmi::make_start(hellos).value();
     start.contacts.clear();
     return start;
 }

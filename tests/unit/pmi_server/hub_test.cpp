@@ -3,17 +3,17 @@
 
 #include <filesystem>
 
-#include "pmi_server/hub/estates.hpp"
-#include "pmi_server/hub/meeting.hpp"
+#include "pmi_server/hub/finished_members.hpp"
+#include "pmi_server/hub/peer_hubs.hpp"
 #include "pmi_server/protocol/reports.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
 namespace berth::pmi {
 namespace {
 
-class Departed : public testing::Test {
+class FinishedNodes : public testing::Test {
   protected:
-    Departed() { estates.add(3, {{{6, RankState::finalized, 0}}, {{9, 2}}, {{6, "data"}}}); }
+    FinishedNodes() { finished.add(3, {{{6, RankState::finalized, 0}}, {{9, 2}}, {{6, "data"}}}); }
 
     template <class T>
     Reply ask(int member, const T& request) {
@@ -27,24 +27,24 @@ class Departed : public testing::Test {
         return decode<std::vector<RankReport>>(ask(3, probe).bytes).value().size();
     }
 
-    Estates estates{{1, kHub},
-                    [this](const Header&, const Message& message) { asker.deliver(message); }};
+    FinishedMembers finished{
+        {1, kHub}, [this](const Header&, const Message& message) { asker.deliver(message); }};
     Mailbox asker{{1, 0}, [this](const Header& header, const Message& message) {
-                      estates.settle(header, message);
+                      finished.answer_undeliverable(header, message);
                   }};
 };
 
-TEST_F(Departed, StillGiveTheirData) {
+TEST_F(FinishedNodes, StillGiveTheirData) {
     EXPECT_EQ(ask(3, Query{.rank = 6}).bytes, "data");
     EXPECT_EQ(ask(3, Query{.rank = 7}).status, Status::not_found);
 }
 
-TEST_F(Departed, AreMissingOnlyFromRoundsThatTheyDidNotComplete) {
+TEST_F(FinishedNodes, AreMissingOnlyFromRoundsThatTheyDidNotComplete) {
     EXPECT_EQ(missing_from(1), 0U);
     EXPECT_EQ(missing_from(2), 1U);
 }
 
-TEST_F(Departed, LeaveNoRequestUnanswered) {
+TEST_F(FinishedNodes, LeaveNoRequestUnanswered) {
     EXPECT_EQ(ask(4, Query{}).status, Status::unreachable);
     EXPECT_EQ(ask(3, Lookup{}).status, Status::unreachable);
 }
@@ -57,46 +57,46 @@ TEST(Reports, GroupRanksByStateAndStayShort) {
                 testing::EndsWith("and 4076 more lines like these"));
 }
 
-class Meetings : public testing::Test {
+class Discovery : public testing::Test {
   protected:
-    std::unique_ptr<Meeting> come(StepId step) {
-        auto meeting = std::make_unique<Meeting>(
+    std::unique_ptr<PeerHubs> join(StepId step) {
+        auto peers = std::make_unique<PeerHubs>(
             *loop, Address{step},
-            Meeting::Setup{.folder = folder,
-                           .on_met = [](StepId) {},
-                           .on_gone = [](StepId) {},
-                           .say = [this](const std::string& text) { said += text; }});
-        meeting->join({"name", {{"n0", {{0, 1}}}}, {1}}, [this] { loop->stop(); });
+            PeerHubs::Setup{.folder = folder,
+                            .on_joined = [](StepId) {},
+                            .on_gone = [](StepId) {},
+                            .say = [this](const std::string& text) { said += text; }});
+        peers->join({"name", {{"n0", {{0, 1}}}}, {1}}, [this] { loop->stop(); });
         EXPECT_TRUE(loop->run());
-        return meeting;
+        return peers;
     }
 
     std::unique_ptr<Loop> loop = Loop::create().value();
     ScratchFolder scratch;
-    std::string folder = scratch.path() + "/meeting";
+    std::string folder = scratch.path() + "/contacts";
     std::string said;
 };
 
-TEST_F(Meetings, ANewcomerKnowsThoseWhoCameFirstAndTheLastToLeaveRemovesTheFolder) {
+TEST_F(Discovery, ANewcomerKnowsThoseWhoCameFirstAndTheLastToLeaveRemovesTheFolder) {
     {
-        const auto first = come(1), second = come(2), third = come(3);
+        const auto first = join(1), second = join(2), third = join(3);
         EXPECT_THAT(third->present(), testing::ElementsAre(1, 2));
     }
     EXPECT_FALSE(std::filesystem::exists(folder));
 }
 
-TEST_F(Meetings, TheCardOfAStepThatWasKilledIsPassedOver) {
-    auto killed = come(1);
+TEST_F(Discovery, TheContactFileOfAStepThatWasKilledIsPassedOver) {
+    auto killed = join(1);
     std::filesystem::copy(folder + "/0000000000000001.card", folder + "/stale.card");
     killed.reset();
-    EXPECT_TRUE(come(2)->present().empty());
+    EXPECT_TRUE(join(2)->present().empty());
     EXPECT_EQ(said, "");
 }
 
-TEST_F(Meetings, AFolderThatOthersCanUseIsRefused) {
+TEST_F(Discovery, AFolderThatOthersCanUseIsRefused) {
     std::filesystem::create_directory(folder);
     ::chmod(folder.c_str(), 0777);
-    EXPECT_FALSE(come(1)->is_open());
+    EXPECT_FALSE(join(1)->is_open());
     EXPECT_THAT(said, testing::HasSubstr("not a folder that only you can use"));
     EXPECT_TRUE(std::filesystem::is_empty(folder));
 }

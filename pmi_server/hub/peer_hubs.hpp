@@ -1,8 +1,8 @@
 // How the sruns of one job find each other, for published names, connects and spawns.
 //
-// Each leaves a card, with its port and a secret, in a folder that only the user can read, and then
-// calls everyone whose card it finds. Of two that do so at once, at least one sees the other. A
-// step comes to the meeting only when it first needs to.
+// Each writes a contact file, with its port and a secret, in a folder that only the user can read,
+// and then connects to everyone whose file it finds. Of two that do so at once, at least one sees
+// the other. A step joins only when it first needs to.
 #pragma once
 
 #include <list>
@@ -12,25 +12,25 @@
 
 namespace berth::pmi {
 
-// The folder where this job's steps meet. It is under BERTH_MEETING_DIR, or else /tmp.
-std::string meeting_folder(const Environment& environment, uint32_t job);
+// The folder of this job's contact files. It is under BERTH_MEETING_DIR, or else /tmp.
+std::string contact_folder(const Environment& environment, uint32_t job);
 
-class Meeting {
+class PeerHubs {
   public:
     struct Setup {
         std::string folder;
         bool other_hosts = false;  // The folder is shared with other hosts.
         PortRange ports;
         std::function<void(const Message&)> on_message;
-        std::function<void(StepId)> on_met, on_gone;
+        std::function<void(StepId)> on_joined, on_gone;
         std::function<void(const std::string&)> say;
     };
-    Meeting(Loop& loop, Address self, Setup setup);
-    Meeting(const Meeting&) = delete;
-    ~Meeting() { withdraw_card(); }
+    PeerHubs(Loop& loop, Address self, Setup setup);
+    PeerHubs(const PeerHubs&) = delete;
+    ~PeerHubs() { remove_contact(); }
 
-    // Calls `done` once all who were there first have been met. If the meeting cannot be joined,
-    // the user is told, and the step stays alone.
+    // Calls `done` once all who were there first are connected. If the folder cannot be used, the
+    // user is told, and the step stays alone.
     void join(const Layout& own, Task done);
     void leave(Task done);
 
@@ -43,28 +43,28 @@ class Meeting {
     std::vector<StepId> present() const;
 
   private:
-    struct Guest {
+    struct Peer {
         LinkPtr link;
         std::optional<StepId> step;  // Once it has introduced itself.
-        bool called = false;         // By this hub, which waits for its introduction.
+        bool called = false;         // By this hub, which waits for its hello.
     };
-    using Guests = std::list<Guest>;
+    using Peers = std::list<Peer>;
 
-    Result<> leave_card();
-    void withdraw_card();
-    void call_everyone();
+    Result<> write_contact();
+    void remove_contact();
+    void connect_to_all();
     void adopt(const LinkPtr& link, bool called);
-    void hear(Guests::iterator guest, const Message& message);
-    void drop(Guests::iterator guest);
-    void settle();
+    void hear(Peers::iterator peer, const Message& message);
+    void drop(Peers::iterator peer);
+    void complete_joins();
 
     Loop& loop_;
     Address self_;
     Setup setup_;
-    std::string introduction_;  // Empty until join().
-    std::string card_path_;
+    std::string hello_;  // Empty until join().
+    std::string contact_path_;
     std::unique_ptr<Listener> listener_;
-    Guests guests_;
+    Peers peers_;
     std::map<StepId, Layout> layouts_;
     std::vector<Task> joining_;
     Task on_left_;

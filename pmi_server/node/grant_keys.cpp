@@ -1,11 +1,11 @@
-#include "pmi_server/node/facts.hpp"
+#include "pmi_server/node/grant_keys.hpp"
 
 #include "common/text.hpp"
 
 namespace berth::pmi {
 
-Environment facts_of(const RankGrant& grant, const std::string& locality,
-                     const std::string& grant_path) {
+Environment grant_keys_of(const RankGrant& grant, const std::string& locality,
+                          const std::string& grant_path) {
     using std::to_string;
     std::vector<std::string> hfis;
     hfis.reserve(grant.hfi_units.size());
@@ -25,8 +25,8 @@ Environment facts_of(const RankGrant& grant, const std::string& locality,
     };
 }
 
-bool is_fact(std::string_view key) {
-    static const Environment any = facts_of({}, "", "");
+bool is_grant_key(std::string_view key) {
+    static const Environment any = grant_keys_of({}, "", "");
     return any.contains(key);
 }
 

@@ -6,9 +6,9 @@
 namespace berth::pmi {
 
 // `hellos` is in member order. Each component of a heterogeneous step is one application.
-Result<Start> call_roll(const std::vector<Hello>& hellos);
+Result<Start> make_start(const std::vector<Hello>& hellos);
 
 // Makes `start` that of a spawned step.
-Result<> inherit(Start& start, Birthright birthright);
+Result<> inherit(Start& start, SpawnContext spawn_context);
 
 }  // namespace berth::pmi

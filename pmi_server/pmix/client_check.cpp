@@ -1,4 +1,4 @@
-#include "pmi_server/pmix/gate.hpp"
+#include "pmi_server/pmix/client_check.hpp"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>

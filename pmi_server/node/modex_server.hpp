@@ -5,12 +5,12 @@
 
 namespace berth::pmi {
 
-class DataDesk {
+class ModexServer {
   public:
-    // Gets a rank's facts, and with `committed` all that it has committed. Each answer has both,
-    // because the asker's library shares it among all who want anything of that rank.
+    // Gets a rank's grant keys, and with `committed` all that it has committed. Each answer has
+    // both, because the asker's library shares it among all who want anything of that rank.
     using Read = std::function<void(int rank, bool committed, const std::string& key, OnReply)>;
-    DataDesk(Loop& loop, Mailbox& mail, const LocalRanks& ranks, Read read);
+    ModexServer(Loop& loop, Mailbox& mail, const LocalRanks& ranks, Read read);
 
     // Holds the request until the rank has committed, and then for a while until it has committed
     // the key.
@@ -32,7 +32,7 @@ class DataDesk {
     struct Held {
         Header request;
         Query query;
-        Timer patience;
+        Timer timeout;
     };
     using HeldId = std::pair<int, uint64_t>;  // Starts with the rank.
 

@@ -7,24 +7,24 @@
 namespace berth::pmi {
 
 // Of data kept for all members together. A get of what did not fit fails as too large.
-inline constexpr size_t kMaxEstateBytes = size_t{2} << 30;
+inline constexpr size_t kMaxRetainedBytes = size_t{2} << 30;
 
-class Estates {
+class FinishedMembers {
   public:
-    Estates(Address hub, Mailbox::Transmit transmit);
+    FinishedMembers(Address hub, Mailbox::Transmit transmit);
 
-    void add(int member, Leave estate);
-    bool has(int member) const { return estates_.contains(member); }
+    void add(int member, Leave final_state);
+    bool has(int member) const { return finished_.contains(member); }
 
     // Deals with a message that cannot be delivered. A request is always answered.
-    void settle(const Header& header, const Message& message);
+    void answer_undeliverable(const Header& header, const Message& message);
 
   private:
-    Reply answer(const Leave& estate, const Query& query) const;
-    Reply answer(const Leave& estate, const Probe& probe) const;
+    Reply answer(const Leave& final_state, const Query& query) const;
+    Reply answer(const Leave& final_state, const Probe& probe) const;
 
     Mailbox mail_;
-    std::map<int, Leave> estates_;
+    std::map<int, Leave> finished_;
     size_t bytes_ = 0;
 };
 

@@ -6,10 +6,10 @@
 namespace berth::pmi {
 
 // Every key is there. One with nothing to say is empty.
-Environment facts_of(const RankGrant& grant, const std::string& locality,
-                     const std::string& grant_path);
+Environment grant_keys_of(const RankGrant& grant, const std::string& locality,
+                          const std::string& grant_path);
 
-bool is_fact(std::string_view key);
+bool is_grant_key(std::string_view key);
 
 // The kernel's name for an HFI.
 inline std::string hfi_name(int unit) {

@@ -1,8 +1,8 @@
-#include "pmi_server/hub/roll_call.hpp"
+#include "pmi_server/hub/step_start.hpp"
 
 namespace berth::pmi {
 
-Result<Start> call_roll(const std::vector<Hello>& hellos) {
+Result<Start> make_start(const std::vector<Hello>& hellos) {
     Start start;
     Layout& layout = start.layout;
     for (size_t member = 0; member < hellos.size(); ++member) {
@@ -22,12 +22,12 @@ Result<Start> call_roll(const std::vector<Hello>& hellos) {
     return start;
 }
 
-Result<> inherit(Start& start, Birthright birthright) {
+Result<> inherit(Start& start, SpawnContext spawn_context) {
     Layout& layout = start.layout;
     layout.app_sizes.clear();
-    for (const App& app : birthright.apps) layout.app_sizes.push_back(app.count);
-    layout.universe = birthright.universe;
-    start.birthright = std::move(birthright);
+    for (const App& app : spawn_context.apps) layout.app_sizes.push_back(app.count);
+    layout.universe = spawn_context.universe;
+    start.spawn_context = std::move(spawn_context);
     return layout.index_ranks().map([](const auto&) {});
 }
 
