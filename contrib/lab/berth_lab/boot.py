@@ -76,6 +76,8 @@ def _run_node(spec: Spec, node: Node, controller_up: int, lab_up: int) -> None:
     with contextlib.suppress(OSError):  # A kernel without checkpoint support lacks the file.
         Path("/proc/sys/kernel/ns_last_pid").write_text(str((node.number + 10) * _PIDS_APART))
     syslog = _Syslog()
+    munged = f"munged-{node.name}"
+    daemons.wait_for(munged, daemons.munge_is_ready, {munged: daemons.start_munge(munged)})
     os.read(controller_up, 1)
     daemons.run("ip", "-batch", "-", lines=config.node_network(node, spec.nodes))
     slurmd = os.pidfd_open(daemons.start_slurmd(node))
@@ -106,8 +108,11 @@ def _run_head(spec: Spec, report: int, owner: list[int]) -> None:
         signal.signal(number, signal.SIG_DFL)
     _become_init(HEAD)
     mounts.set_up_head(spec)
+    daemons.use_programs(spec.programs)
+    if spec.slurm and spec.berth.plugin:
+        daemons.check_that_the_plugin_loads()
 
-    children = {"munged": daemons.start_munge()}
+    children = {"munged": daemons.start_munge("munged")}
     if spec.berth.emulator:
         children["driver"] = daemons.start_driver(spec.nodes)
     # Nodes wait at these pipes until the head closes them.

@@ -1,6 +1,7 @@
 """The command line of `lab`. It exits 2 for bad usage and 1 for any other failure of its own."""
 
 import argparse
+import os
 import re
 import signal
 import sys
@@ -56,6 +57,13 @@ def _add_up_options(up: argparse.ArgumentParser) -> None:
             option, action="append", type=kind, default=[], metavar=metavar, help=text
         )
     up.add_argument("--prefix", type=Path, metavar="DIR", help="use the Berth installed in DIR")
+    up.add_argument(
+        "--slurm",
+        type=Path,
+        default=os.environ.get("LAB_SLURM") or None,
+        metavar="PREFIX",
+        help="use the Slurm installed in PREFIX (default: LAB_SLURM, or the machine's own)",
+    )
     up.add_argument(
         "--owner", type=_number(1, 2**22), metavar="PID", help="end when process PID does"
     )

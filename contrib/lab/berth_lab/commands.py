@@ -32,17 +32,20 @@ def up(args: Arguments) -> int:
     from .boot import boot  # The other commands start sooner without it.
 
     nodes = _nodes(args)
-    host.check_packages()
+    slurm = host.find_slurm(args.slurm) if args.slurm else []
+    host.check_packages(with_slurm=not slurm)
     berth = host.find_berth(args.prefix, not args.no_plugin, any(node.hfis for node in nodes))
+    folders = [berth.root, *host.HOME.glob("[!.]*"), *(folder.parent for folder in slurm)]
     spec = Spec(
         nodes=nodes,
         users=host.users(),
         admin=host.admin().name,
         berth=berth,
+        slurm=slurm,
         plugin_words=" ".join(args.plugin).split(),
         slurm_lines=[line for text in args.conf for line in text.splitlines()],
         conf_files={path.name: path.read_bytes() for path in args.conf_file},
-        visible=[path for path in (berth.root, *host.HOME.glob("[!.]*")) if path.is_dir()],
+        visible=[path for path in folders if path.is_dir()],
     )
     try:
         owner = os.pidfd_open(args.owner) if args.owner else None
@@ -118,13 +121,14 @@ def rename(args: Arguments) -> int:
 
 
 def restart(args: Arguments) -> int:
-    from .daemons import restart_slurmd
+    from .daemons import restart_slurmd, use_programs
 
     lab = state.running()
     node = lab.node(args.node)
 
     def restart() -> int:
         os.umask(0o022)
+        use_programs(lab.programs)
         restart_slurmd(node)
         return 0
 

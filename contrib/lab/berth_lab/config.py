@@ -1,8 +1,11 @@
 """The text of the lab's configuration files. No I/O."""
 
+from pathlib import Path
+
 from .spec import HEAD, HEAD_ADDRESS, LOGS, NODE_TMP, SHARED, Node, Spec
 
-MUNGE = SHARED / "munge"
+MUNGE = Path("/run/munge")  # Each machine's own.
+MUNGE_KEY = SHARED / "munge.key"
 CONTROLLER_PORT, SLURMD_PORT = 6817, 6818
 SLURMD_PID_FILE = "/run/slurmd.pid"
 

@@ -10,11 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import LabError, config, hfi
-from .spec import LOGS, SHARED, SYSTEM_PATH, Node
+from .spec import CONF, LOGS, SHARED, SYSTEM_PATH, Node
 
-ENVIRONMENT = {"PATH": SYSTEM_PATH}
+_ENVIRONMENT = {"PATH": SYSTEM_PATH, "SLURM_CONF": str(CONF / "slurm.conf")}
 _DEADLINE_SECONDS = 120  # For a machine that is busy with much else.
 _POLL_SECONDS = 0.01
+
+
+def use_programs(folders: str) -> None:
+    """Puts `folders` first on the PATH of all that is started from here on."""
+    _ENVIRONMENT["PATH"] = f"{folders}:{SYSTEM_PATH}"
 
 
 def output_file(name: str) -> Path:
@@ -33,11 +38,11 @@ def _start(name: str, *command: str | Path) -> int:
         (os.POSIX_SPAWN_OPEN, 1, str(output_file(name)), flags, 0o644),
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
-    os.environ["PATH"] = SYSTEM_PATH
+    os.environ["PATH"] = _ENVIRONMENT["PATH"]
     return os.posix_spawnp(
         command[0],
         command,
-        ENVIRONMENT,
+        _ENVIRONMENT,
         file_actions=streams,
         setsid=True,
         setsigmask=(),
@@ -47,7 +52,7 @@ def _start(name: str, *command: str | Path) -> int:
 
 def run(*command: str, lines: list[str] | None = None) -> str:
     done = subprocess.run(
-        command, input="\n".join(lines or []), env=ENVIRONMENT, capture_output=True, text=True
+        command, input="\n".join(lines or []), env=_ENVIRONMENT, capture_output=True, text=True
     )
     if done.returncode:
         raise LabError(f"{command[0]} failed: {done.stderr.strip()}")
@@ -76,13 +81,12 @@ def start_driver(nodes: list[Node]) -> int:
     return _start("driver", SHARED / hfi.DRIVER, *(word for words in hfis for word in words))
 
 
-def start_munge() -> int:
-    key = config.MUNGE / "key"
-    key.touch(0o600)
-    key.write_bytes(os.urandom(128))
-    files = [f"--{name}-file={config.MUNGE / name}" for name in ("key", "pid", "seed")]
+def start_munge(name: str) -> int:
+    """Each machine has its own. A shared one takes a second node's credential for a replay."""
+    files = [f"--{kind}-file={config.MUNGE / kind}" for kind in ("pid", "seed")]
+    files.append(f"--key-file={config.MUNGE_KEY}")
     # --force: without root, the folders above its files belong to nobody that it trusts.
-    return _start("munged", "munged", "--foreground", "--force", *files)
+    return _start(name, "munged", "--foreground", "--force", *files)
 
 
 def munge_is_ready() -> bool:
@@ -95,6 +99,16 @@ def start_controller() -> int:
 
 def controller_is_ready() -> bool:
     return _is_listening(config.CONTROLLER_PORT)
+
+
+def check_that_the_plugin_loads() -> None:
+    """Slurm runs on without an optional plugin that was built for another release."""
+    done = subprocess.run(["srun", "--help"], env=_ENVIRONMENT, capture_output=True, text=True)
+    if "Incompatible Slurm plugin" in done.stderr:
+        raise LabError(
+            f"this Berth was not built for {run('srun', '--version').strip()}: configure a new"
+            " build with that Slurm's prefix in CMAKE_PREFIX_PATH, and name it in BERTH_BUILD"
+        )
 
 
 def start_slurmd(node: Node) -> int:

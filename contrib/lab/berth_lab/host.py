@@ -14,20 +14,27 @@ _IS_INSTALLED = _HERE.match(str(_INSTALLED))
 # The checkout, or the prefix of an installed lab.
 HOME = _HERE.parents[2 if _IS_INSTALLED else 1]
 
-_PACKAGES = {
-    "ip": "iproute2",
-    "munged": "munge",
-    "sinfo": "slurm-client",
-    "slurmctld": "slurmctld",
-    "slurmd": "slurmd",
-}
+_PACKAGES = {"ip": "iproute2", "munged": "munge"}
+_SLURM_PACKAGES = {"sinfo": "slurm-client", "slurmctld": "slurmctld", "slurmd": "slurmd"}
 _FIRST_UID = 61001  # In a range that Debian's adduser never hands out.
 
 
-def check_packages() -> None:
-    missing = [p for program, p in _PACKAGES.items() if not shutil.which(program, path=SYSTEM_PATH)]
+def check_packages(with_slurm: bool) -> None:
+    packages = _PACKAGES | (_SLURM_PACKAGES if with_slurm else {})
+    missing = [p for program, p in packages.items() if not shutil.which(program, path=SYSTEM_PATH)]
     if missing:
         raise LabError(f"packages are missing: run `apt-get install {' '.join(missing)}`")
+
+
+def find_slurm(prefix: Path) -> list[Path]:
+    """The program folders of the Slurm that is installed in `prefix`."""
+    folders = [prefix.resolve() / name for name in ("bin", "sbin")]
+    if ":" in str(folders[0]):
+        raise LabError(f"--slurm: {prefix.resolve()} has a colon, so it cannot be put on PATH")
+    path = ":".join(map(str, folders))
+    if missing := [program for program in _SLURM_PACKAGES if not shutil.which(program, path=path)]:
+        raise LabError(f"--slurm: {prefix} has no {', '.join(missing)} in bin/ or sbin/")
+    return folders
 
 
 def _find_plugin(root: Path) -> Path:

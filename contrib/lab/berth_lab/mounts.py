@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from . import config, hfi, linux
-from .spec import CONF, LOGS, NODE_TMP, SHARED, Node, Spec, User
+from .spec import CONF, LOGS, NODE_TMP, SHARED, SYSTEM_PATH, Node, Spec, User
 
 _STAGE = Path("/run/stage")
 _ORIGINAL = ".lab-original"
@@ -126,12 +126,21 @@ def _set_up_etc(spec: Spec) -> None:
             file.write(config.OPEN_MPI_DEFAULTS)
 
 
+def _replace_slurm(folders: list[Path]) -> None:
+    """Covers the machine's own Slurm programs, which a job with a PATH of its own would find."""
+    system = {Path(folder).resolve() for folder in SYSTEM_PATH.split(":")}
+    for program in (program for folder in folders for program in folder.glob("s*")):
+        for own in (folder / program.name for folder in system):
+            if own.is_file() and not own.samefile(program):
+                linux.bind(program, own)
+
+
 def _set_up_machine() -> None:
     """What the head and each node have for themselves, once they have a /run."""
     linux.mount("proc", Path("/proc"), "proc", linux.MS_NOSUID_NODEV_NOEXEC)
     NODE_TMP.mkdir()
     NODE_TMP.chmod(0o1777)
-    Path("/run/munge").symlink_to(config.MUNGE)
+    config.MUNGE.mkdir()
 
     linux.mount_tmpfs(_STAGE)
     for name in _DEVICES:
@@ -157,14 +166,17 @@ def set_up_head(spec: Spec) -> None:
     linux.mount("none", Path("/"), flags=linux.MS_REC | linux.MS_PRIVATE)
     linux.mount_tmpfs(Path("/run"))
     linux.mount_tmpfs(SHARED)
-    for folder in (LOGS, config.MUNGE, *(node.folder for node in spec.nodes)):
+    for folder in (LOGS, *(node.folder for node in spec.nodes)):
         folder.mkdir(parents=True)
+    config.MUNGE_KEY.touch(0o600)
+    config.MUNGE_KEY.write_bytes(os.urandom(128))
     if spec.berth.emulator:  # Copies, so that a rebuild does not disturb a running lab.
         for name in (hfi.DRIVER, hfi.PRELOAD):
             shutil.copyfile(spec.berth.emulator / name, SHARED / name)
             (SHARED / name).chmod(0o755)
     _set_up_machine()
     _set_up_etc(spec)
+    _replace_slurm(spec.slurm)
     if os.geteuid() == 0:
         for folder in spec.visible:
             reveal(folder, spec.users)

@@ -55,7 +55,13 @@ class Spec(NamedTuple):
     users: list[User]  # `lab exec` runs as the first.
     admin: str  # The user of the daemons.
     berth: Berth
+    slurm: list[Path]  # The program folders of a Slurm that replaces the machine's.
     plugin_words: list[str]
     slurm_lines: list[str]
     conf_files: dict[str, bytes]
     visible: list[Path]  # Folders that the users must be able to reach.
+
+    @property
+    def programs(self) -> str:
+        """What comes first on every PATH in the lab."""
+        return ":".join(map(str, [self.berth.root / "bin", *self.slurm]))

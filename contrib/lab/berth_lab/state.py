@@ -80,7 +80,7 @@ def claim() -> int:
 
 
 def record(fd: int, pid: int, spec: Spec) -> None:
-    running = Running(pid, spec.nodes, spec.users, str(spec.berth.root / "bin"))
+    running = Running(pid, spec.nodes, spec.users, spec.programs)
     os.write(fd, json.dumps({"version": _VERSION, **running._asdict()}).encode())
 
 
