@@ -5,13 +5,26 @@
 -- already, call add_context_gres() from its slurm_job_submit().
 
 local GRES = "hfi"
-local PREFIX = "gres:" -- From Slurm 23.11, "gres/".
 
 -- A node's CPUs and usable contexts, by partition. Where nodes differ, give the one with the fewest
 -- contexts for each CPU. A partition with no HFIs has 0.
 local NODES = {
     default = {cpus = 16, contexts = 16},
 }
+
+-- Slurm writes a request as gres:NAME up to 23.02 and as gres/NAME from 23.11, and takes only its
+-- own form. Lua is not told the release, so the running controller is asked, once, as this loads.
+local function gres_prefix()
+    local answer = assert(io.popen("/proc/$PPID/exe -V"))
+    local year, month = string.match(answer:read("*a") or "", "(%d+)%.(%d+)")
+    answer:close()
+    if not year then
+        slurm.log_error("job_submit.lua: slurmctld -V gave no release, so 23.11 or later is assumed")
+        return "gres/"
+    end
+    return tonumber(year) * 100 + tonumber(month) < 2311 and "gres:" or "gres/"
+end
+local PREFIX = gres_prefix()
 
 local function given(value, unset)
     return value ~= nil and value ~= unset and value > 0 and value or nil
