@@ -1,12 +1,12 @@
 #include "cli/stream.hpp"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <array>
 
 #include "common/fd.hpp"
+#include "common/subprocess.hpp"
 #include "common/text.hpp"
 
 namespace berth::cli {
@@ -43,30 +43,19 @@ Result<> lines_of_file(const std::string& path, const OnLine& on_line) {
     return lines_of(file.get(), path, on_line);
 }
 
-Result<> lines_of_program(std::vector<std::string> words, const OnLine& on_line) {
+Result<> lines_of_program(const std::vector<std::string>& words, const OnLine& on_line) {
     const std::string name = "`" + join(words, " ") + "`";
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot run {}", name);
     Fd reader(ends[0]);
     Fd writer(ends[1]);
-    std::vector<char*> argv(words.size() + 1);
-    for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-
-    posix_spawn_file_actions_t actions;
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_adddup2(&actions, writer.get(), STDOUT_FILENO);
-    pid_t pid = 0;
-    const int error = ::posix_spawnp(&pid, argv[0], &actions, nullptr, argv.data(), environ);
-    ::posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) {
-        errno = error;
-        return fail_errno("cannot run {}", name);
-    }
+    const auto child = start_command({.program = words[0], .argv = words, .output = writer.get()});
+    if (!child) return fail_because(child.error(), "cannot run {}", name);
     writer.reset();
     auto read = lines_of(reader.get(), name, on_line);
     reader.reset();
     int status = 0;
-    TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0));
+    TEMP_FAILURE_RETRY(::waitpid(*child, &status, 0));
     if (read && status != 0) return fail("{} failed", name);
     return read;
 }

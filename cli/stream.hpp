@@ -19,6 +19,6 @@ using OnLine = std::function<void(std::string_view)>;
 Result<> lines_of_file(const std::string& path, const OnLine& on_line);
 
 // Runs a program from PATH, with no shell. Its errors go to this process's stderr.
-Result<> lines_of_program(std::vector<std::string> words, const OnLine& on_line);
+Result<> lines_of_program(const std::vector<std::string>& words, const OnLine& on_line);
 
 }  // namespace berth::cli

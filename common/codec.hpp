@@ -1,5 +1,5 @@
 // The binary form of message bodies: integers are little-endian and of their own width, and a
-// string, vector or map starts with a 32-bit count.
+// string, vector or map starts with a 32-bit count. An array has none.
 //
 // A struct takes part by listing its members:
 //
@@ -8,6 +8,7 @@
 //     Result<Vote> vote = decode<Vote>(body);
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -59,6 +60,10 @@ class Writer {
         put(static_cast<uint32_t>(items.size()));
         for (const T& item : items) put(item);
     }
+    template <class T, size_t N>
+    void put(const std::array<T, N>& items) {
+        for (const T& item : items) put(item);
+    }
     template <class K, class V, class Less>
     void put(const std::map<K, V, Less>& items) {
         put(static_cast<uint32_t>(items.size()));
@@ -103,6 +108,10 @@ class Reader {
     template <class T>
     void get(std::vector<T>& items) {
         for (auto left = get<uint32_t>(); left > 0 && ok_; --left) items.push_back(get<T>());
+    }
+    template <class T, size_t N>
+    void get(std::array<T, N>& items) {
+        for (T& item : items) get(item);
     }
     template <class K, class V, class Less>
     void get(std::map<K, V, Less>& items) {

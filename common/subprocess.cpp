@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -22,6 +23,41 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
     pointers.push_back(nullptr);
     return pointers;
 }
+
+std::vector<std::string> entries_of(const Environment& environment) {
+    std::vector<std::string> entries;
+    for (const auto& [name, value] : environment) entries.emplace_back(name + '=') += value;
+    return entries;
+}
+
+class SpawnOptions {
+  public:
+    explicit SpawnOptions(const Command& command) {
+        ::posix_spawn_file_actions_init(&actions_);
+        ::posix_spawnattr_init(&attributes_);
+        if (command.output >= 0)
+            ::posix_spawn_file_actions_adddup2(&actions_, command.output, STDOUT_FILENO);
+        if (!command.reset_signals) return;
+        sigset_t none, all;
+        sigemptyset(&none);
+        sigfillset(&all);
+        ::posix_spawnattr_setsigmask(&attributes_, &none);
+        ::posix_spawnattr_setsigdefault(&attributes_, &all);
+        ::posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    }
+    SpawnOptions(const SpawnOptions&) = delete;
+    ~SpawnOptions() {
+        ::posix_spawnattr_destroy(&attributes_);
+        ::posix_spawn_file_actions_destroy(&actions_);
+    }
+
+    const posix_spawn_file_actions_t* actions() const { return &actions_; }
+    const posix_spawnattr_t* attributes() const { return &attributes_; }
+
+  private:
+    posix_spawn_file_actions_t actions_{};
+    posix_spawnattr_t attributes_{};
+};
 
 // Raw calls, because glibc's would signal threads that a forked child does not have. Where Slurm
 // runs without root, it is already that user.
@@ -56,9 +92,7 @@ void close_from(int first) {
 }  // namespace
 
 Result<pid_t> start_helper(const Helper& helper) {
-    std::vector<std::string> variables;
-    for (const auto& [name, value] : helper.environment)
-        variables.emplace_back(name + '=') += value;
+    const std::vector<std::string> variables = entries_of(helper.environment);
     std::vector<char*> argv = pointers_to(helper.argv);
     std::vector<char*> envp = pointers_to(variables);
     const pid_t child = ::fork();
@@ -72,7 +106,19 @@ Result<pid_t> start_helper(const Helper& helper) {
     return child;
 }
 
-Result<std::string> run_helper(Helper helper, std::chrono::seconds patience, size_t limit) {
+Result<pid_t> start_command(const Command& command) {
+    const std::vector<std::string> variables =
+        entries_of(command.environment.value_or(Environment()));
+    const SpawnOptions options(command);
+    pid_t child = 0;
+    const int code = ::posix_spawnp(&child, command.program.c_str(), options.actions(),
+                                    options.attributes(), pointers_to(command.argv).data(),
+                                    command.environment ? pointers_to(variables).data() : environ);
+    if (code != 0) return fail_code(code);
+    return child;
+}
+
+Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size_t limit) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot make a pipe");
     const Fd ours(ends[0]);
@@ -82,7 +128,7 @@ Result<std::string> run_helper(Helper helper, std::chrono::seconds patience, siz
     if (!child) return pass_on(child);
     theirs.reset();
 
-    const auto deadline = Clock::now() + patience;
+    const auto deadline = Clock::now() + timeout;
     std::string output;
     std::array<char, 16384> block;
     while (output.size() <= limit && await_readable(ours.get(), deadline)) {
@@ -95,20 +141,19 @@ Result<std::string> run_helper(Helper helper, std::chrono::seconds patience, siz
     }
     reap(*child, {});
     if (output.size() > limit) return fail("{} wrote more than {} bytes", helper.argv[0], limit);
-    return fail("{} did not finish within {} s", helper.argv[0], patience.count());
+    return fail("{} did not finish within {} s", helper.argv[0], timeout.count());
 }
 
-void run_as(const Identity& user, std::chrono::seconds patience,
-            const std::function<void()>& work) {
+void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work) {
     const pid_t child = ::fork();
     if (child == 0) {
         if (become(user)) work();
         ::_exit(0);
     }
-    if (child > 0) reap(child, patience);
+    if (child > 0) reap(child, timeout);
 }
 
-void reap(pid_t child, std::chrono::milliseconds patience) {
+void reap(pid_t child, std::chrono::milliseconds timeout) {
     // Before Linux 5.3 there is none, and each pause runs its full length.
     const Fd ended(static_cast<int>(::syscall(SYS_pidfd_open, child, 0)));
     const auto ends_within = [&](std::chrono::milliseconds time) {
@@ -120,7 +165,7 @@ void reap(pid_t child, std::chrono::milliseconds patience) {
         }
         return true;
     };
-    if (ends_within(patience)) return;
+    if (ends_within(timeout)) return;
     ::kill(child, SIGKILL);
     ends_within(std::chrono::seconds(1));  // One that is stuck in a driver is left to init.
 }

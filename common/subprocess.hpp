@@ -1,4 +1,4 @@
-// Starting helper programs, safely even from a threaded process, and never through a shell.
+// The one way to start a process: safe even from a threaded process, and never through a shell.
 #pragma once
 
 #include <sys/types.h>
@@ -34,14 +34,27 @@ struct Helper {
 // The helper gets a session of its own. If it cannot be run, it exits with 127.
 Result<pid_t> start_helper(const Helper& helper);
 
-// What the helper writes to kHelperFd. It is killed if it takes longer than `patience`.
-Result<std::string> run_helper(Helper helper, std::chrono::seconds patience, size_t limit);
+// A program that works on the caller's behalf. It shares the caller's session, folder, standard
+// streams and every descriptor that stays open on exec.
+struct Command {
+    std::string program;  // Looked for in PATH unless it has a slash.
+    std::vector<std::string> argv;
+    std::optional<Environment> environment;  // By default, the caller's.
+    int output = -1;                         // Replaces its standard output.
+    bool reset_signals = false;  // None is blocked or ignored, whatever the caller does with them.
+};
+
+// Fails, with the system's reason alone, if it cannot be run. The caller reaps it.
+Result<pid_t> start_command(const Command& command);
+
+// What the helper writes to kHelperFd. It is killed if it takes longer than `timeout`.
+Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size_t limit);
 
 // Calls `work` in a child that has become `user`. For callers with one thread.
-void run_as(const Identity& user, std::chrono::seconds patience, const std::function<void()>& work);
+void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work);
 
-// Reaps `child`, after killing it if it outlasts `patience`.
-void reap(pid_t child, std::chrono::milliseconds patience);
+// Reaps `child`, after killing it if it outlasts `timeout`.
+void reap(pid_t child, std::chrono::milliseconds timeout);
 
 // Whether `fd` became readable before `deadline`.
 bool await_readable(int fd, std::chrono::steady_clock::time_point deadline);

@@ -19,4 +19,4 @@ target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nloh
 
 add_library(berth_topology STATIC
   inventory/topology.cpp inventory/verbs_limits.cpp)
-target_link_libraries(berth_topology PUBLIC berth_common PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})
+target_link_libraries(berth_topology PUBLIC berth_common PRIVATE berth_ibverbs PkgConfig::hwloc)

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "transport/local_socket.hpp"
+#include "common/local_socket.hpp"
 
 namespace berth::runtime {
 namespace {
-
-using transport::LocalName;
 
 // Far above a card with four addresses, a long message and a list of scattered CPUs.
 constexpr size_t kMaxCardBytes = 64 << 10;

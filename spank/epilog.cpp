@@ -11,7 +11,7 @@ Result<> end_job(const slurm::Handle& slurm, const std::vector<std::string>& wor
     if (!keeper) return pass_on(keeper);
     Helper helper{{*keeper, "epilog", std::to_string(slurm.job())}, helper_environment()};
     helper.argv.insert(helper.argv.end(), words.begin(), words.end());
-    const auto complaint = run_helper(helper, 2 * Ledger::kLockPatience, 65536);
+    const auto complaint = run_helper(helper, 2 * Ledger::kLockTimeout, 65536);
     if (!complaint) return pass_on(complaint);
     if (!complaint->empty()) return fail("{}", *complaint);
     return {};

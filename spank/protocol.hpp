@@ -19,11 +19,11 @@ enum Type : uint16_t {
     kStep = 1,    // StepFacts. It comes first.
     kGateQuery,   // With a socket, on which kGateYes or its end is the answer.
     kGate,        // With the listener of a task's seccomp filter.
-    kHello,       // Hello, with a socket for kPatience and kStart.
+    kHello,       // Hello, with a socket for kMoreTime and kStart.
     kTaskExited,  // agent::TaskExit
     kStepEnded,   // The keeper answers by exiting.
     kGateYes,
-    kPatience,  // How many more seconds the verdict may take.
+    kMoreTime,  // How many more seconds the verdict may take.
     kStart,     // Start
 };
 

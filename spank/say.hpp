@@ -14,7 +14,7 @@ namespace berth::spank {
 inline void say(const std::vector<std::string>& lines, int fd = STDERR_FILENO) {
     std::string text;
     for (const std::string& line : lines) text += "berth: " + line + "\n";
-    write_all(fd, text);
+    (void)write_all(fd, text);  // There is nowhere else to say it.
 }
 
 }  // namespace berth::spank

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 
 namespace berth::spank {
@@ -12,19 +13,11 @@ int count_in(const Environment& environment, const char* name, int otherwise) {
 }
 
 TaskCounts task_counts(std::string_view tasks_per_node) {
-    TaskCounts counts;
+    const auto runs = parse_count_runs(tasks_per_node);
+    if (!runs || runs->empty()) return {};
     long long total = 0;
-    for (const std::string_view run : split(tasks_per_node, ",")) {
-        const auto numbers = split(run, "(x)");
-        if (numbers.empty()) continue;
-        const int tasks = parse_number<uint16_t>(numbers[0]).value_or(0);
-        if (total == 0) counts.first_node = tasks;
-        total +=
-            1LL * tasks * (numbers.size() > 1 ? parse_number<uint32_t>(numbers[1]).value_or(1) : 1);
-        total = std::min<long long>(total, INT32_MAX);
-    }
-    counts.total = static_cast<int>(total);
-    return counts;
+    for (const CountRun& run : *runs) total += 1LL * run.count * run.nodes;
+    return {runs->front().count, static_cast<int>(std::min<long long>(total, INT32_MAX))};
 }
 
 int allocation_tasks(const Environment& environment) {
@@ -36,22 +29,6 @@ int allocation_tasks(const Environment& environment) {
     if (!components.empty()) return task_counts(components).total;
     return count_in(environment, "SLURM_NTASKS",
                     task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or("")).total);
-}
-
-Amounts gres_counts(std::string_view details) {
-    Amounts counts;
-    while (!details.empty()) {
-        // An index list has commas of its own.
-        const size_t close = details.find(')');
-        const size_t end = std::min(
-            details.find(',', details.find('(') < details.find(',') ? close : 0), details.size());
-        const std::string_view entry = details.substr(0, end);
-        details.remove_prefix(std::min(end + 1, details.size()));
-        const auto words = split(entry.substr(0, entry.find("(IDX")), ":()");
-        const auto count = words.size() > 1 ? parse_number<uint16_t>(words.back()) : std::nullopt;
-        if (count) counts[std::string(words[0])] += *count;
-    }
-    return counts;
 }
 
 std::string gres_without(std::string_view request, const std::string& name) {

@@ -6,14 +6,13 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "reservation/ledger/holdings.hpp"
 
 namespace berth::spank {
 
 // The number in variable `name`, or `otherwise`.
 int count_in(const Environment& environment, const char* name, int otherwise);
 
-// "2(x3),1" has 7 tasks, of which the first node has 2.
+// "2(x3),1" has 7 tasks, of which the first node has 2. A malformed list has none.
 struct TaskCounts {
     int first_node = 0;
     int total = 0;
@@ -22,9 +21,6 @@ TaskCounts task_counts(std::string_view tasks_per_node);
 
 // The tasks of the allocation that `environment` is in, in all its components. 0 outside one.
 int allocation_tasks(const Environment& environment);
-
-// "gpu:a100:2(IDX:0-1),hfi(CNT:4)" as a count for each name.
-Amounts gres_counts(std::string_view details);
 
 // A job's GRES request, such as "gres:gpu:2,gres:hfi:4", with the count of `name` made 0. Empty if
 // the request does not name it.

@@ -1,8 +1,8 @@
 #include "spank/stepd.hpp"
 
+#include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "rendezvous/vote/packet.hpp"
 #include "spank/programs.hpp"
 #include "spank/settings.hpp"
 
@@ -10,7 +10,7 @@ namespace berth::spank {
 namespace {
 
 // A hook that is still blocked 60 s after a cancel drains the node.
-constexpr std::chrono::seconds kKeeperExitPatience{15};
+constexpr std::chrono::seconds kKeeperExitTimeout{15};
 
 Result<Fd> spawn_keeper(const StepFacts& facts) {
     const auto program = find_keeper();
@@ -61,7 +61,7 @@ void report_task_exit(const slurm::Handle& slurm) {
 void stop_keeper() {
     tell_keeper(kStepEnded, {});
     if (!keeper_socket()) return;
-    await_readable(keeper_socket()->get(), std::chrono::steady_clock::now() + kKeeperExitPatience);
+    await_readable(keeper_socket()->get(), std::chrono::steady_clock::now() + kKeeperExitTimeout);
     keeper_socket() = fail("the step has ended");
 }
 

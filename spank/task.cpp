@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 
 #include "common/affinity.hpp"
+#include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "rendezvous/vote/packet.hpp"
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/marks.hpp"
 #include "spank/gate_filter.hpp"
@@ -24,7 +24,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // The keeper's slowest silent stretch: two questions to the controller and the ledger's lock.
-constexpr std::chrono::seconds kKeeperPatience{40};
+constexpr std::chrono::seconds kKeeperTimeout{40};
 
 // Sends a packet to the keeper with a new socket, and returns this end for the answers.
 Result<Fd> ask_keeper(uint16_t type, std::string_view body) {
@@ -46,7 +46,7 @@ Result<Packet> await_packet(const Fd& socket, Clock::time_point deadline, const 
 Result<Start> await_start(const Fd& socket) {
     const auto limit = Clock::now() + std::chrono::seconds(kMaxTaskWaitSeconds);
     for (std::chrono::seconds more(0);;) {
-        const auto deadline = std::min(limit, Clock::now() + more + kKeeperPatience);
+        const auto deadline = std::min(limit, Clock::now() + more + kKeeperTimeout);
         const auto packet = await_packet(socket, deadline, "berth-keeper");
         if (!packet) return pass_on(packet);
         if (packet->type == kStart) return decode<Start>(packet->body);
@@ -92,7 +92,7 @@ Start start_alone(const slurm::Handle& slurm, const Environment& environment, co
 
 // Slurm's own PMI server may be running too. Its variables go, so that no client finds it.
 Result<> join_pmi(const Fd& socket, Environment& user, Edits& edits) {
-    const auto packet = await_packet(socket, Clock::now() + kKeeperPatience, "berth-agent");
+    const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
     auto reply = decode<agent::PmiReply>(packet->body);
     if (!reply) return pass_on(reply);
@@ -117,8 +117,7 @@ Result<> raise_gate() {
     if (!settings().policy.enforces_anywhere()) return {};
     // With no keeper to answer it, a filter would refuse every context.
     const auto socket = ask_keeper(kGateQuery, {});
-    if (!socket || !await_packet(*socket, Clock::now() + kKeeperPatience, "berth-keeper"))
-        return {};
+    if (!socket || !await_packet(*socket, Clock::now() + kKeeperTimeout, "berth-keeper")) return {};
     const auto listener = install_gate_filter();
     if (!listener) return pass_on(listener);
     return send_packet(keeper_socket()->get(), kGate, {}, listener->get());

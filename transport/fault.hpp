@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <string>
-#include <tl/expected.hpp>
 
 #include "common/result.hpp"
 

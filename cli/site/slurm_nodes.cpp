@@ -3,28 +3,10 @@
 #include "cli/site/lines.hpp"
 #include "cli/stream.hpp"
 #include "common/environment.hpp"
+#include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 
 namespace berth::cli {
-namespace {
-
-// "gpu:a100:4(S:0,1),hfi:32". A count may end in K, and is 1 when it is left out.
-Amounts gres_in(std::string text) {
-    for (size_t open = 0; (open = text.find('(')) != std::string::npos;) {
-        text.erase(open, std::min(text.find(')', open), text.size()) - open + 1);
-    }
-    Amounts gres;
-    for (const std::string_view entry : split(text, ",")) {
-        std::string_view count = entry.substr(entry.rfind(':') + 1);
-        const bool kilo = count.ends_with('K') || count.ends_with('k');
-        const auto number = parse_number<uint16_t>(count.substr(0, count.size() - (kilo ? 1 : 0)));
-        gres[std::string(entry.substr(0, entry.find(':')))] +=
-            number ? *number * (kilo ? 1024 : 1) : 1;
-    }
-    return gres;
-}
-
-}  // namespace
 
 // Slurm lets spaces surround the equals sign of slurm.conf, and quotes a value.
 ConfValues settings_in(std::string_view line) {
@@ -52,7 +34,7 @@ SlurmNode slurm_node_from(const ConfValues& settings) {
     };
     SlurmNode node{.name = lookup(settings, "nodename").value_or(""),
                    .threads = count("threadspercore", 1),
-                   .gres = gres_in(lookup(settings, "gres").value_or("")),
+                   .gres = parse_gres(lookup(settings, "gres").value_or("")),
                    .partitions = lookup(settings, "partitions").value_or("")};
     for (const char* key : {"nodehostname", "nodeaddr", "bcastaddr"}) {
         if (auto name = lookup(settings, key)) node.other_names.push_back(std::move(*name));

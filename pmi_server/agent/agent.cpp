@@ -68,7 +68,9 @@ Result<> Agent::call(const Call& call) {
 
 void Agent::hear_srun(Message message) {
     if (message.type < pmi::kFirstMessageType) {
-        if (message.type == vote::kOrder) send_packet(keeper_.get(), message.type, message.body);
+        // A keeper that has gone is noticed where its socket is read.
+        if (message.type == vote::kOrder)
+            (void)send_packet(keeper_.get(), message.type, message.body);
     } else if (service_) {
         (*service_)->receive(std::move(message));
     } else {
@@ -78,7 +80,7 @@ void Agent::hear_srun(Message message) {
 
 void Agent::lose_srun(const Error& why) {
     srun_lost_ = why;
-    send_packet(keeper_.get(), kUnreachable, why.message);
+    (void)send_packet(keeper_.get(), kUnreachable, why.message);  // As in hear_srun().
     if (service_) (*service_)->srun_lost(why);
 }
 
@@ -110,7 +112,8 @@ void Agent::attach(const Attach& task, Fd reply) {
     const auto answer = [sockets](Result<pmi::TaskVariables> variables) {
         const PmiReply message = variables ? PmiReply{"", variables->set, variables->unset}
                                            : PmiReply{variables.error().message};
-        send_packet(sockets->first.get(), kPmiReply, encode(message), sockets->second.get());
+        // A task that gets no reply finds its socket closed.
+        (void)send_packet(sockets->first.get(), kPmiReply, encode(message), sockets->second.get());
         *sockets = {};
     };
     if (!service_) return answer(pass_on(service_));

@@ -1,9 +1,9 @@
 // One step's agent on one node: it carries the vote, and then serves PMI if the step wants that.
 #pragma once
 
+#include "common/packet.hpp"
 #include "pmi_server/service.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "rendezvous/vote/packet.hpp"
 
 namespace berth::agent {
 

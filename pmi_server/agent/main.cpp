@@ -12,7 +12,8 @@ int main(int argc, char** /*argv*/) {
     // It runs outside the job's cgroup, so the user's debuggers must not take it over.
     ::prctl(PR_SET_DUMPABLE, 0);
     if (argc < 2) {
-        write_all(STDERR_FILENO, "berth-agent is started by Berth's Slurm plugin\n");
+        // The exit code says it too.
+        (void)write_all(STDERR_FILENO, "berth-agent is started by Berth's Slurm plugin\n");
         return 2;
     }
     std::signal(SIGPIPE, SIG_IGN);

@@ -1,12 +1,12 @@
 #include "pmi_server/hub/child_srun.hpp"
 
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
 
+#include "common/subprocess.hpp"
 #include "common/text.hpp"
 
 namespace berth::pmi {
@@ -27,34 +27,6 @@ bool belongs_to_one_step(std::string_view name) {
     }
     return starts_with_any(name, {"SLURM", "_SLURM", "SRUN_", "PMI_", "PMIX_"});
 }
-
-std::vector<char*> c_array(std::vector<std::string>& strings) {
-    std::vector<char*> pointers;
-    pointers.reserve(strings.size() + 1);
-    for (std::string& text : strings) pointers.push_back(text.data());
-    pointers.push_back(nullptr);
-    return pointers;
-}
-
-// srun blocks and handles signals in its own way, and the new one must start afresh.
-class FreshSignals {
-  public:
-    FreshSignals() {
-        sigset_t none, all;
-        sigemptyset(&none);
-        sigfillset(&all);
-        posix_spawnattr_init(&attributes_);
-        posix_spawnattr_setsigmask(&attributes_, &none);
-        posix_spawnattr_setsigdefault(&attributes_, &all);
-        posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    }
-    FreshSignals(const FreshSignals&) = delete;
-    ~FreshSignals() { posix_spawnattr_destroy(&attributes_); }
-    const posix_spawnattr_t* get() const { return &attributes_; }
-
-  private:
-    posix_spawnattr_t attributes_{};
-};
 
 }  // namespace
 
@@ -99,15 +71,15 @@ Environment child_environment(const Environment& parent, std::vector<App>& apps)
 Result<std::unique_ptr<ChildSrun>> ChildSrun::start(Loop& loop, std::vector<std::string> arguments,
                                                     const Environment& environment,
                                                     std::function<void(int)> on_exit) {
-    std::vector<std::string> entries;
-    for (const auto& [name, value] : environment)
-        entries.push_back(fmt::format("{}={}", name, value));
     std::error_code ignored;
     const std::string program = std::filesystem::read_symlink("/proc/self/exe", ignored);
-    pid_t pid = 0;
-    errno = posix_spawn(&pid, program.c_str(), nullptr, FreshSignals().get(),
-                        c_array(arguments).data(), c_array(entries).data());
-    if (errno != 0) return fail_errno("cannot run {}", program);
+    // srun blocks and handles signals in its own way, and the new one must start afresh.
+    const auto started = start_command({.program = program,
+                                        .argv = std::move(arguments),
+                                        .environment = environment,
+                                        .reset_signals = true});
+    if (!started) return fail_because(started.error(), "cannot run {}", program);
+    const pid_t pid = *started;
 
     std::unique_ptr<ChildSrun> child(new ChildSrun(pid));
     child->waiter_ = std::thread(

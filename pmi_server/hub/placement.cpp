@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/hostlist.hpp"
+#include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 
 namespace berth::pmi {
@@ -11,12 +12,8 @@ namespace {
 // "4(x2),1" is 4, 4, 1. Empty unless there are exactly `nodes` counts.
 std::vector<int> expand_counts(std::string_view text, size_t nodes) {
     std::vector<int> counts;
-    for (const std::string_view item : split(text, ",")) {
-        const auto parts = split(item, "(x)");
-        const auto count = parts.empty() ? std::nullopt : parse_number<int>(parts[0]);
-        const auto repeats = parts.size() == 2 ? parse_number<size_t>(parts[1]) : 1;
-        if (!count || *count < 0 || !repeats || *repeats > nodes - counts.size()) return {};
-        counts.insert(counts.end(), *repeats, *count);
+    for (const CountRun& run : parse_count_runs(text).value_or(std::vector<CountRun>())) {
+        counts.insert(counts.end(), run.nodes, run.count);
     }
     return counts.size() == nodes ? counts : std::vector<int>();
 }

@@ -14,8 +14,8 @@ Router::Router(Loop& loop, LinkPtr srun, Address self, const Secret& secret)
     mail_.on<Bye>([this](const Header& header, Bye) { close_link_to(header.from.member); });
 }
 
-Result<Endpoint> Router::listen(PortRange ports) {
-    if (mail_.self().member == 0) return Endpoint{};
+Result<HostPort> Router::listen(PortRange ports) {
+    if (mail_.self().member == 0) return HostPort{};
     const std::string address = srun_->local_address();
     const auto on_link = [this](const LinkPtr& link) {
         listener_.reset();
@@ -24,12 +24,12 @@ Result<Endpoint> Router::listen(PortRange ports) {
     auto listener = Listener::open(loop_, secret_, ports, on_link, address);
     if (!listener) return pass_on(listener);
     listener_ = std::move(*listener);
-    return Endpoint{address, listener_->port()};
+    return HostPort{address, listener_->port()};
 }
 
 void Router::call_children(const Start& start) {
     for (auto& [child, contacts] : by_branch(mail_.self().member, start.contacts)) {
-        const Endpoint& contact = contacts[child];
+        const HostPort& contact = contacts[child];
         adopt(child, Link::connect(loop_, contact.address, contact.port, secret_));
         mail_.send({mail_.self().step, child},
                    Start{start.layout, start.spawn_context, std::move(contacts)});

@@ -15,7 +15,7 @@ class Router {
     Mailbox& mail() { return mail_; }
 
     // Awaits the parent's call, on the address by which this node reaches srun.
-    Result<Endpoint> listen(PortRange ports);
+    Result<HostPort> listen(PortRange ports);
 
     // Calls the children and passes `start` on to them.
     void call_children(const Start& start);

@@ -79,7 +79,7 @@ struct Hello {
     Member member;
     int app = 0;
     int universe = 0;
-    Endpoint contact;  // Where its parent in the tree may call it.
+    HostPort contact;  // Where its parent in the tree may call it.
     StepSettings settings;
     BERTH_FIELDS(name, member, app, universe, contact, settings)
 };
@@ -89,7 +89,7 @@ struct Start {
     static constexpr uint16_t kType = 68;
     Layout layout;
     std::optional<SpawnContext> spawn_context;
-    std::map<int, Endpoint> contacts;  // The receiver's subtree.
+    std::map<int, HostPort> contacts;  // The receiver's subtree.
     BERTH_FIELDS(layout, spawn_context, contacts)
 };
 

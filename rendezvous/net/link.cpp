@@ -8,8 +8,8 @@ using namespace std::chrono_literals;
 // A few of the largest messages.
 constexpr size_t kLinkQueueBytes = 4 * kMaxMessageBytes;
 constexpr auto kIdleProbeInterval = 30s;
-constexpr auto kVigilInterval = 250ms;
-constexpr auto kVigilSilence = 3500ms;
+constexpr auto kLivenessInterval = 250ms;
+constexpr auto kLivenessTimeout = 3500ms;
 
 }  // namespace
 
@@ -91,26 +91,26 @@ void Link::send(uint16_t type, std::string_view body) {
 
 // Waits for the peer's own close, because closing a socket with unread input resets the
 // connection and may discard what we sent.
-void Link::close(Task done, std::chrono::milliseconds patience) {
+void Link::close(Task done, std::chrono::milliseconds timeout) {
     closing_ = true;
     on_closed_ = std::move(done);
     if (stream_ && channel_.authenticated()) stream_->finish_writing();
-    patience_ = Timer(loop_, ended_ ? 0ms : patience, [this] {
+    close_timer_ = Timer(loop_, ended_ ? 0ms : timeout, [this] {
         untried_.clear();
         end({});
     });
 }
 
 void Link::watch_closely(bool closely) {
-    if (!stream_ || closely == vigil_.pending()) return;
+    if (!stream_ || closely == liveness_timer_.pending()) return;
     tune_socket(stream_->fd(), closely ? 1s : kIdleProbeInterval);
-    vigil_.cancel();
-    if (closely) keep_vigil();
+    liveness_timer_.cancel();
+    if (closely) check_liveness();
 }
 
-void Link::keep_vigil() {
-    vigil_ = Timer(loop_, kVigilInterval, [this] {
-        if (!stream_ || unanswered_for(stream_->fd()) < kVigilSilence) return keep_vigil();
+void Link::check_liveness() {
+    liveness_timer_ = Timer(loop_, kLivenessInterval, [this] {
+        if (!stream_ || unanswered_for(stream_->fd()) < kLivenessTimeout) return check_liveness();
         end({"the host no longer answers", ETIMEDOUT});
     });
 }
@@ -120,8 +120,8 @@ void Link::end(const Error& why) {
     if (!untried_.empty()) return call_next_address(why);
     ended_ = true;
     deadline_.cancel();
-    patience_.cancel();
-    vigil_.cancel();
+    close_timer_.cancel();
+    liveness_timer_.cancel();
     // The handlers may hold the last pointers to this link.
     const LinkPtr self = shared_from_this();
     on_ready_ = nullptr;
@@ -139,11 +139,11 @@ void Link::end_soon(const Error& why) {
 }
 
 std::string Link::local_address() const {
-    return stream_ ? local_endpoint(stream_->fd()).address : "";
+    return stream_ ? local_host_port(stream_->fd()).address : "";
 }
 
 std::string Link::peer_address() const {
-    return stream_ ? peer_endpoint(stream_->fd()).address : "";
+    return stream_ ? peer_host_port(stream_->fd()).address : "";
 }
 
 }  // namespace berth

@@ -35,9 +35,9 @@ class Link : public std::enable_shared_from_this<Link> {
     // Does nothing once the link is lost or closing. A body above kMaxMessageBytes loses the link.
     void send(uint16_t type, std::string_view body);
 
-    // Delivers what was sent, then closes, and then calls `done`, within `patience` whatever the
+    // Delivers what was sent, then closes, and then calls `done`, within `timeout` whatever the
     // peer does. The link must be kept until then. No more messages are received.
-    void close(Task done = {}, std::chrono::milliseconds patience = std::chrono::seconds(10));
+    void close(Task done = {}, std::chrono::milliseconds timeout = std::chrono::seconds(10));
 
     // A host that vanishes is normally noticed after minutes, so a brief outage costs no job.
     // While somebody is waiting for the peer, this makes it less than four seconds.
@@ -53,7 +53,7 @@ class Link : public std::enable_shared_from_this<Link> {
     void start(Fd socket);
     void receive(std::string_view bytes);
     void become_ready();
-    void keep_vigil();
+    void check_liveness();
     void end(const Error& why);
     void end_soon(const Error& why);
 
@@ -61,9 +61,9 @@ class Link : public std::enable_shared_from_this<Link> {
     Secret secret_;
     Channel channel_;
     std::unique_ptr<Stream> stream_;
-    std::vector<Endpoint> untried_;
+    std::vector<HostPort> untried_;
     std::vector<Message> unsent_;  // Until the handshake is over.
-    Timer deadline_, patience_, vigil_;
+    Timer deadline_, close_timer_, liveness_timer_;
     bool closing_ = false;
     bool ended_ = false;
     Task on_ready_, on_closed_;

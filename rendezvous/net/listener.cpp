@@ -6,7 +6,7 @@ namespace berth {
 namespace {
 
 // When no handshake at all ends in this time, those that fill the table are not the step's.
-constexpr std::chrono::seconds kFullTablePatience{2};
+constexpr std::chrono::seconds kFullTableTimeout{2};
 
 }  // namespace
 
@@ -36,9 +36,9 @@ Result<> Listener::resume() {
 
 void Listener::pause() {
     watch_.cancel();
-    pause_ = Timer(loop_, kFullTablePatience, [this] {
+    pause_ = Timer(loop_, kFullTableTimeout, [this] {
         pending_.clear();
-        resume();
+        (void)resume();  // If it fails, it pauses again.
     });
 }
 
@@ -61,7 +61,7 @@ void Listener::accept() {
 LinkPtr Listener::settle(uint64_t number) {
     LinkPtr link = std::move(pending_.extract(number).mapped());
     link->on_lost(nullptr);
-    if (pause_.pending()) resume();
+    if (pause_.pending()) (void)resume();  // If it fails, it pauses again.
     return link;
 }
 

@@ -19,7 +19,7 @@ class Listener {
     static Result<std::unique_ptr<Listener>> open(Loop& loop, const Secret& secret, PortRange ports,
                                                   OnLink on_link, const std::string& address = "");
 
-    uint16_t port() const { return local_endpoint(socket_.get()).port; }
+    uint16_t port() const { return local_host_port(socket_.get()).port; }
 
   private:
     Listener(Loop& loop, const Secret& secret, Fd socket, OnLink on_link);

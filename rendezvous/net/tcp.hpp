@@ -1,7 +1,6 @@
-// TCP sockets as links use them. All are non-blocking and close on exec.
+// Hosts and ports as links name them: addresses as text, and ranges of ports.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,6 +9,7 @@
 #include "common/codec.hpp"
 #include "common/fd.hpp"
 #include "common/result.hpp"
+#include "common/tcp.hpp"
 
 namespace berth {
 
@@ -22,7 +22,7 @@ struct PortRange {
 // "60001-63000", as SrunPortRange has it. An empty text is {0, 0}.
 Result<PortRange> parse_port_range(std::string_view text);
 
-struct Endpoint {
+struct HostPort {
     std::string address;  // Numeric.
     uint16_t port = 0;
     BERTH_FIELDS(address, port)
@@ -32,19 +32,12 @@ struct Endpoint {
 Result<std::vector<std::string>> resolve_host(const std::string& host);
 
 // The connection is still under way on return.
-Result<Fd> start_connecting(const Endpoint& peer);
+Result<Fd> start_connecting(const HostPort& peer);
 
 // On a free port of `ports`. An empty `address` means every address of this host.
 Result<Fd> listen_on(const std::string& address, PortRange ports);
 
-Endpoint local_endpoint(int socket);
-Endpoint peer_endpoint(int socket);
-
-// Turns off Nagle's delay, and has the kernel probe an idle peer at this interval.
-void tune_socket(int socket, std::chrono::seconds probe_interval);
-
-// How long the peer's kernel has left us without an answer that it owes. A peer process that is
-// stopped or slow does not count, since its kernel still answers.
-std::chrono::milliseconds unanswered_for(int socket);
+HostPort local_host_port(int socket);
+HostPort peer_host_port(int socket);
 
 }  // namespace berth

@@ -1,2 +1,2 @@
-add_library(berth_vote STATIC packet.cpp tally.cpp wording.cpp)
+add_library(berth_vote STATIC tally.cpp wording.cpp)
 target_link_libraries(berth_vote PUBLIC berth_common)

@@ -76,12 +76,12 @@ Result<Fd> take_lock(const std::string& path) {
     Fd lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     if (!lock) return fail_errno("cannot open {}", path);
     // flock() has no time limit of its own, and a stopped holder must not hang every launch.
-    const auto deadline = std::chrono::steady_clock::now() + Ledger::kLockPatience;
+    const auto deadline = std::chrono::steady_clock::now() + Ledger::kLockTimeout;
     std::chrono::microseconds pause(100);
     while (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK) return fail_errno("cannot lock {}", path);
         if (std::chrono::steady_clock::now() > deadline) {
-            return fail("{} has been locked for {} s", path, Ledger::kLockPatience.count());
+            return fail("{} has been locked for {} s", path, Ledger::kLockTimeout.count());
         }
         std::this_thread::sleep_for(pause);
         pause = std::min(2 * pause, std::chrono::microseconds(20000));

@@ -38,7 +38,7 @@ Result<Holdings> read_ledger(const std::string& folder, const std::vector<Device
 // The ledger, locked for as long as this lives.
 class Ledger {
   public:
-    static constexpr std::chrono::seconds kLockPatience{10};
+    static constexpr std::chrono::seconds kLockTimeout{10};
 
     // Removes the entries of ended steps.
     static Result<Ledger> open(const std::string& folder, const std::vector<Device>& devices);

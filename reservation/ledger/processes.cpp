@@ -62,7 +62,7 @@ Environs read_environs(uid_t uid, uint64_t started) {
 // Reading an environment waits for the process's memory, which a stalled file system can hold for
 // ever. The caller may have the ledger's lock, so it gives up, and does not try again until then.
 std::optional<Environs> environs_of(uid_t uid, uint64_t started) {
-    constexpr std::chrono::seconds kPatience{2};
+    constexpr std::chrono::seconds kReadTimeout{2};
     static std::map<uid_t, std::future<Environs>> stalled;
     if (stalled.contains(uid) &&
         stalled[uid].wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
@@ -71,7 +71,7 @@ std::optional<Environs> environs_of(uid_t uid, uint64_t started) {
     std::packaged_task<Environs(uid_t, uint64_t)> scan(read_environs);
     std::future<Environs> result = scan.get_future();
     std::thread scanner(std::move(scan), uid, started);
-    if (result.wait_for(kPatience) == std::future_status::ready) {
+    if (result.wait_for(kReadTimeout) == std::future_status::ready) {
         scanner.join();
         return result.get();
     }

@@ -134,7 +134,8 @@ Policy SitePolicy::in(const std::string& partition) const {
     Policy policy;
     for (const Setting& setting : settings_) {
         if (setting.partition.empty() || setting.partition == partition) {
-            set_key(policy, setting.key, false, setting.value);
+            // The constructor kept only settings that it had tried.
+            (void)set_key(policy, setting.key, false, setting.value);
         }
     }
     return policy;

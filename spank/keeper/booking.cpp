@@ -10,6 +10,7 @@
 #include "reservation/ledger/metrics.hpp"
 #include "reservation/ledger/processes.hpp"
 #include "spank/keeper/facts.hpp"
+#include "spank/keeper/warn.hpp"
 #include "spank/slurm_text.hpp"
 
 namespace berth::keeper {
@@ -83,7 +84,10 @@ Result<Ledger> Booking::open_for_quota() {
         if (is_short) suspects = idle_jobs(ledger->holdings());
         if (suspects.empty()) return ledger;
     }
-    for (const uint32_t job : ended_jobs(step_.facts.node, suspects)) end_job(step_.policy, job);
+    for (const uint32_t job : ended_jobs(step_.facts.node, suspects)) {
+        warn_on_failure(end_job(step_.policy, job),
+                        fmt::format("ended job {} keeps its quota", job));
+    }
     return open();
 }
 
@@ -199,7 +203,9 @@ void Booking::release() {
 
 void Booking::close() {
     if (!stored_) return;
-    open();  // Which removes the entries of ended steps.
+    // Opening removes the entries of ended steps.
+    warn_on_failure(
+        open(), fmt::format("step {} stays in the ledger until it is next opened", step_.name()));
     refresh_metrics(step_.policy, step_.inventory.devices, nullptr);
 }
 

@@ -5,12 +5,13 @@
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
 #include "common/text.hpp"
+#include "spank/keeper/warn.hpp"
 #include "spank/programs.hpp"
 
 namespace berth::keeper {
 namespace {
 
-constexpr std::chrono::seconds kProbePatience{10};
+constexpr std::chrono::seconds kProbeTimeout{10};
 
 // How long a node goes on with its count of schedulable cores, and how long without one.
 constexpr int64_t kCoresLifetime = 3600;
@@ -18,7 +19,7 @@ constexpr int64_t kCoresRetry = 60;
 
 Result<std::string> probe(std::vector<std::string> words) {
     words.insert(words.begin(), spank::program_beside_this("berth-probe"));
-    auto answer = run_helper({words, spank::helper_environment()}, kProbePatience, kMaxFactsBytes);
+    auto answer = run_helper({words, spank::helper_environment()}, kProbeTimeout, kMaxFactsBytes);
     if (answer && !answer->starts_with('{')) {
         return fail("{}", answer->empty() ? words[0] + " gave no answer" : *answer);
     }
@@ -46,7 +47,8 @@ Result<NodeFacts> node_facts(const std::string& state_dir, const std::string& no
     }
     facts->stamp = stamp;
     facts->time = now;
-    replace_file(path, to_json(*facts), 0644);  // If this fails, the next step asks again.
+    warn_on_failure(replace_file(path, to_json(*facts), 0644),
+                    "the next step probes the node again");
     return facts;
 }
 
@@ -54,7 +56,10 @@ Result<JobFacts> job_facts(const std::string& state_dir, const std::string& node
     const std::string path = job_facts_path(state_dir, job);
     if (auto kept = read_file(path, kMaxFactsBytes).and_then(parse_job_facts)) return kept;
     auto facts = probe({"job", node, std::to_string(job)}).and_then(parse_job_facts);
-    if (facts && !facts->ended) replace_file(path, to_json(*facts), 0644);
+    if (facts && !facts->ended) {
+        warn_on_failure(replace_file(path, to_json(*facts), 0644),
+                        "the job's next step asks the controller again");
+    }
     return facts;
 }
 

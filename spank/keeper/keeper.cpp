@@ -1,13 +1,12 @@
 #include "spank/keeper/keeper.hpp"
 
-#include <syslog.h>
-
 #include <random>
 
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/inventory/node_facts.hpp"
 #include "spank/keeper/leftovers.hpp"
+#include "spank/keeper/warn.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -44,8 +43,9 @@ Keeper::Keeper(Loop& loop, int stepd, Step step, StepCgroup cgroup)
 Result<> Keeper::run() {
     if (step_.votes()) {
         const auto on_delay = [this](int seconds) {
+            // It fails for a task that has been killed, and slurmstepd reports those.
             for (const auto& [task, socket] : waiting_)
-                send_packet(socket.get(), spank::kPatience, encode(seconds));
+                (void)send_packet(socket.get(), spank::kMoreTime, encode(seconds));
         };
         voter_.emplace(
             loop_, step_, booking_,
@@ -75,7 +75,10 @@ void Keeper::hear_stepd() {
     }
     switch (packet->type) {
         case spank::kGateQuery:
-            if (gate_.is_needed()) send_packet(packet->fd.get(), spank::kGateYes);
+            if (gate_.is_needed()) {
+                warn_on_failure(send_packet(packet->fd.get(), spank::kGateYes),
+                                fmt::format("step {} is not held to its quota", step_.name()));
+            }
             break;
         case spank::kGate:
             gate_.guard(std::move(packet->fd));
@@ -86,7 +89,8 @@ void Keeper::hear_stepd() {
             break;
         case spank::kTaskExited:
             if (voter_) voter_->withdraw();
-            if (!scratch_.empty()) voter_->tell_agent(agent::kTaskExited, packet->body);
+            // It fails once the agent has gone, and then its server has nobody left to tell.
+            if (!scratch_.empty()) (void)voter_->tell_agent(agent::kTaskExited, packet->body);
             break;
         default:
             if (voter_) voter_->withdraw();
@@ -99,7 +103,7 @@ void Keeper::outlive_stepd() {
     watch_.cancel();
     if (voter_) voter_->withdraw();
     if (arrived_ < tasks_.size() || !booking_.processes_live()) return loop_.stop();
-    vigil_ = Timer(loop_, std::chrono::milliseconds(500), [this] { outlive_stepd(); });
+    liveness_timer_ = Timer(loop_, std::chrono::milliseconds(500), [this] { outlive_stepd(); });
 }
 
 void Keeper::greet(spank::Hello task, Fd socket) {
@@ -182,7 +186,9 @@ void Keeper::carry_out(const Verdict& verdict) {
 void Keeper::start_ranks(const Verdict& verdict) {
     const std::optional<Grant>& grant = verdict.grant;
     if (grant) limit_verbs_objects(&*grant);
-    if (step_.pmi) start_pmi(verdict);  // If the agent is gone, each task finds its socket closed.
+    // If the agent is gone, each task finds its socket closed, and the user hears of that.
+    if (step_.pmi)
+        warn_on_failure(start_pmi(verdict), fmt::format("step {} has no PMI server", step_.name()));
     for (int i = 0; i < std::ssize(tasks_); ++i) {
         spank::Start start{.pmi = step_.pmi};
         if (grant) {
@@ -240,18 +246,17 @@ void Keeper::limit_verbs_objects(const Grant* grant) {
     const auto limited = cgroup_.limit_job(booking_.quota().verbs_objects).and_then([&] {
         return cgroup_.limit_step(step_objects);
     });
-    if (!limited) {
-        ::syslog(LOG_WARNING, "step %s has no limit on verbs objects: %s", step_.name().c_str(),
-                 limited.error().message.c_str());
-    }
+    warn_on_failure(limited, fmt::format("step {} has no limit on verbs objects", step_.name()));
 }
 
 void Keeper::answer(int task, const spank::Start& start) {
     const Fd socket = std::move(waiting_.extract(task).mapped());
-    send_packet(socket.get(), spank::kStart, encode(start));
+    // A task that has been killed needs no answer, and one that gets none decides by itself.
+    (void)send_packet(socket.get(), spank::kStart, encode(start));
     if (start.pmi) {
-        voter_->tell_agent(agent::kAttach, encode(agent::Attach{task, tasks_[task].pid}),
-                           socket.get());
+        // If it fails, the task finds its socket closed and ends with a message.
+        (void)voter_->tell_agent(agent::kAttach, encode(agent::Attach{task, tasks_[task].pid}),
+                                 socket.get());
     }
 }
 

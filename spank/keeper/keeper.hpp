@@ -37,7 +37,7 @@ class Keeper {
     Gate gate_;
     std::optional<Voter> voter_;
     Watch watch_;
-    Timer vigil_;
+    Timer liveness_timer_;
 
     std::vector<spank::Hello> tasks_;  // By local index.
     std::map<int, Fd> waiting_;        // The sockets of those that have had no answer.

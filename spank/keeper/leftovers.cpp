@@ -11,7 +11,7 @@
 namespace berth::keeper {
 namespace {
 
-constexpr std::chrono::seconds kRemovalPatience{5};
+constexpr std::chrono::seconds kRemovalTimeout{5};
 
 // The kernel grants a write lease only on a file that nobody else has open or mapped, and takes
 // it back if somebody then opens it.
@@ -38,7 +38,7 @@ void remove_psm2_leftovers(const Identity& user) {
         }
     }
     if (files.empty()) return;
-    run_as(user, kRemovalPatience, [&] {
+    run_as(user, kRemovalTimeout, [&] {
         std::signal(SIGIO, SIG_IGN);
         for (const std::string& file : files) remove_if_unused(file);
     });
@@ -46,7 +46,7 @@ void remove_psm2_leftovers(const Identity& user) {
 
 void remove_scratch(const Identity& user, const std::string& folder) {
     if (::access(folder.c_str(), F_OK) != 0) return;
-    run_as(user, kRemovalPatience, [&] {
+    run_as(user, kRemovalTimeout, [&] {
         std::error_code ignored;
         std::filesystem::remove_all(folder, ignored);
     });

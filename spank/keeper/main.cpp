@@ -14,6 +14,7 @@
 #include "common/text.hpp"
 #include "spank/keeper/keeper.hpp"
 #include "spank/keeper/leftovers.hpp"
+#include "spank/keeper/warn.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -26,7 +27,9 @@ Result<> keep_step() {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
     // slurmstepd is exempt from the OOM killer. The agent, which holds users' data, must not be.
-    write_all(Fd(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC)).get(), "0");
+    warn_on_failure(
+        write_all(Fd(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC)).get(), "0"),
+        "berth-agent may be exempt from the OOM killer");
 
     auto facts = receive_packet(kHelperFd).and_then(
         [](const Packet& packet) { return decode<spank::StepFacts>(packet.body); });
@@ -54,7 +57,8 @@ int main(int argc, char** argv) {
     using namespace berth;
     const std::vector<std::string> words(argv + 1, argv + argc);
     if (words.size() < 2) {
-        write_all(STDERR_FILENO, "berth-keeper is started by Berth's Slurm plugin\n");
+        // The exit code says it too.
+        (void)write_all(STDERR_FILENO, "berth-keeper is started by Berth's Slurm plugin\n");
         return 2;
     }
     std::signal(SIGPIPE, SIG_IGN);
@@ -66,6 +70,6 @@ int main(int argc, char** argv) {
     if (done) return 0;
     ::syslog(LOG_ERR, "%s %s: %s", words[0].c_str(), words[1].c_str(),
              done.error().message.c_str());
-    if (is_epilog) write_all(kHelperFd, done.error().message);
+    if (is_epilog) (void)write_all(kHelperFd, done.error().message);  // It is in syslog already.
     return 1;
 }

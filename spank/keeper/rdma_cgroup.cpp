@@ -7,6 +7,7 @@
 #include "common/fd.hpp"
 #include "common/file.hpp"
 #include "common/text.hpp"
+#include "spank/keeper/warn.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -35,6 +36,11 @@ Result<> limit_objects(const std::filesystem::path& cgroup, const Amounts& objec
     return {};
 }
 
+void join_cgroup(const std::filesystem::path& cgroup) {
+    warn_on_failure(write_control(cgroup / "cgroup.procs", "0"),
+                    "berth-keeper stays in the job's cgroup, and may be killed with the step");
+}
+
 }  // namespace
 
 StepCgroup StepCgroup::leave() {
@@ -50,11 +56,9 @@ StepCgroup StepCgroup::leave() {
         if (controllers.empty() && step != std::string::npos) {
             // SCOPE/JOB/step_N/slurm. A slurmstepd waits in SCOPE/system until it has a step.
             found.step_ = kCgroupRoot + path.substr(0, path.find('/', step + 1));
-            write_control(std::filesystem::path(found.step_).parent_path().parent_path() /
-                              "system/cgroup.procs",
-                          "0");
+            join_cgroup(std::filesystem::path(found.step_).parent_path().parent_path() / "system");
         } else if (!controllers.empty() && path.find("/job_") != std::string::npos) {
-            write_control(fmt::format("{}/{}/cgroup.procs", kCgroupRoot, controllers), "0");
+            join_cgroup(fmt::format("{}/{}", kCgroupRoot, controllers));
         }
     }
     return found;

@@ -120,7 +120,8 @@ void Voter::withdraw() {
     if (decided_) return;
     vote::Ballot last = ballot(0);
     last.answer = vote::Answer::withdrawn;
-    if (request_) tell_agent(vote::kBallot, encode(last));
+    // Without the agent, srun has lost this node's link, which ends the vote as well.
+    if (request_) (void)tell_agent(vote::kBallot, encode(last));
     conclude({.command = vote::Command::refuse, .exit_code = 1}, true);
 }
 
@@ -135,7 +136,7 @@ void Voter::try_to_reserve() {
 }
 
 vote::Ballot Voter::ballot(int round) const {
-    // A round before the wait and one after it must fit in a task's patience too.
+    // A round before the wait and one after it must fit in a task's timeout too.
     const int longest_wait =
         std::min(kMaxWaitSeconds,
                  spank::kMaxTaskWaitSeconds - 2 * (step_.policy.vote_timeout + kSrunGraceSeconds));
@@ -199,7 +200,8 @@ void Voter::watch_for_room(int round, milliseconds pause) {
     room_ = Timer(loop_, pause, [this, round, pause] {
         if (!booking_.would_fit(*request_))
             return watch_for_room(round, std::min(2 * pause, kSlowestLook));
-        tell_agent(vote::kReady, encode(round));
+        // If it fails, the timer that allow_silence() set has this node decide alone.
+        (void)tell_agent(vote::kReady, encode(round));
     });
 }
 

@@ -2,8 +2,8 @@
 // only if root holds a grant for it, or has found no shortage.
 #pragma once
 
+#include "common/packet.hpp"
 #include "rendezvous/net/loop.hpp"
-#include "rendezvous/vote/packet.hpp"
 #include "spank/keeper/booking.hpp"
 
 namespace berth::keeper {

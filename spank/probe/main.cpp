@@ -21,7 +21,7 @@ Result<std::string> describe_node(const std::string& state_dir) {
     const auto machine = discover_machine();
     if (!machine) return pass_on(machine);
     // Only the PMI server reads it, and can do without.
-    replace_file(topology_xml_path(state_dir), machine->xml, 0644);
+    (void)replace_file(topology_xml_path(state_dir), machine->xml, 0644);
     const bool any_device = !read_devices().value_or(std::vector<Device>{}).empty();
     return to_json(NodeFacts{machine->topology, any_device ? query_qp_limits() : Amounts{}});
 }
@@ -49,10 +49,11 @@ Result<std::string> answer(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
     if (argc < 3) {
-        berth::write_all(STDERR_FILENO, "berth-probe is started by Berth's Slurm plugin\n");
+        // The exit code says it too.
+        (void)berth::write_all(STDERR_FILENO, "berth-probe is started by Berth's Slurm plugin\n");
         return 2;
     }
     const auto text = berth::answer({argv + 1, argv + argc});
-    berth::write_all(berth::kHelperFd, text ? *text : text.error().message);
-    return text ? 0 : 1;
+    const auto written = berth::write_all(berth::kHelperFd, text ? *text : text.error().message);
+    return text && written ? 0 : 1;
 }

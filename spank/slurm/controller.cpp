@@ -3,8 +3,8 @@
 #include <slurm/slurm_errno.h>
 #include <slurm/slurm_version.h>
 
+#include "common/slurm_counts.hpp"
 #include "spank/slurm/hostlist.hpp"
-#include "spank/slurm_text.hpp"
 
 namespace berth::slurm {
 namespace {
@@ -66,7 +66,7 @@ Result<JobFacts> ask_about_job(uint32_t job, const std::string& node) {
                    .several_nodes = record.num_nodes > 1 || record.het_job_id != 0};
     if (index >= 0 && static_cast<uint32_t>(index) < record.gres_detail_cnt &&
         record.gres_detail_str[index] != nullptr) {
-        facts.gres = spank::gres_counts(record.gres_detail_str[index]);
+        facts.gres = parse_gres(record.gres_detail_str[index]);
     }
     return facts;
 }

@@ -41,7 +41,8 @@ void converse_in_pmi2(std::string_view bytes) {
 
 void frame_pmix(std::string_view bytes) {
     size_t seen = 0;
-    PmixFramer().feed(bytes, [&](std::string_view body) { seen += body.size(); });
+    // Here and below, refusing the input is as good as taking it.
+    (void)PmixFramer().feed(bytes, [&](std::string_view body) { seen += body.size(); });
     require(seen <= bytes.size());
 }
 
@@ -83,11 +84,11 @@ void deliver_mail(std::string_view bytes) {
     mail.on<Probe>(
         [](const Header&, const Probe& probe) { report_failure(probe.group.operation, {}); });
     mail.on<Spawn>([](const Header&, const Spawn& spawn) {
-        place_ranks(spawn, {{"n0", 2, 4}, {"n1", 1, 1}}, {});
+        (void)place_ranks(spawn, {{"n0", 2, 4}, {"n1", 1, 1}}, {});
     });
     for (Reader reader(bytes); reader.ok();) {
         const uint16_t type = Reply::kType + reader.get<uint8_t>() % 32;
-        mail.deliver({type, encode(Header()) + reader.get<std::string>()});
+        (void)mail.deliver({type, encode(Header()) + reader.get<std::string>()});
     }
 }
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "common/local_socket.hpp"
 #include "transport/bytes.hpp"
-#include "transport/local_socket.hpp"
 
 namespace berth::transport {
 

@@ -10,7 +10,7 @@
 #include <climits>
 #include <thread>
 
-#include "transport/local_socket.hpp"
+#include "common/local_socket.hpp"
 #include "transport/shm/shm.hpp"
 
 namespace berth::transport {

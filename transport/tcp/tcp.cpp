@@ -76,8 +76,9 @@ class Tcp final : public Transport {
         return {epoll_.get()};
     }
 
-    // A connection to a rank that has ended is refused, or reset.
-    void check_peer(int rank) override { writer_for(rank); }
+    // A connection to a rank that has ended is refused, or reset. writer_for() reports a death,
+    // and any other failure says nothing of the peer.
+    void check_peer(int rank) override { (void)writer_for(rank); }
 
     void abandon(int rank) override {
         if (auto writer = writers_.extract(rank)) writer.mapped().fail_all(Code::kPeerDead);

@@ -11,9 +11,16 @@
 namespace berth::transport::verbs {
 namespace {
 
+Outcome<> check_library() {
+    if (!ibverbs()) return fault(Code::kUnavailable, "{}", ibverbs().error().message);
+    if (ibverbs()->missing == nullptr) return {};
+    return fault(Code::kUnavailable, "libibverbs has no {}; Berth needs rdma-core 32 or later",
+                 ibverbs()->missing);
+}
+
 class DeviceList {
   public:
-    explicit DeviceList(const Library& calls)
+    explicit DeviceList(const Ibverbs& calls)
         : list_(calls.get_device_list(&count_), calls.free_device_list) {}
 
     std::span<ibv_device*> devices() const {
@@ -26,7 +33,7 @@ class DeviceList {
 };
 
 // The first active port's number and attributes. Only `wanted` counts, unless it is kAny.
-std::optional<std::pair<int, ibv_port_attr>> active_port(const Library& calls, ibv_context* context,
+std::optional<std::pair<int, ibv_port_attr>> active_port(const Ibverbs& calls, ibv_context* context,
                                                          int wanted) {
     ibv_device_attr device{};
     if (calls.query_device(context, &device) != 0) return std::nullopt;
@@ -51,8 +58,8 @@ int merit(const ibv_gid_entry& entry) {
 }  // namespace
 
 std::optional<VerbsDevice> Device::query(const std::string& name) {
-    if (access("/dev/infiniband", F_OK) != 0 || !library()) return std::nullopt;
-    const Library& calls = *library();
+    if (access("/dev/infiniband", F_OK) != 0 || !check_library()) return std::nullopt;
+    const Ibverbs& calls = *ibverbs();
     const DeviceList list(calls);
     for (ibv_device* device : list.devices()) {
         if (device->name != name || device->transport_type != IBV_TRANSPORT_IB) continue;
@@ -66,16 +73,16 @@ std::optional<VerbsDevice> Device::query(const std::string& name) {
 }
 
 Outcome<Device> Device::open(const std::string& name, Budget& budget) {
-    if (!library()) return pass_on(library());
+    if (const auto usable = check_library(); !usable) return pass_on(usable);
     const auto settings = read_settings(read_environment());
     if (!settings) return pass_on(settings);
 
     Device device;
-    device.calls_ = &*library();
+    device.calls_ = &*ibverbs();
     device.budget_ = &budget;
     device.name_ = printable(name);
     device.settings_ = *settings;
-    const Library& calls = device.calls();
+    const Ibverbs& calls = device.calls();
 
     const DeviceList list(calls);
     const auto devices = list.devices();

@@ -6,10 +6,11 @@
 #include <span>
 #include <vector>
 
+#include "common/ibverbs.hpp"
 #include "transport/budget.hpp"
+#include "transport/fault.hpp"
 #include "transport/verbs.hpp"
 #include "transport/verbs/fabric.hpp"
-#include "transport/verbs/library.hpp"
 #include "transport/verbs/settings.hpp"
 
 namespace berth::transport::verbs {
@@ -39,7 +40,7 @@ class Device {
     static std::optional<VerbsDevice> query(const std::string& name);
     static Outcome<Device> open(const std::string& name, Budget& budget);
 
-    const Library& calls() const { return *calls_; }
+    const Ibverbs& calls() const { return *calls_; }
     Budget& budget() const { return *budget_; }
     const std::string& name() const { return name_; }
     ibv_context* context() const { return context_.get(); }
@@ -67,7 +68,7 @@ class Device {
     Outcome<Owned<T>> make(const char* what, int (*destroy)(T*), Create create) const;
     tl::unexpected<Fault> refusal(const char* what) const;
 
-    const Library* calls_ = nullptr;
+    const Ibverbs* calls_ = nullptr;
     Budget* budget_ = nullptr;
     std::string name_;
     Settings settings_;

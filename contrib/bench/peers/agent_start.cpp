@@ -8,11 +8,11 @@
 #include <filesystem>
 
 #include "common/file.hpp"
+#include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "pmi_server/hub/step_start.hpp"
 #include "rendezvous/net/listener.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "rendezvous/vote/packet.hpp"
 
 // Any failure throws.
 namespace berth {
@@ -50,6 +50,10 @@ std::string time_client(const Helper& client) {
                        static_cast<double>(usage.ru_maxrss) / 1024);
 }
 
+void require(const Result<>& done) {
+    if (!done) throw std::runtime_error(done.error().message);
+}
+
 void measure(const std::vector<std::string>& words) {
     const int nodes = std::stoi(words.at(2));
     const int ranks_each = std::stoi(words.at(3));
@@ -65,7 +69,8 @@ void measure(const std::vector<std::string>& words) {
     hub.on<pmi::Leave>([&](const pmi::Header& header, const auto&) { hub.answer(header, {}); });
     const auto on_link = [&](const LinkPtr& link) {
         srun = link;
-        link->on_message([&](const Message& message) { hub.deliver(message); });
+        // It fails for the messages that this hub has no handler for, which need no answer.
+        link->on_message([&](const Message& message) { (void)hub.deliver(message); });
         link->on_lost([&](const Error&) { loop->stop(); });
     };
     const auto listener = Listener::open(*loop, secret, {}, on_link, "127.0.0.1").value();
@@ -82,18 +87,18 @@ void measure(const std::vector<std::string>& words) {
     }
     auto [keeper, agent_end] = packet_pair().value();
     auto [task, task_end] = packet_pair().value();
-    const Timer patience(*loop, std::chrono::minutes(5), [&] { loop->stop(); });
+    const Timer timeout(*loop, std::chrono::minutes(5), [&] { loop->stop(); });
     Watch answered = Watch::start(*loop, task.get(), [&] { loop->stop(); }).value();
 
     const auto start = Clock::now();
     const pid_t pid = start_helper({.argv = {words[0], "1.0"}, .fd = agent_end.get()}).value();
-    send_packet(keeper.get(), agent::kCall,
-                encode(agent::Call{"127.0.0.1", listener->port(), secret.hex(), true}));
-    send_packet(keeper.get(), agent::kServe, encode(serve));
-    send_packet(keeper.get(), agent::kAttach, encode(agent::Attach{}), task_end.get());
+    require(send_packet(keeper.get(), agent::kCall,
+                        encode(agent::Call{"127.0.0.1", listener->port(), secret.hex(), true})));
+    require(send_packet(keeper.get(), agent::kServe, encode(serve)));
+    require(send_packet(keeper.get(), agent::kAttach, encode(agent::Attach{}), task_end.get()));
     task_end.reset();
     agent_end.reset();
-    loop->run();
+    require(loop->run());
     const double ready = milliseconds_since(start);
 
     const auto reply = decode<agent::PmiReply>(receive_packet(task.get()).value().body).value();
@@ -104,7 +109,7 @@ void measure(const std::vector<std::string>& words) {
                ready, peak_mebibytes(pid), client);
     keeper.reset();
     answered.cancel();
-    loop->run();
+    require(loop->run());
     reap(pid, std::chrono::seconds(10));
 }
 

@@ -26,7 +26,7 @@ int main() {
         });
         link->send(1, "ballot");
     }
-    loop->run();
+    if (const auto ran = loop->run(); !ran) throw std::runtime_error(ran.error().message);
     const std::chrono::duration<double, std::milli> all = std::chrono::steady_clock::now() - start;
     fmt::print("{:.4f}\n", all.count() / kLinks);
 }

@@ -27,8 +27,9 @@ class FinishedNodes : public testing::Test {
         return decode<std::vector<RankReport>>(ask(3, probe).bytes).value().size();
     }
 
-    FinishedMembers finished{
-        {1, kHub}, [this](const Header&, const Message& message) { asker.deliver(message); }};
+    FinishedMembers finished{{1, kHub}, [this](const Header&, const Message& message) {
+                                 EXPECT_TRUE(asker.deliver(message));
+                             }};
     Mailbox asker{{1, 0}, [this](const Header& header, const Message& message) {
                       finished.answer_undeliverable(header, message);
                   }};

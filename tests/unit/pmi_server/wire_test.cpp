@@ -154,8 +154,8 @@ TEST(PmixFraming, MessagesAreFoundAndALongOneIsCutShort) {
     PmixFramer framer;
     std::vector<size_t> sizes;
     for (size_t at = 0; at < bytes.size(); at += 4099) {
-        framer.feed(bytes.substr(at, 4099),
-                    [&](std::string_view body) { sizes.push_back(body.size()); });
+        ASSERT_TRUE(framer.feed(bytes.substr(at, 4099),
+                                [&](std::string_view body) { sizes.push_back(body.size()); }));
     }
     EXPECT_THAT(sizes, ElementsAre(3, 0, PmixFramer::kKeptBytes, 4));
 }

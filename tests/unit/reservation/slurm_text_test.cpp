@@ -16,12 +16,6 @@ TEST(SlurmText, TaskCountsExpandTheirRepeats) {
               10);
 }
 
-TEST(SlurmText, GresCountsAreReadWithAndWithoutIndexes) {
-    EXPECT_EQ(gres_counts("hfi(CNT:4),gpu:a100:2(IDX:0,2),nic:opa(CNT:1),gpu:v100:1(IDX:3)"),
-              (Amounts{{"gpu", 3}, {"hfi", 4}, {"nic", 1}}));
-    EXPECT_EQ(gres_counts("x(,"), Amounts{});
-}
-
 TEST(SlurmText, AStepKeepsItsJobsOtherGres) {
     EXPECT_EQ(gres_without("gres:gpu:2,gres:hfi:4", "hfi"), "gres:gpu:2,gres:hfi:0");
     EXPECT_EQ(gres_without("gres/hfi=4", "hfi"), "gres/hfi:0");

@@ -1,14 +1,15 @@
-// libibverbs, loaded when it is first needed and never unloaded. Posting and polling are inline
-// functions of its header, which reach the provider through the context and need no symbol.
+// libibverbs, loaded when it is first needed and never unloaded, since its providers are not safe
+// to unload. Posting and polling are inline functions of its header, which reach the provider
+// through the context and need no symbol.
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include "transport/fault.hpp"
+#include "common/result.hpp"
 
-namespace berth::transport::verbs {
+namespace berth {
 
-struct Library {
+struct Ibverbs {
     decltype(&ibv_get_device_list) get_device_list;
     decltype(&ibv_free_device_list) free_device_list;
     decltype(&ibv_open_device) open_device;
@@ -34,9 +35,13 @@ struct Library {
     decltype(&ibv_create_ah) create_ah;
     decltype(&ibv_destroy_ah) destroy_ah;
     decltype(&ibv_wc_status_str) wc_status_str;
+
+    // The name of a function above that is null, as one is before rdma-core 32. Every release has
+    // the first five.
+    const char* missing;
 };
 
-// kUnavailable if it is not installed, or is older than rdma-core 32.
-const Outcome<Library>& library();
+// Fails if it is not installed.
+const Result<Ibverbs>& ibverbs();
 
-}  // namespace berth::transport::verbs
+}  // namespace berth

@@ -21,8 +21,8 @@ struct Packet {
     Fd fd;
 };
 
-// Close-on-exec. A send on either end gives up after `patience`.
-Result<std::pair<Fd, Fd>> packet_pair(std::chrono::seconds patience = std::chrono::seconds(5));
+// Close-on-exec. A send on either end gives up after `send_timeout`.
+Result<std::pair<Fd, Fd>> packet_pair(std::chrono::seconds send_timeout = std::chrono::seconds(5));
 
 Result<> send_packet(int socket, uint16_t type, std::string_view body = {}, int fd = -1);
 

@@ -1,4 +1,4 @@
-// Names of abstract Unix sockets, which need no file and vanish with their process.
+// Unix sockets between the processes of one node.
 #pragma once
 
 #include <sys/socket.h>
@@ -7,10 +7,16 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <utility>
 
-namespace berth::transport {
+#include "common/fd.hpp"
+#include "common/result.hpp"
 
+namespace berth {
+
+// The name of an abstract socket, which needs no file and vanishes with its process.
 class LocalName {
   public:
     explicit LocalName(uint64_t id) {
@@ -28,4 +34,10 @@ class LocalName {
     socklen_t size_;
 };
 
-}  // namespace berth::transport
+// Two connected ends of this type, such as SOCK_STREAM. They close on exec.
+Result<std::pair<Fd, Fd>> socket_pair(int type);
+
+// The effective user of the process at the other end, as it was when the two were connected.
+std::optional<uid_t> peer_user(int socket);
+
+}  // namespace berth

@@ -1,19 +1,18 @@
-#include "transport/verbs/library.hpp"
+#include "common/ibverbs.hpp"
 
 #include <dlfcn.h>
 
-namespace berth::transport::verbs {
+namespace berth {
 namespace {
 
-Outcome<Library> load_library() {
+Result<Ibverbs> load_ibverbs() {
     void* handle = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) return fault(Code::kUnavailable, "cannot load {}", dlerror());
+    if (handle == nullptr) return fail("cannot load {}", dlerror());
 
-    Library calls{};
-    const char* missing = nullptr;
+    Ibverbs calls{};
     const auto bind = [&]<class Function>(Function& function, const char* name) {
         function = reinterpret_cast<Function>(dlsym(handle, name));
-        if (function == nullptr) missing = name;
+        if (function == nullptr) calls.missing = name;
     };
     bind(calls.get_device_list, "ibv_get_device_list");
     bind(calls.free_device_list, "ibv_free_device_list");
@@ -40,18 +39,14 @@ Outcome<Library> load_library() {
     bind(calls.create_ah, "ibv_create_ah");
     bind(calls.destroy_ah, "ibv_destroy_ah");
     bind(calls.wc_status_str, "ibv_wc_status_str");
-    if (missing != nullptr) {
-        return fault(Code::kUnavailable, "libibverbs has no {}; Berth needs rdma-core 32 or later",
-                     missing);
-    }
     return calls;
 }
 
 }  // namespace
 
-const Outcome<Library>& library() {
-    static const Outcome<Library> loaded = load_library();
+const Result<Ibverbs>& ibverbs() {
+    static const Result<Ibverbs> loaded = load_ibverbs();
     return loaded;
 }
 
-}  // namespace berth::transport::verbs
+}  // namespace berth
