@@ -6,10 +6,9 @@ import pytest
 from support.lab import OPEN_ENDPOINTS, wait_until
 from support.steps import NEVER, Holder, allocate, environments, said
 
-# With --exclusive, srun would give the step only the cores of its tasks.
-WHOLE = ("srun", "-N1", "--mincpus=16", "--mpi=pmix")
+WHOLE = ("srun", "-N1", "--exclusive", "--mpi=pmix")
 CPUS = sorted(os.sched_getaffinity(0))
-ALL_CPUS = ("srun", "-N1", f"--mincpus={len(CPUS)}", "--mpi=pmix")
+ALL_CPUS = ("srun", "-N1", "--mpi=pmix")  # In TestBinding's lab.
 
 
 @pytest.fixture
@@ -78,8 +77,10 @@ def test_a_killed_steps_files_leave_dev_shm_and_a_live_steps_stay(lab):
 class TestBinding:
     @pytest.fixture(scope="class")
     def small(self, start_module_lab):
-        return start_module_lab(nodes=1, cpus=len(CPUS), conf="PartitionName=loose Nodes=n0",
-                                plugin="bind@loose=no")  # fmt: skip
+        # Jobs get the whole node. srun's --exclusive would give a step only its tasks' cores.
+        whole = "Nodes=n0 OverSubscribe=EXCLUSIVE"
+        conf = [f"PartitionName=debug {whole} Default=YES", f"PartitionName=loose {whole}"]
+        return start_module_lab(nodes=1, cpus=len(CPUS), conf=conf, plugin="bind@loose=no")
 
     @staticmethod
     def masks(lab, *srun):

@@ -4,7 +4,7 @@ import pytest
 from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
 from support.steps import BUSY, Holder, allocate, granted, kill_all, said, status, wait_until_clean
 
-BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--mincpus=16")
+BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--exclusive")
 SHOW = ("sh", "-c", 'echo "ran$BERTH_HFI_CONTEXTS"')
 POLICIES = "vote_timeout=3 on_fault@closed=closed"
 CLOSED = "PartitionName=closed Nodes=n[0-1]"

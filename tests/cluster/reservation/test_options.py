@@ -6,7 +6,7 @@ import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS
 from support.steps import NEVER, Holder, environments, said
 
-ON_N0 = ("srun", "-w", "n0", "--mincpus=16")
+ON_N0 = ("srun", "-w", "n0", "--exclusive")
 
 
 @pytest.mark.parametrize("command", ["srun", "sbatch", "salloc"])
@@ -69,7 +69,7 @@ def test_a_task_can_read_its_grant(lab):
 
 
 def test_verbose_prints_each_nodes_grant_and_off_exports_nothing(lab):
-    step = ("srun", "-N2", "--ntasks-per-node=2", "--mincpus=16")
+    step = ("srun", "-N2", "--ntasks-per-node=2", "--exclusive")
     lines = said(lab.run(*step, "--berth=verbose", "true"))
     assert [line.split(" on ")[1].split(":")[0] for line in lines] == ["n0", "n1"]
     assert all("2 contexts on hfi1_0" in line for line in lines)
