@@ -8,12 +8,17 @@ import pytest
 
 pytest.register_assert_rewrite("support.lab")
 
-from support.lab import Lab, make_shared_folder  # noqa: E402
+from support.lab import ROOT, Lab, make_shared_folder  # noqa: E402
 
 MARKERS = {
     "soak": "a long run, left out unless -m names it",
+    "extra": "tests the lab itself, or needs a build of its own: tests/soak runs it",
     "guest": "runs in the QEMU guest",
 }
+# Folders and files, below tests/, whose tests are all extra.
+EXTRA = ("cluster/lab", "guest/test_guest.py", "packaging")
+# The PMI tests compile programs that they share, and two guests at once would starve each other.
+ON_ONE_WORKER = ("cluster/pmi", "guest")
 LOG_LINES = 15
 LOGGED_NODES = 4
 
@@ -25,11 +30,20 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
+def first_holding(item, places):
+    return next((p for p in places if item.path.is_relative_to(ROOT / "tests" / p)), None)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    # A folder's tests share builds and labs, so they stay on one worker.
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        if first_holding(item, EXTRA):
+            item.add_marker(pytest.mark.extra)
+        # A file's tests share labs, so they stay on one worker.
+        group = first_holding(item, ON_ONE_WORKER) or f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group.replace("/", ".")))
+    # The longest groups start first, so that the workers end together.
+    items.sort(key=lambda item: not first_holding(item, ON_ONE_WORKER))
     if "soak" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]

@@ -5,47 +5,14 @@ import re
 import subprocess
 
 import pytest
-from support.lab import BUILD, ROOT
+from support.builds import build
+from support.lab import ROOT
 from support.runtime import SCENARIO, SURVIVE, srun, verdict
 
-# libberth's own builds: {name: (C compiler, C++ compiler, flags, sanitizers)}.
-BUILDS = {
-    "gcc": ("gcc", "g++", "-O3", ""),
-    "clang": ("clang", "clang++", "-O3", ""),
-    "asan": ("clang", "clang++", "-O0 -gline-tables-only -fsanitize=undefined", "address"),
-    "tsan": ("clang", "clang++", "-O0 -gline-tables-only", "thread"),
-}
 SANITIZER_OPTIONS = {
     "LSAN_OPTIONS": f"suppressions={ROOT}/tests/cluster/runtime/leaks.supp:print_suppressions=0",
     "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
 }
-
-
-def build(name, *targets):
-    """Builds just those targets, and returns the folder of the test programs."""
-    if name == "gcc" and is_gcc_release(BUILD):
-        return BUILD / "tests/bin"
-    c, cxx, flags, sanitizers = BUILDS[name]
-    folder = BUILD / f"runtime-{name}"
-    settings = {
-        "CMAKE_C_COMPILER": c,
-        "CMAKE_CXX_COMPILER": cxx,
-        "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_CXX_FLAGS_RELEASE": flags,
-        "BERTH_SANITIZE": sanitizers,
-        "BERTH_WERROR": "ON",
-        "BERTH_LAB": "OFF",
-    }
-    definitions = [f"-D{key}={value}" for key, value in settings.items()]
-    subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", folder, *definitions], check=True)
-    subprocess.run(["ninja", "-C", folder, f"-j{os.cpu_count()}", *targets], check=True)
-    return folder / "tests/bin"
-
-
-def is_gcc_release(folder):
-    facts = next(folder.glob("CMakeFiles/*/CMakeCXXCompiler.cmake")).read_text()
-    release = "CMAKE_BUILD_TYPE:STRING=Release" in (folder / "CMakeCache.txt").read_text()
-    return release and 'CMAKE_CXX_COMPILER_ID "GNU"' in facts
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +20,7 @@ def lab(start_module_lab):
     return start_module_lab(nodes=9, cpus=8, contexts=8)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.extra)])
 @pytest.mark.parametrize(
     "runs",
     [
@@ -62,17 +29,18 @@ def lab(start_module_lab):
     ],
 )
 def test_65_ranks_on_9_nodes_pass_their_first_barrier_and_an_all_to_all(lab, compiler, runs):
-    conformance = build(compiler, "conformance") / "conformance"
+    conformance = build(compiler, "conformance") / "tests/bin/conformance"
     for network in ["psm2"] * runs + ["tcp"] * runs:
         words = ["srun", "--berth-pmi", "-N9", "-n65", conformance, "alltoall"]
         done = lab.run(*words, env={"BERTH_TRANSPORTS": f"shm,{network}"})
         assert verdict(done) == f"ok ranks=65 transports=shm,{network}"
 
 
+@pytest.mark.extra
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", ["asan", "tsan"])
 def test_the_sanitizers_find_nothing(lab, name):
-    programs = build(name, "conformance", "scenario", "transport_test")
+    programs = build(name, "conformance", "scenario", "transport_test") / "tests/bin"
     unit = [programs / "transport_test", "--gtest_brief=1", "--gtest_filter=-*FullInbox*"]
     subprocess.run(unit, check=True, env=os.environ | SANITIZER_OPTIONS)
     conformance, scenario = programs / "conformance", programs / "scenario"

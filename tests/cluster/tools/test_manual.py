@@ -81,7 +81,9 @@ def test_the_man_pages_have_every_option_and_key():
     keys = re.findall(
         r'\{"(\w+)", (?:true|false),\s', (ROOT / "reservation/planner/policy.cpp").read_text()
     )
-    twins = re.findall(r'"(SLURM_BERTH\w*[A-Z])",', (ROOT / "reservation/planner/options.cpp").read_text())
+    twins = re.findall(
+        r'"(SLURM_BERTH\w*[A-Z])",', (ROOT / "reservation/planner/options.cpp").read_text()
+    )
     assert "mode" in keys and "SLURM_BERTH_WAIT" in twins
     for word in [f"*{key}*=" for key in keys] + twins:
         assert word in page("man/spank_berth.8.scd")
