@@ -11,10 +11,10 @@ SLURMD_PID_FILE = "/run/slurmd.pid"
 
 # Ranks outnumber real cores, so they yield. Session folders are named by host and process id,
 # which repeat from lab to lab, so they stay out of the shared /tmp.
-OPEN_MPI_DEFAULTS = f"""
-mpi_yield_when_idle = 1
-orte_tmpdir_base = {NODE_TMP}
-"""
+OPEN_MPI_DEFAULTS = {
+    "openmpi-mca-params.conf": f"\nmpi_yield_when_idle = 1\norte_tmpdir_base = {NODE_TMP}\n",
+    "prte-mca-params.conf": f"\nprte_tmpdir_base = {NODE_TMP}\n",  # Open MPI 5's mpirun.
+}
 
 
 def _defaults(spec: Spec) -> list[str]:

@@ -19,6 +19,8 @@ PORT_STATES = {
     "up": {"state": "4: ACTIVE", "phys_state": "5: LinkUp"},
     "down": {"state": "1: DOWN", "phys_state": "3: Disabled"},
 }
+_PCI_IDS = {"vendor": 0x8086, "device": 0x24F0, "class": 0x020800}  # Intel's HFI 100, a fabric.
+_PCI_CONFIG = struct.Struct("<HH4xI244x")  # Vendor, device, and the class above the revision.
 _SUBCONTEXTS = 8
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -32,8 +34,12 @@ def device_file(node: Node, unit: int) -> Path:
     return node.folder / f"hfi1_{unit}"
 
 
+def pci_folders(node: Node) -> list[Path]:
+    return [node.folder / f"0000:{0x18 + unit:02x}:00.0" for unit in range(node.hfis)]
+
+
 def sysfs_folder(node: Node, unit: int) -> Path:
-    return node.folder / f"0000:{0x18 + unit:02x}:00.0/infiniband/hfi1_{unit}"
+    return pci_folders(node)[unit] / f"infiniband/hfi1_{unit}"
 
 
 def _lid(node: Node, unit: int) -> int:
@@ -68,7 +74,10 @@ def create(node: Node, unit: int) -> list[str]:
 
     pci = folder.parents[1]
     online = Path("/sys/devices/system/cpu/online").read_text().strip()
-    _write(pci, {"numa_node": "0", "local_cpulist": online, "vendor": "0x8086", "device": "0x24f0"})
+    _write(pci, {"numa_node": "0", "local_cpulist": online})
+    _write(pci, {name: hex(number) for name, number in _PCI_IDS.items()})
+    vendor, model, kind = _PCI_IDS.values()
+    (pci / "config").write_bytes(_PCI_CONFIG.pack(vendor, model, kind << 8))
     (SHARED / "drivers/hfi1").mkdir(parents=True, exist_ok=True)
     (pci / "driver").symlink_to(SHARED / "drivers/hfi1")
     (folder / "device").symlink_to(f"../../../{pci.name}")

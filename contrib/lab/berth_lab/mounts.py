@@ -122,8 +122,9 @@ def _set_up_etc(spec: Spec) -> None:
     if (etc / "openmpi").is_dir():
         (etc / "openmpi").unlink()
         shutil.copytree(etc / _ORIGINAL / "openmpi", etc / "openmpi")
-        with (etc / "openmpi/openmpi-mca-params.conf").open("a") as file:
-            file.write(config.OPEN_MPI_DEFAULTS)
+        for name, lines in config.OPEN_MPI_DEFAULTS.items():
+            with (etc / "openmpi" / name).open("a") as file:
+                file.write(lines)
 
 
 def _replace_slurm(folders: list[Path]) -> None:
@@ -162,6 +163,17 @@ def _set_up_machine() -> None:
             (classes / name).symlink_to(f".sysfs/class/{name}")
 
 
+def _list_on_pci_bus(cards: list[Path]) -> None:
+    """Open MPI 5's mpirun makes a job's PSM2 key only if hwloc finds an Omni-Path card there."""
+    bus = Path("/sys/bus/pci/devices")
+    if not bus.is_dir():
+        return
+    real = [link.resolve() for link in bus.iterdir() if not link.readlink().is_relative_to(SHARED)]
+    linux.mount_tmpfs(bus)
+    for name, folder in {folder.name: folder for folder in (*real, *cards)}.items():
+        (bus / name).symlink_to(folder)
+
+
 def set_up_head(spec: Spec) -> None:
     linux.mount("none", Path("/"), flags=linux.MS_REC | linux.MS_PRIVATE)
     linux.mount_tmpfs(Path("/run"))
@@ -175,6 +187,8 @@ def set_up_head(spec: Spec) -> None:
             shutil.copyfile(spec.berth.emulator / name, SHARED / name)
             (SHARED / name).chmod(0o755)
     _set_up_machine()
+    # Under salloc, mpirun runs here. So the head lists a card too, though it cannot open it.
+    _list_on_pci_bus([card for node in spec.nodes for card in hfi.pci_folders(node)][:1])
     _set_up_etc(spec)
     _replace_slurm(spec.slurm)
     if os.geteuid() == 0:
@@ -188,6 +202,7 @@ def set_up_node(node: Node) -> None:
     linux.bind(SHARED, _STAGE / SHARED.name)
     _cover_with_stage(Path("/run"))
     _set_up_machine()
+    _list_on_pci_bus(hfi.pci_folders(node))
     Path("/run/slurmd").mkdir()
     if not node.has_plugin:
         (node.folder / "plugstack.conf").touch()

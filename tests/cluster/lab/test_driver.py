@@ -47,6 +47,11 @@ def test_sysfs_describes_each_hfi(lab):
     assert lab.on("n0", "readlink", f"{folder}/device/driver").stdout.endswith("/hfi1\n")
 
 
+def test_hwloc_finds_each_hfi_on_the_pci_bus_and_one_on_the_head(lab):
+    listings = [lab.on(node, "lstopo-no-graphics", "-v").stdout for node in ("n0", "n1", "head")]
+    assert [listing.count("id=8086:24f0") for listing in listings] == [2, 0, 1]
+
+
 def test_a_node_without_hfis_shows_none_and_preloads_nothing(lab):
     assert lab.on("n1", "test", "-e", "/sys/class/infiniband", check=False).returncode == 1
     assert "libberth-hfi" not in lab.on("n1", "cat", "/proc/self/maps").stdout
