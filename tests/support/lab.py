@@ -179,6 +179,7 @@ class Lab:
     conf            lines for slurm.conf. The lab has a partition `debug` and a GRES `hfi`.
     files           {name: text} for /etc/slurm, such as job_submit.lua
     prefix          an installed Berth, in place of the build
+    slurm           the prefix of a Slurm, in place of LAB_SLURM's or the machine's own
     """
 
     def __init__(
@@ -192,6 +193,7 @@ class Lab:
         conf=(),
         files=None,
         prefix=None,
+        slurm=None,
     ):
         self.nodes = [f"n{number}" for number in range(nodes)]
         self.folder = make_shared_folder()
@@ -211,6 +213,7 @@ class Lab:
         words += [f"--conf={line}" for line in ([conf] if isinstance(conf, str) else conf)]
         words += [f"--conf-file={self.write(name, text)}" for name, text in (files or {}).items()]
         words += [f"--prefix={prefix}"] if prefix else []
+        words += [f"--slurm={slurm}"] if slurm else []
         try:
             self.command("up", *words)
         except BaseException:

@@ -58,6 +58,7 @@ def processes_in(namespaces):
         ("--plugin wait=0 --no-plugin", "not allowed with argument --plugin"),
         ("--no-plugin-on n2", "there is no node 'n2'"),
         ("--no-plugin --prefix absent", "absent is not a folder"),
+        ("--slurm absent", "absent has no sinfo, slurmctld, slurmd in bin/ or sbin/"),
         ("--no-plugin --conf-file absent", "absent: No such file or directory"),
         ("--no-plugin --conf NoSuchKey=1", "NoSuchKey"),
     ],
@@ -81,7 +82,7 @@ def test_a_missing_build_is_named(cli, shared_folder, arguments, message):
 def test_a_missing_package_is_named(start_lab):
     lab = start_lab(nodes=1, hfis=0, plugin=None)
     lab.on("n0", "mount", "--bind", os.devnull, "/usr/sbin/slurmctld")
-    done = lab.on("n0", LAB, "up", check=False)
+    done = lab.on("n0", LAB, "up", check=False, env={"LAB_SLURM": None})
     assert done.stderr == "lab: packages are missing: run `apt-get install slurmctld`\n"
 
 

@@ -33,6 +33,13 @@ def test_each_node_has_its_own_name_run_and_shared_memory(lab):
     assert sorted(lines) == ["n0 /dev/shm/mark /run/mark", "n1", "n2", "n3"]
 
 
+def test_each_node_has_its_own_munged_with_the_same_key(lab):
+    credential = lab.run("munge", "--no-input").stdout
+    for node in ("head", *lab.nodes):
+        lab.on(node, "unmunge", input=credential)
+    assert "Replayed" in lab.on("n1", "unmunge", input=credential, check=False).stdout
+
+
 def test_every_name_resolves_on_a_node(lab):
     assert len(lab.on("n1", "getent", "hosts", "head", *lab.nodes).stdout.splitlines()) == 5
 
