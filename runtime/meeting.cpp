@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "common/fd_passing.hpp"
 #include "common/local_socket.hpp"
 
 namespace berth::runtime {
@@ -28,10 +29,7 @@ Outcome<Fd> open_door(uint64_t id) {
 }
 
 bool is_same_user(const Fd& socket) {
-    ucred other{};
-    socklen_t size = sizeof other;
-    return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 &&
-           other.uid == ::geteuid();
+    return peer_user(socket.get()) == ::geteuid();
 }
 
 // No descriptor if nobody of ours was there.
@@ -40,16 +38,6 @@ Outcome<Fd> admit(const Fd& door) {
     if (!caller && errno != EAGAIN) return fault_errno("cannot accept the node's other ranks");
     return caller && is_same_user(caller) ? std::move(caller) : Fd();
 }
-
-// A one-byte message with room for one descriptor.
-struct FileMessage {
-    char byte = 0;
-    iovec part{&byte, 1};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-    msghdr header{nullptr, 0, &part, 1, control.data(), control.size(), 0};
-
-    cmsghdr* item() { return CMSG_FIRSTHDR(&header); }
-};
 
 }  // namespace
 
@@ -103,10 +91,8 @@ Outcome<NodeCards> Meeting::collect(Card own) {
 }
 
 Outcome<> Meeting::hand_out(const Fd& file) {
-    FileMessage message;
-    *message.item() = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-    const int fd = file.get();
-    std::memcpy(CMSG_DATA(message.item()), &fd, sizeof fd);
+    char byte = 0;
+    iovec body{&byte, 1};
     for (size_t left = identity_.local_ranks.size() - 1; left > 0;) {
         const auto missing = [&] { return fmt::format("{} more on its node", left); };
         if (auto waited = patience_.wait_for(second_door_.get(), missing); !waited) return waited;
@@ -114,7 +100,7 @@ Outcome<> Meeting::hand_out(const Fd& file) {
         if (!caller) return pass_on(caller);
         if (!*caller) continue;
         // The kernel limits how many descriptors a user may have on their way.
-        while (::sendmsg(caller->get(), &message.header, MSG_NOSIGNAL) < 0 &&
+        while (send_with_fds(caller->get(), {&body, 1}, {file.get(), -1}) < 0 &&
                errno == ETOOMANYREFS) {
             if (auto waited = patience_.wait({}, 1, missing); !waited) return waited;
         }
@@ -156,16 +142,15 @@ Outcome<Fd> Meeting::receive() {
     // The host says who is missing.
     if (auto waited = patience_.wait_for(socket->get(), [] { return ""; }); !waited)
         return pass_on(waited);
-    FileMessage message;
-    if (::recvmsg(socket->get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) {
+    char byte = 0;
+    iovec body{&byte, 1};
+    ReceivedMessage message = receive_with_fds(socket->get(), {&body, 1}, 1);
+    if (message.size <= 0) {
         return fault(Code::kPeerDead, "{} gave up opening its endpoint",
                      name({identity_.local_ranks.front()}));
     }
-    if (message.item() == nullptr)
-        return fault(Code::kExhausted, "this rank has too many open files");
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(message.item()), sizeof fd);
-    return Fd(fd);
+    if (!message.fds[0]) return fault(Code::kExhausted, "this rank has too many open files");
+    return std::move(message.fds[0]);
 }
 
 }  // namespace berth::runtime

@@ -4,62 +4,12 @@
 #include <set>
 
 #include "common/text.hpp"
-#include "transport/bytes.hpp"
 
 namespace berth::runtime {
 namespace {
 
-using transport::from_bytes;
-using transport::to_bytes;
-
 // It also stands for the layout of shared memory and for each transport's protocol.
 constexpr uint32_t kCardsVersion = 1;
-
-void put_text(std::string& bytes, std::string_view text) {
-    bytes += to_bytes(static_cast<uint32_t>(text.size()));
-    bytes += text;
-}
-
-void put_fault(std::string& bytes, const Fault& failure) {
-    bytes += to_bytes(failure.code) + to_bytes(failure.resource) + to_bytes(failure.requested) +
-             to_bytes(failure.in_use) + to_bytes(failure.granted);
-    put_text(bytes, failure.message);
-}
-
-// Reading past the end gives zeros, and is remembered.
-class Unpacker {
-  public:
-    explicit Unpacker(std::string_view bytes) : rest_(bytes) {}
-
-    bool damaged() const { return damaged_; }
-    bool finished() const { return rest_.empty(); }
-
-    template <class T>
-    T value() {
-        return from_bytes<T>(take(sizeof(T))).value_or(T{});
-    }
-    std::string text() { return std::string(take(value<uint32_t>())); }
-    Fault failure() {
-        Fault read;
-        read.code = value<Code>();
-        read.resource = value<transport::Resource>();
-        for (int64_t* number : {&read.requested, &read.in_use, &read.granted})
-            *number = value<int64_t>();
-        read.message = text();
-        return read;
-    }
-
-  private:
-    std::string_view take(size_t count) {
-        damaged_ |= count > rest_.size();
-        const std::string_view taken = rest_.substr(0, count);
-        rest_.remove_prefix(taken.size());
-        return taken;
-    }
-
-    std::string_view rest_;
-    bool damaged_ = false;
-};
 
 struct Placed {
     const NodeCards* node;
@@ -133,35 +83,31 @@ Outcome<Kinds> judge(const std::vector<NodeCards>& nodes) {
 }  // namespace
 
 std::string encode_cards(const NodeCards& node) {
-    std::string bytes = to_bytes(kCardsVersion);
-    put_text(bytes, node.node);
+    std::string bytes = encode(kCardsVersion, node.node);
     for (const Card& card : node.cards) {
-        bytes += to_bytes(card.rank) + to_bytes(static_cast<uint8_t>(card.kinds.bits()));
-        for (const std::string& address : card.addresses) put_text(bytes, address);
-        put_text(bytes, format_ranges(card.cpus));
-        bytes += card.failure ? '\1' : '\0';
-        if (card.failure) put_fault(bytes, *card.failure);
+        bytes += encode(card.rank, static_cast<uint8_t>(card.kinds.bits()), card.addresses,
+                        format_ranges(card.cpus), card.failure);
     }
     return bytes;
 }
 
 Outcome<NodeCards> decode_cards(std::string_view bytes) {
-    Unpacker reader(bytes);
-    if (const auto version = reader.value<uint32_t>(); version != kCardsVersion) {
+    Reader reader(bytes);
+    if (const auto version = reader.get<uint32_t>(); version != kCardsVersion) {
         return fault(Code::kInvalid,
                      "a rank runs a libberth of protocol {}, and this one speaks {}", version,
                      kCardsVersion);
     }
-    NodeCards node{reader.text(), {}};
-    while (!reader.finished()) {
+    NodeCards node{reader.get<std::string>(), {}};
+    while (reader.ok() && !reader.rest().empty()) {
         Card& card = node.cards.emplace_back();
-        card.rank = reader.value<int>();
-        card.kinds = Kinds(reader.value<uint8_t>() & 0xfU);
-        for (std::string& address : card.addresses) address = reader.text();
-        card.cpus = parse_ranges(reader.text()).value_or(std::vector<int>());
-        if (reader.value<char>() != 0) card.failure = reader.failure();
+        reader.get(card.rank);
+        card.kinds = Kinds(reader.get<uint8_t>() & 0xfU);
+        reader.get(card.addresses);
+        card.cpus = parse_ranges(reader.get<std::string_view>()).value_or(std::vector<int>());
+        reader.get(card.failure);
     }
-    if (reader.damaged() || node.cards.empty())
+    if (!reader.ok() || node.cards.empty())
         return fault(Code::kSystem, "a rank's addresses arrived damaged");
     return node;
 }
@@ -176,9 +122,7 @@ bool share_cpus(const NodeCards& node) {
 }
 
 std::string failed_roster(const Fault& fault) {
-    std::string bytes = to_bytes(Roster::Head{});
-    put_fault(bytes, fault);
-    return bytes;
+    return encode(Roster::Head{}, fault);
 }
 
 std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool oversubscribed) {
@@ -186,9 +130,8 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
     if (!in_use) return failed_roster(in_use.error());
 
     std::vector<Roster::Entry> entries(static_cast<size_t>(size));
-    std::string bytes = to_bytes(
-        Roster::Head{static_cast<uint32_t>(size), in_use->bits(), oversubscribed ? 1U : 0U});
-    bytes.resize(sizeof(Roster::Head) + entries.size() * sizeof(Roster::Entry));
+    const size_t texts_at = sizeof(Roster::Head) + entries.size() * sizeof(Roster::Entry);
+    std::string texts;
     size_t placed = 0;
     for (const NodeCards& node : nodes) {
         const int leader = node.cards.front().rank;
@@ -197,9 +140,9 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
                 entries[static_cast<size_t>(card.rank)].addresses_at != 0)
                 continue;
             entries[static_cast<size_t>(card.rank)] = {static_cast<uint32_t>(leader),
-                                                       card.kinds.bits(), bytes.size()};
-            for (const std::string& address : card.addresses) put_text(bytes, address);
-            if (card.rank == leader) put_text(bytes, node.node);
+                                                       card.kinds.bits(), texts_at + texts.size()};
+            texts += encode(card.addresses);
+            if (card.rank == leader) texts += encode(node.node);
             ++placed;
         }
     }
@@ -207,29 +150,30 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
         return failed_roster(
             {Code::kSystem, fmt::format("the nodes hold {} of the job's {} ranks", placed, size)});
     }
-    std::memcpy(&bytes[sizeof(Roster::Head)], entries.data(),
-                entries.size() * sizeof(Roster::Entry));
-    return bytes;
+    Writer table;
+    table.put(Roster::Head{static_cast<uint32_t>(size), in_use->bits(), oversubscribed ? 1U : 0U});
+    for (const Roster::Entry& entry : entries) table.put(entry);
+    return table.take() + texts;
 }
 
 Outcome<Roster> Roster::read(std::string_view bytes) {
-    Unpacker reader(bytes);
+    Reader reader(bytes);
     Roster roster;
     roster.bytes_ = bytes;
-    roster.head_ = reader.value<Head>();
-    if (roster.head_.size == 0) return tl::unexpected(reader.failure());
+    reader.get(roster.head_);
+    if (roster.head_.size == 0) return tl::unexpected(reader.get<Fault>());
     return roster;
 }
 
 Roster::Entry Roster::entry(int rank) const {
-    return Unpacker(bytes_.substr(sizeof(Head) + static_cast<size_t>(rank) * sizeof(Entry)))
-        .value<Entry>();
+    return Reader(bytes_.substr(sizeof(Head) + static_cast<size_t>(rank) * sizeof(Entry)))
+        .get<Entry>();
 }
 
 std::string Roster::text(int rank, size_t index) const {
-    Unpacker reader(bytes_.substr(entry(rank).addresses_at));
-    for (; index > 0; --index) reader.text();
-    return reader.text();
+    Reader reader(bytes_.substr(entry(rank).addresses_at));
+    for (; index > 0; --index) reader.get<std::string_view>();
+    return reader.get<std::string>();
 }
 
 Kind Roster::route(int from, int to) const {

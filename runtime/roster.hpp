@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "common/codec.hpp"
 #include "runtime/settings.hpp"
 
 namespace berth::runtime {
@@ -62,12 +63,17 @@ class Roster {
         uint32_t size;  // 0 if it holds a fault.
         uint32_t kinds_in_use;
         uint32_t oversubscribed;
+        BERTH_FIELDS(size, kinds_in_use, oversubscribed)
     };
     struct Entry {
         uint32_t leader;
         uint32_t kinds;
         uint64_t addresses_at;  // A leader's addresses are followed by its node's name.
+        BERTH_FIELDS(leader, kinds, addresses_at)
     };
+    // With no padding, sizeof is their length in the bytes too.
+    static_assert(std::has_unique_object_representations_v<Head> &&
+                  std::has_unique_object_representations_v<Entry>);
 
     Entry entry(int rank) const;
     std::string text(int rank, size_t index) const;

@@ -1,8 +1,8 @@
 #include "runtime/session.hpp"
 
-#include <sched.h>
 #include <sys/stat.h>
 
+#include "common/affinity.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/exchange.hpp"
 #include "transport/mapping.hpp"
@@ -64,20 +64,9 @@ class ClosingGoal final : public transport::Goal {
     int fd_;
 };
 
-std::vector<int> allowed_cpus() {
-    // Room for the most CPUs that Linux supports.
-    std::array<cpu_set_t, 8> sets{};
-    ::sched_getaffinity(0, sizeof sets, sets.data());
-    std::vector<int> cpus;
-    for (size_t cpu = 0; cpu < 8 * sizeof sets; ++cpu) {
-        if (CPU_ISSET_S(cpu, sizeof sets, sets.data())) cpus.push_back(static_cast<int>(cpu));
-    }
-    return cpus;
-}
-
 Card card_of(int rank, const Outcome<Opened>& opened) {
     Card card{rank};
-    card.cpus = allowed_cpus();
+    card.cpus = own_cpus();
     if (!opened) {
         card.failure = opened.error();
         return card;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "common/codec.hpp"
 #include "common/result.hpp"
 
 namespace berth::transport {
@@ -40,6 +41,7 @@ struct Fault {
     int64_t requested = 0;
     int64_t in_use = 0;
     int64_t granted = 0;
+    BERTH_FIELDS(code, resource, requested, in_use, granted, message)
 };
 
 template <class T = void>
@@ -50,14 +52,18 @@ tl::unexpected<Fault> fault(Code code, fmt::format_string<Args...> format, Args&
     return tl::unexpected(Fault{code, fmt::format(format, std::forward<Args>(args)...)});
 }
 
-// Like fault(), followed by the text of errno, which also chooses the code.
-template <class... Args>
-tl::unexpected<Fault> fault_errno(fmt::format_string<Args...> format, Args&&... args) {
-    Error error = fail_errno(format, std::forward<Args>(args)...).value();
+// A system call's failure. Its errno chooses the code.
+inline tl::unexpected<Fault> system_fault(Error error) {
     const bool exhausted = error.code == ENOMEM || error.code == EAGAIN || error.code == EMFILE ||
                            error.code == ENFILE || error.code == ENOSPC;
     return tl::unexpected(
         Fault{exhausted ? Code::kExhausted : Code::kSystem, std::move(error.message)});
+}
+
+// Like fault(), followed by the text of errno, which also chooses the code.
+template <class... Args>
+tl::unexpected<Fault> fault_errno(fmt::format_string<Args...> format, Args&&... args) {
+    return system_fault(fail_errno(format, std::forward<Args>(args)...).value());
 }
 
 // Hands a callee's fault on to the caller.

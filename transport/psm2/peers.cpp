@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "transport/bytes.hpp"
+#include "common/codec.hpp"
 #include "transport/psm2/connector.hpp"
 #include "transport/psm2/psm2.hpp"
 #include "transport/psm2/request_state.hpp"
@@ -18,7 +18,7 @@ void Psm2::start_connecting() {
     auto batch = std::make_unique<Psm2Connector>(*endpoint_);
     for (const int rank : ranks) {
         const auto id =
-            from_bytes<psm2_epid_t>(wiring_.peers.address_of(rank, Kind::kPsm2).value_or(""));
+            decode<psm2_epid_t>(wiring_.peers.address_of(rank, Kind::kPsm2).value_or(""));
         if (!id) {
             fail_held_sends(rank, Code::kUnreachable);
             continue;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "transport/bytes.hpp"
+#include "common/codec.hpp"
 #include "transport/psm2/connector.hpp"
 #include "transport/psm2/fast_path.hpp"
 
@@ -50,7 +50,7 @@ Psm2::~Psm2() {
 }
 
 std::string Psm2::address() const {
-    return to_bytes(endpoint_->id());
+    return encode(endpoint_->id());
 }
 
 void Psm2::send(Request& request) {

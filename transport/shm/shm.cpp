@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "common/local_socket.hpp"
-#include "transport/bytes.hpp"
+#include "transport/random.hpp"
 
 namespace berth::transport {
 
@@ -50,7 +50,7 @@ Shm::~Shm() {
 }
 
 std::string Shm::address() const {
-    return to_bytes(Address{id_, reinterpret_cast<uint64_t>(&id_), ::getpid()});
+    return encode(Address{id_, reinterpret_cast<uint64_t>(&id_), ::getpid()});
 }
 
 size_t Shm::local(int rank) const {
@@ -65,7 +65,7 @@ Shm::Neighbour* Shm::neighbour(size_t index) {
     const auto known = neighbours_.find(index);
     if (known != neighbours_.end()) return &known->second;
     const auto address =
-        from_bytes<Address>(wiring_.peers.address_of(ranks()[index], Kind::kShm).value_or(""));
+        decode<Address>(wiring_.peers.address_of(ranks()[index], Kind::kShm).value_or(""));
     if (!address) return nullptr;
     return &neighbours_.emplace(index, Neighbour{*address, std::nullopt}).first->second;
 }

@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/codec.hpp"
 #include "common/fd.hpp"
 #include "transport/inbox.hpp"
 #include "transport/mapping.hpp"
@@ -80,6 +81,7 @@ class Shm final : public Transport {
         uint64_t id;          // Random. It names the doorbell socket.
         uint64_t id_address;  // Reading `id` there proves that `pid` means the same process here.
         int64_t pid;
+        BERTH_FIELDS(id, id_address, pid)
     };
     struct Neighbour {
         Address address;

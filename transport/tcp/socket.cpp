@@ -2,26 +2,18 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
 
 #include <cstring>
 #include <memory>
 
+#include "common/tcp.hpp"
 #include "common/text.hpp"
 
 namespace berth::transport::tcp {
 namespace {
 
 // The kernel answers these for a rank that is computing, so silence means that its node is gone.
-constexpr int kKeepAliveSeconds = 10;
-
-union SocketAddress {
-    sockaddr any;
-    sockaddr_in v4;
-    sockaddr_in6 v6;
-};
+constexpr std::chrono::seconds kKeepAliveInterval{10};
 
 SocketAddress socket_address(const Place& place) {
     SocketAddress address{};
@@ -64,44 +56,29 @@ Outcome<Place> find_place(const std::string& interface) {
                  printable(interface));
 }
 
-Fd stream_socket(const Place& place) {
-    return Fd(::socket(place.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-}
-
-void set_option(const Fd& socket, int level, int name, int value) {
-    ::setsockopt(socket.get(), level, name, &value, sizeof value);
-}
-
 }  // namespace
 
 Outcome<Listener> listen_on(const std::string& interface) {
     auto place = find_place(interface);
     if (!place) return pass_on(place);
-    Fd socket = stream_socket(*place);
-    SocketAddress address = socket_address(*place);
-    socklen_t size = sizeof address;
-    if (!socket || ::bind(socket.get(), &address.any, size) != 0 ||
-        ::listen(socket.get(), SOMAXCONN) != 0 ||
-        ::getsockname(socket.get(), &address.any, &size) != 0) {
-        return fault_errno("cannot listen for TCP connections");
-    }
-    place->port = place->family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
-    return Listener{std::move(socket), *place};
+    constexpr const char* kCannot = "cannot listen for TCP connections";
+    auto socket = tcp_listen(socket_address(*place));
+    if (!socket) return system_fault(fail_because(socket.error(), kCannot).value());
+    const auto bound = bound_address(socket->get());
+    if (!bound) return fault_errno(kCannot);
+    place->port = place->family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port;
+    return Listener{std::move(*socket), *place};
 }
 
 Outcome<Fd> connect_to(const Place& place) {
-    Fd socket = stream_socket(place);
+    Fd socket = tcp_socket(place.family);
     if (!socket) return fault_errno("cannot open a TCP socket");
-    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, kKeepAliveSeconds);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, kKeepAliveSeconds);
-    const SocketAddress address = socket_address(place);
-    if (::connect(socket.get(), &address.any, sizeof address) == 0 || errno == EINPROGRESS)
-        return socket;
-    if (errno == EADDRNOTAVAIL) return fault(Code::kExhausted, "no local TCP port is free");
-    return fault(Code::kPeerDead, "TCP cannot connect to it: {}",
-                 std::generic_category().message(errno));
+    tune_socket(socket.get(), kKeepAliveInterval);
+    const auto begun = tcp_connect(socket.get(), socket_address(place));
+    if (begun) return socket;
+    if (begun.error().code == EADDRNOTAVAIL)
+        return fault(Code::kExhausted, "no local TCP port is free");
+    return fault(Code::kPeerDead, "TCP cannot connect to it: {}", begun.error().message);
 }
 
 }  // namespace berth::transport::tcp

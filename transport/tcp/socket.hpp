@@ -1,10 +1,11 @@
-// Listening and connecting, without blocking.
+// Where a rank listens for TCP, and how its peers reach it. Nothing blocks.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <string>
 
+#include "common/codec.hpp"
 #include "common/fd.hpp"
 #include "transport/fault.hpp"
 
@@ -14,6 +15,7 @@ struct Place {
     uint16_t family;
     uint16_t port;  // In network order.
     std::array<uint8_t, 16> host;
+    BERTH_FIELDS(family, port, host)
 };
 
 struct Listener {

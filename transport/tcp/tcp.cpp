@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "transport/bytes.hpp"
 #include "transport/inbox.hpp"
+#include "transport/random.hpp"
 #include "transport/tcp/connection.hpp"
 #include "transport/tcp/socket.hpp"
 
@@ -18,7 +18,8 @@ namespace {
 struct Address {
     std::array<uint64_t, 2> token;
     Place place;
-    uint32_t unused = 0;
+    uint32_t unused = 0;  // Part of the released format.
+    BERTH_FIELDS(token, place, unused)
 };
 
 // Connections that have not shown the token, beyond one for each rank. The oldest makes way.
@@ -35,7 +36,7 @@ class Tcp final : public Transport {
 
     bool start() { return epoll_ && watch(listener_.get(), EPOLLIN, kListenerKey); }
 
-    std::string address() const override { return to_bytes(address_); }
+    std::string address() const override { return encode(address_); }
 
     void send(Request& request) override {
         if (request.size <= kEagerBytes) {
@@ -124,7 +125,7 @@ class Tcp final : public Transport {
         const auto known = writers_.find(rank);
         if (known != writers_.end()) return &known->second;
         const auto address =
-            from_bytes<Address>(wiring_.peers.address_of(rank, Kind::kTcp).value_or(""));
+            decode<Address>(wiring_.peers.address_of(rank, Kind::kTcp).value_or(""));
         if (!address) return tl::unexpected(Code::kUnreachable);
         auto socket = connect_to(address->place);
         if (!socket) {

@@ -20,7 +20,7 @@ Engine::Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const
       messages_(tuning_, pool_, outbox_, connections_, transfers_, wiring.inbox, *this) {}
 
 std::string Engine::address() const {
-    return {reinterpret_cast<const char*>(&self_), sizeof self_};
+    return encode(self_);
 }
 
 Peer* Engine::find(int rank) {
@@ -34,8 +34,7 @@ Outcome<Peer*> Engine::meet(int rank) {
     if (Peer* known = find(rank)) return known;
     const auto published = wiring_.peers.address_of(rank, Kind::kVerbs);
     if (!published) return pass_on(published);
-    Bytes bytes = std::as_bytes(std::span(*published));
-    const auto address = take<Address>(bytes);
+    const auto address = decode<Address>(*published);
     if (!address || address->version != kWireVersion || address->mtu < kSmallestMtu) {
         return fault(Code::kUnreachable, "rank {} has another version of libberth", rank);
     }

@@ -5,17 +5,19 @@
 #include <optional>
 #include <string>
 
+#include "common/codec.hpp"
 #include "transport/verbs/packet.hpp"
 
 namespace berth::transport::verbs {
 
-// Where a rank takes datagrams. It is published as it is.
+// Where a rank takes datagrams.
 struct Address {
     uint32_t version = kWireVersion;
     uint32_t queue_pair = 0;
     uint16_t lid = 0;  // 0 on Ethernet.
     uint16_t mtu = 0;
     std::array<uint8_t, 16> gid{};
+    BERTH_FIELDS(version, queue_pair, lid, mtu, gid)
 };
 
 class Fabric {

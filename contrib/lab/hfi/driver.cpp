@@ -12,6 +12,8 @@
 #include <cstring>
 #include <span>
 
+#include "common/fd_passing.hpp"
+#include "common/local_socket.hpp"
 #include "common/text.hpp"
 #include "contrib/lab/hfi/fabric.hpp"
 
@@ -57,21 +59,15 @@ Result<Fd> open_socket() {
 
 Result<> answer_call(int calls, Fabric& fabric) {
     Request request;
-    Envelope envelope(request);
-    if (::recvmsg(calls, envelope.header(), MSG_CMSG_CLOEXEC) < 0) return {};
-    int fds[2] = {-1, -1};
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(envelope.header())) {
-        std::memcpy(fds, CMSG_DATA(rights), std::min(sizeof fds, rights->cmsg_len - CMSG_LEN(0)));
-    }
-    const Fd caller(fds[0]);
-    Fd device(fds[1]);
-    ucred who{};
-    socklen_t size = sizeof who;
-    if (::getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &who, &size) != 0) return {};
+    iovec body{&request, sizeof request};
+    ReceivedMessage call = receive_with_fds(calls, {&body, 1});
+    auto& [caller, device] = call.fds;
+    const auto user = peer_user(caller.get());
+    if (!user) return {};
 
     Reply reply;
     if (device) {
-        reply = fabric.ioctl(device.get(), who.uid, request);
+        reply = fabric.ioctl(device.get(), *user, request);
     } else if (auto settled = fabric.settle(); !settled) {
         return settled;
     }

@@ -11,7 +11,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "common/fd.hpp"
+#include "common/fd_passing.hpp"
 #include "contrib/lab/hfi/protocol.hpp"
 #include "contrib/lab/hfi/psm2_imports.hpp"
 
@@ -27,19 +27,8 @@ Reply call_driver(Request request, int device) {
     const Fd outgoing(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (!outgoing) return {.error = errno};
 
-    const int fds[] = {theirs.get(), device};
-    const size_t fd_bytes = device < 0 ? sizeof(int) : sizeof fds;
-    sockaddr_un address = kDriverSocket;
-    Envelope envelope(request);
-    msghdr* header = envelope.header();
-    header->msg_name = &address;
-    header->msg_namelen = sizeof address;
-    auto* rights = static_cast<cmsghdr*>(header->msg_control);
-    rights->cmsg_len = CMSG_LEN(fd_bytes);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(rights), fds, fd_bytes);
-    if (TEMP_FAILURE_RETRY(::sendmsg(outgoing.get(), header, MSG_NOSIGNAL)) < 0) {
+    iovec body{&request, sizeof request};
+    if (send_with_fds(outgoing.get(), {&body, 1}, {theirs.get(), device}, 0, &kDriverSocket) < 0) {
         return {.error = EIO};
     }
     theirs.reset();

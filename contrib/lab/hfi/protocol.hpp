@@ -30,22 +30,4 @@ struct Reply {
     } output{};
 };
 
-// The message header of a call, with room for its two descriptors.
-class Envelope {
-  public:
-    explicit Envelope(Request& request) : body_{&request, sizeof request} {}
-    Envelope(const Envelope&) = delete;
-    Envelope& operator=(const Envelope&) = delete;
-
-    msghdr* header() { return &header_; }
-
-  private:
-    iovec body_;
-    alignas(cmsghdr) char control_[CMSG_SPACE(2 * sizeof(int))]{};
-    msghdr header_{.msg_iov = &body_,
-                   .msg_iovlen = 1,
-                   .msg_control = control_,
-                   .msg_controllen = sizeof control_};
-};
-
 }  // namespace berth::lab

@@ -36,6 +36,23 @@ TEST(Roster, RoutesEachPairOverTheFastestTransportThatBothHave) {
     EXPECT_EQ(roster.leaders(), (std::vector{0, 1, 3}));
 }
 
+TEST(Roster, CardsKeepTheirReleasedForm) {
+    using namespace std::string_literals;
+    const Card card{
+        .rank = 2,
+        .kinds = {Kind::kShm, Kind::kTcp},
+        .addresses = {"s", "", "", "t"},
+        .failure = Fault{Code::kOverGrant, "no", transport::Resource::kQueuePairs, 7, 8, 9},
+        .cpus = {0, 1}};
+    EXPECT_EQ(encode_cards({"n", {card}}),
+              "\1\0\0\0\1\0\0\0n"s                  // The version and the node.
+              "\2\0\0\0\11"                         // The rank and its transports.
+              "\1\0\0\0s\0\0\0\0\0\0\0\0\1\0\0\0t"  // The addresses.
+              "\3\0\0\0000-1"                       // The CPUs.
+              "\1\4\0\0\0\2\0\0\0"                  // The failure.
+              "\7\0\0\0\0\0\0\0\10\0\0\0\0\0\0\0\11\0\0\0\0\0\0\0\2\0\0\0no");
+}
+
 TEST(Roster, JudgesAJobAsComparingEveryPairWould) {
     for (unsigned seed = 0; seed < 3000; ++seed) {
         std::mt19937 random(seed);

@@ -1,0 +1,17 @@
+// Values that no other process can guess.
+#pragma once
+
+#include <sys/random.h>
+
+#include "transport/fault.hpp"
+
+namespace berth::transport {
+
+template <class T>
+Outcome<T> random_value() {
+    T value;
+    if (::getentropy(&value, sizeof value) != 0) return fault_errno("cannot get random bytes");
+    return value;
+}
+
+}  // namespace berth::transport
