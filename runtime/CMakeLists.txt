@@ -1,7 +1,7 @@
 # The decisions and the exchange, apart from the C ABI so that unit tests can link them.
 add_library(berth_runtime STATIC
-            allowance.cpp devices.cpp exchange.cpp job.cpp launcher.cpp meeting.cpp roster.cpp
-            session.cpp settings.cpp)
+            allowance.cpp devices.cpp exchange.cpp job.cpp launcher.cpp node_exchange.cpp
+            roster.cpp session.cpp settings.cpp)
 target_link_libraries(berth_runtime PUBLIC berth_transport berth_verbs berth_rank_grant
                       PRIVATE PkgConfig::pmix)
 

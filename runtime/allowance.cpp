@@ -63,7 +63,7 @@ uint64_t fingerprint(std::string_view text) {
 }
 
 Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
-                           const Identity& identity, const Settings& settings,
+                           const Identity& identity, const RuntimeSettings& settings,
                            const Environment& environment) {
     Allowance allowance{grant.has_value(), grant.value_or(RankGrant{.rank = identity.rank})};
     allowance.has_fabric = devices.any_active || devices.hfis > 0 || devices.verbs ||
@@ -114,7 +114,7 @@ std::string describe_unreserved(const Allowance& allowance) {
 }
 
 Kinds choose_transports(const Allowance& allowance, const Identity& identity,
-                        const Settings& settings) {
+                        const RuntimeSettings& settings) {
     Kinds kinds =
         settings.transports.value_or(Kinds{Kind::kShm, Kind::kPsm2, Kind::kVerbs, Kind::kTcp});
     if (allowance.grant.endpoints == 0) kinds.remove(Kind::kPsm2);

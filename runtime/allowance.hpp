@@ -39,7 +39,7 @@ struct Allowance {
 inline constexpr int kModestQps = 8;
 
 Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
-                           const Identity& identity, const Settings& settings,
+                           const Identity& identity, const RuntimeSettings& settings,
                            const Environment& environment);
 
 transport::Budget::Limits limits_of(const Allowance& allowance);
@@ -49,7 +49,7 @@ std::string describe_unreserved(const Allowance& allowance);
 
 // The transports to open. The peers' own choices then decide which are used.
 Kinds choose_transports(const Allowance& allowance, const Identity& identity,
-                        const Settings& settings);
+                        const RuntimeSettings& settings);
 
 // A hash of the text, for names that all ranks must arrive at. It is no secret.
 uint64_t fingerprint(std::string_view text);

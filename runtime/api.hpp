@@ -33,7 +33,7 @@ class JobUse {
 [[gnu::cold]] berth_status report(Code code, const char* message) noexcept;
 [[gnu::cold]] berth_status report_exception() noexcept;
 
-inline berth_status status_of(const Outcome<>& outcome) {
+inline berth_status status_of(const FaultOr<>& outcome) {
     return outcome ? BERTH_OK : report(outcome.error());
 }
 

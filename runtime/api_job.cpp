@@ -30,7 +30,7 @@ berth_grant public_grant(const Job& job) {
             .path = job.grant_path.c_str()};
 }
 
-void count_endpoint(berth::transport::Endpoint& endpoint, berth_counters& counters) {
+void count_endpoint(berth::transport::RankEndpoint& endpoint, berth_counters& counters) {
     const berth::transport::Usage usage = endpoint.usage();
     counters.connections = usage.connections;
     counters.address_handles = usage.address_handles;
@@ -117,7 +117,7 @@ const char* berth_transports(const berth_endpoint* endpoint) {
 }
 
 const char* berth_peer_transport(const berth_endpoint* endpoint, int peer) {
-    const berth::transport::Endpoint& inner = endpoint->session.endpoint();
+    const berth::transport::RankEndpoint& inner = endpoint->session.endpoint();
     if (peer < 0 || peer >= inner.size()) return nullptr;
     if (peer == inner.rank()) return "self";
     return berth::transport::kKindNames[static_cast<size_t>(inner.directory().route(peer))].data();

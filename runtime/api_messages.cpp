@@ -2,14 +2,14 @@
 #include "runtime/api.hpp"
 
 using namespace berth::runtime;
-using berth::transport::Endpoint;
-using berth::transport::Request;
+using berth::transport::MessageRequest;
+using berth::transport::RankEndpoint;
 using berth::transport::Timeout;
 
 namespace {
 
-Request& inside(berth_request* request) {
-    return *reinterpret_cast<Request*>(request);
+MessageRequest& inside(berth_request* request) {
+    return *reinterpret_cast<MessageRequest*>(request);
 }
 
 [[gnu::cold, gnu::noinline]] berth_status refuse(const berth_endpoint* endpoint, int peer,
@@ -28,8 +28,8 @@ Request& inside(berth_request* request) {
                                        berth::transport::RequestPool::kMaxRequests)});
 }
 
-[[gnu::cold, gnu::noinline]] berth_status explain(const Endpoint& endpoint,
-                                                  const Request& request) {
+[[gnu::cold, gnu::noinline]] berth_status explain(const RankEndpoint& endpoint,
+                                                  const MessageRequest& request) {
     switch (request.code) {
         case Code::kPeerDead:
             return report({request.code, endpoint.explain_loss(request.peer)});
@@ -42,7 +42,7 @@ Request& inside(berth_request* request) {
         default:
             return report(
                 {request.code, fmt::format("a message of {} bytes {} {} failed{}", request.length,
-                                           Endpoint::is_receive(request) ? "from" : "to",
+                                           RankEndpoint::is_receive(request) ? "from" : "to",
                                            endpoint.name({request.peer}),
                                            request.code == Code::kExhausted
                                                ? ": memory, open files or a queue ran out"
@@ -50,10 +50,10 @@ Request& inside(berth_request* request) {
     }
 }
 
-[[gnu::cold, gnu::noinline]] berth_status explain_timeout(const Endpoint& endpoint,
-                                                          std::span<Request* const> requests) {
-    return report(
-        {Code::kTimeout, "still waiting for " + endpoint.name(Endpoint::pending_peers(requests))});
+[[gnu::cold, gnu::noinline]] berth_status explain_timeout(
+    const RankEndpoint& endpoint, std::span<MessageRequest* const> requests) {
+    return report({Code::kTimeout,
+                   "still waiting for " + endpoint.name(RankEndpoint::pending_peers(requests))});
 }
 
 [[gnu::always_inline]] inline bool acceptable(const berth_endpoint* endpoint, int peer,
@@ -64,7 +64,7 @@ Request& inside(berth_request* request) {
 
 [[gnu::always_inline]] inline berth_status start_send(berth_endpoint* endpoint, int peer,
                                                       uint64_t tag, const void* data, size_t size,
-                                                      Request*& request) {
+                                                      MessageRequest*& request) {
     if (!acceptable(endpoint, peer, tag, data, size))
         return refuse(endpoint, peer, tag, data, size);
     request = endpoint->session.endpoint().send(peer, tag, data, size);
@@ -74,7 +74,7 @@ Request& inside(berth_request* request) {
 [[gnu::always_inline]] inline berth_status start_receive(berth_endpoint* endpoint, int source,
                                                          uint64_t tag, uint64_t mask, void* buffer,
                                                          size_t size, bool awaited,
-                                                         Request*& request) {
+                                                         MessageRequest*& request) {
     if (!acceptable(endpoint, source == BERTH_ANY_SOURCE ? 0 : source, tag, buffer, size)) {
         return refuse(endpoint, source, tag, buffer, size);
     }
@@ -82,21 +82,22 @@ Request& inside(berth_request* request) {
     return request != nullptr ? BERTH_OK : refuse_more_requests();
 }
 
-[[gnu::always_inline]] inline void describe(const Request& request, berth_completion* completion) {
+[[gnu::always_inline]] inline void describe(const MessageRequest& request,
+                                            berth_completion* completion) {
     if (completion == nullptr) return;
     *completion = {static_cast<berth_status>(request.code), request.peer, request.tag,
                    request.length};
 }
 
 // Frees a finished request. Its fields stay as they are until another is started.
-[[gnu::always_inline]] inline berth_status collect(Endpoint& endpoint, Request& request,
+[[gnu::always_inline]] inline berth_status collect(RankEndpoint& endpoint, MessageRequest& request,
                                                    berth_completion* completion) {
     describe(request, completion);
     endpoint.release(request);
     return request.code == Code::kOk ? BERTH_OK : explain(endpoint, request);
 }
 
-[[gnu::always_inline]] inline berth_status finish(berth_endpoint* endpoint, Request& request,
+[[gnu::always_inline]] inline berth_status finish(berth_endpoint* endpoint, MessageRequest& request,
                                                   berth_completion* completion) {
     endpoint->session.endpoint().wait(request, berth::transport::kForever);
     return collect(endpoint->session.endpoint(), request, completion);
@@ -108,14 +109,14 @@ Request& inside(berth_request* request) {
     if (endpoint == nullptr || request == nullptr || *request == nullptr) {
         return report(Code::kInvalid, "the endpoint or the request is NULL");
     }
-    Endpoint& inner = endpoint->session.endpoint();
+    RankEndpoint& inner = endpoint->session.endpoint();
     if (!inner.wait(inside(*request), timeout)) return BERTH_PENDING;
     return collect(inner, inside(std::exchange(*request, nullptr)), completion);
 }
 
 [[gnu::noinline]] berth_status send_and_wait(berth_endpoint* endpoint, int peer, uint64_t tag,
                                              const void* data, size_t size) {
-    Request* started = nullptr;
+    MessageRequest* started = nullptr;
     const berth_status status = start_send(endpoint, peer, tag, data, size, started);
     return started == nullptr ? status : finish(endpoint, *started, nullptr);
 }
@@ -126,7 +127,7 @@ berth_status berth_isend(berth_endpoint* endpoint, int peer, uint64_t tag, const
                          size_t size, berth_request** request) {
     return guarded([&] {
         if (request == nullptr) return report(Code::kInvalid, "berth_isend: request is NULL");
-        Request* started = nullptr;
+        MessageRequest* started = nullptr;
         const berth_status status = start_send(endpoint, peer, tag, data, size, started);
         *request = reinterpret_cast<berth_request*>(started);
         return status;
@@ -137,7 +138,7 @@ berth_status berth_irecv(berth_endpoint* endpoint, int source, uint64_t tag, uin
                          void* buffer, size_t size, berth_request** request) {
     return guarded([&] {
         if (request == nullptr) return report(Code::kInvalid, "berth_irecv: request is NULL");
-        Request* started = nullptr;
+        MessageRequest* started = nullptr;
         const berth_status status =
             start_receive(endpoint, source, tag, mask, buffer, size, false, started);
         *request = reinterpret_cast<berth_request*>(started);
@@ -157,7 +158,7 @@ berth_status berth_send(berth_endpoint* endpoint, int peer, uint64_t tag, const 
 berth_status berth_recv(berth_endpoint* endpoint, int source, uint64_t tag, uint64_t mask,
                         void* buffer, size_t size, berth_completion* completion) {
     return guarded([&] {
-        Request* started = nullptr;
+        MessageRequest* started = nullptr;
         const berth_status status =
             start_receive(endpoint, source, tag, mask, buffer, size, true, started);
         return started == nullptr ? status : finish(endpoint, *started, completion);
@@ -169,7 +170,7 @@ berth_status berth_wait(berth_endpoint* endpoint, berth_request** request, int64
     return guarded([&] {
         const berth_status status = wait_for(endpoint, request, Timeout(timeout_us), completion);
         if (status != BERTH_PENDING) return status;
-        Request* const pending = &inside(*request);
+        MessageRequest* const pending = &inside(*request);
         return explain_timeout(endpoint->session.endpoint(), {&pending, 1});
     });
 }
@@ -185,12 +186,12 @@ berth_status berth_wait_all(berth_endpoint* endpoint, size_t count, berth_reques
         if (endpoint == nullptr || (requests == nullptr && count != 0)) {
             return report(Code::kInvalid, "berth_wait_all: an argument is NULL");
         }
-        Endpoint& inner = endpoint->session.endpoint();
-        const std::span all(reinterpret_cast<Request**>(requests), count);
+        RankEndpoint& inner = endpoint->session.endpoint();
+        const std::span all(reinterpret_cast<MessageRequest**>(requests), count);
         if (!inner.wait_all(all, Timeout(timeout_us))) return explain_timeout(inner, all);
-        const Request* failed = nullptr;
+        const MessageRequest* failed = nullptr;
         for (size_t i = 0; i < count; ++i) {
-            Request* request = std::exchange(all[i], nullptr);
+            MessageRequest* request = std::exchange(all[i], nullptr);
             if (completions != nullptr) completions[i] = {BERTH_OK};
             if (request == nullptr) continue;
             describe(*request, completions == nullptr ? nullptr : &completions[i]);

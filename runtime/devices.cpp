@@ -10,19 +10,19 @@ namespace {
 constexpr int64_t kEndpointQps = 64;
 
 template <class T, class Owner>
-Outcome<> keep(Outcome<T> opened, Owner& owner) {
+FaultOr<> keep(FaultOr<T> opened, Owner& owner) {
     if (!opened) return pass_on(opened);
     owner = std::move(*opened);
     return {};
 }
 
-Outcome<> add_psm2(const Job& job, const transport::Wiring& wiring, Kinds kinds, Opened& opened) {
+FaultOr<> add_psm2(const Job& job, const transport::Wiring& wiring, Kinds kinds, Opened& opened) {
     transport::Psm2Options options = job.allowance.psm2;
     options.serves_own_node = !kinds.has(Kind::kShm);
     return keep(transport::Psm2::open(wiring, options), opened.transports.psm2);
 }
 
-Outcome<> add_verbs(const Job& job, const transport::Wiring& wiring, Opened& opened) {
+FaultOr<> add_verbs(const Job& job, const transport::Wiring& wiring, Opened& opened) {
     const int64_t half = (wiring.budget.left(transport::Resource::kQueuePairs) + 1) / 2;
     const int64_t qps =
         job.settings.endpoint_qps.value_or(std::clamp<int64_t>(half, 1, kEndpointQps));
@@ -38,7 +38,7 @@ bool may_pass_over(const Fault& failure) {
 
 }  // namespace
 
-Outcome<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds) {
+FaultOr<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds) {
     Opened opened;
     transport::Transports& open = opened.transports;
     if (kinds.has(Kind::kShm)) {
@@ -48,11 +48,11 @@ Outcome<Opened> open_transports(const Job& job, const transport::Wiring& wiring,
         if (!shm) return pass_on(shm);
     }
 
-    const Outcome<> psm2 =
-        kinds.has(Kind::kPsm2) ? add_psm2(job, wiring, kinds, opened) : Outcome<>();
+    const FaultOr<> psm2 =
+        kinds.has(Kind::kPsm2) ? add_psm2(job, wiring, kinds, opened) : FaultOr<>();
     if (!psm2 && !may_pass_over(psm2.error())) return pass_on(psm2);
     // Beside PSM2, verbs only serves peers that have no HFI. If there are any, they will say so.
-    const Outcome<> verbs = kinds.has(Kind::kVerbs) ? add_verbs(job, wiring, opened) : Outcome<>();
+    const FaultOr<> verbs = kinds.has(Kind::kVerbs) ? add_verbs(job, wiring, opened) : FaultOr<>();
     if (!verbs && !open.psm2) return pass_on(psm2 ? verbs : psm2);
 
     if (kinds.has(Kind::kTcp)) {

@@ -10,6 +10,6 @@ struct Opened {
     std::string notice;  // Why a faster transport was passed over, which the user must be told.
 };
 
-Outcome<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds);
+FaultOr<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds);
 
 }  // namespace berth::runtime

@@ -3,13 +3,13 @@
 #include <sys/mman.h>
 
 #include "common/file.hpp"
-#include "runtime/meeting.hpp"
+#include "runtime/node_exchange.hpp"
 
 namespace berth::runtime {
 namespace {
 
 // Nodes are found without a map: the lowest rank that no node so far holds is the first of another.
-Outcome<std::vector<NodeCards>> fetch_nodes(const Job& job, const std::string& key,
+FaultOr<std::vector<NodeCards>> fetch_nodes(const Job& job, const std::string& key,
                                             const NodeCards& own) {
     std::vector<NodeCards> nodes;
     std::vector<bool> found(static_cast<size_t>(job.identity().size));
@@ -28,7 +28,7 @@ Outcome<std::vector<NodeCards>> fetch_nodes(const Job& job, const std::string& k
     return nodes;
 }
 
-Outcome<> publish_node(Job& job, const std::string& key, NodeCards node) {
+FaultOr<> publish_node(Job& job, const std::string& key, NodeCards node) {
     for (Card& card : node.cards) {
         card.cpus.clear();
         card.addresses[static_cast<size_t>(Kind::kShm)].clear();
@@ -36,7 +36,7 @@ Outcome<> publish_node(Job& job, const std::string& key, NodeCards node) {
     return job.launcher->publish(key, encode_cards(node));
 }
 
-Outcome<Fd> make_node_file(const Identity& identity, const std::string& roster) {
+FaultOr<Fd> make_node_file(const Identity& identity, const std::string& roster) {
     Fd file(::memfd_create("berth", MFD_CLOEXEC));
     if (!file || ::lseek(file.get(), static_cast<off_t>(roster_offset(identity)), SEEK_SET) < 0) {
         return fault_errno("cannot make the node's shared memory");
@@ -52,13 +52,13 @@ bool spans_nodes(const Identity& identity) {
     return identity.local_ranks.size() < static_cast<size_t>(identity.size);
 }
 
-Outcome<Fd> host(Job& job, const std::string& key, Card card, Meeting& meeting,
-                 Patience& patience) {
-    const auto own = meeting.collect(std::move(card));
+FaultOr<Fd> lead(Job& job, const std::string& key, Card card, NodeExchange& local,
+                 OpenWaiter& waiter) {
+    const auto own = local.gather_cards(std::move(card));
     if (!own) return pass_on(own);
-    Outcome<> shared;
+    FaultOr<> shared;
     if (spans_nodes(job.identity())) {
-        shared = publish_node(job, key, *own).and_then([&] { return fence(job, true, patience); });
+        shared = publish_node(job, key, *own).and_then([&] { return fence(job, true, waiter); });
     }
     if (!shared) return pass_on(shared);
     const auto nodes = fetch_nodes(job, key, *own);
@@ -66,7 +66,7 @@ Outcome<Fd> host(Job& job, const std::string& key, Card card, Meeting& meeting,
                                nodes ? build_roster(*nodes, job.identity().size, share_cpus(*own))
                                      : failed_roster(nodes.error()));
     if (!file) return file;
-    if (const auto handed = meeting.hand_out(*file); !handed) return pass_on(handed);
+    if (const auto sent = local.send_file(*file); !sent) return pass_on(sent);
     return file;
 }
 
@@ -78,29 +78,27 @@ size_t roster_offset(const Identity& identity) {
            page;
 }
 
-Outcome<> fence(Job& job, bool collect, Patience& patience) {
+FaultOr<> fence(Job& job, bool collect, OpenWaiter& waiter) {
     const auto started = job.launcher->start_fence(collect);
     if (!started) return pass_on(started);
     const bool speaks = job.identity().rank == job.identity().local_ranks.front();
     const auto missing = [&] { return speaks ? "ranks that have not begun to open theirs" : ""; };
     while (!(*started)->ended) {
-        if (auto waited = patience.wait_for((*started)->event.get(), missing); !waited)
-            return waited;
+        if (auto waited = waiter.wait_for((*started)->event.get(), missing); !waited) return waited;
     }
     return (*started)->outcome();
 }
 
-Outcome<Fd> exchange(Job& job, uint64_t id, Card card, Patience& patience) {
+FaultOr<Fd> exchange(Job& job, uint64_t id, Card card, OpenWaiter& waiter) {
     const Identity& identity = job.identity();
-    Meeting meeting(
+    NodeExchange local(
         identity,
-        fingerprint(fmt::format("{} {} {}", id, job.server, identity.local_ranks.front())),
-        patience);
-    if (meeting.is_host())
-        return host(job, fmt::format("berth.cards.{:x}", id), std::move(card), meeting, patience);
-    return meeting.hand_in(card)
-        .and_then([&] { return spans_nodes(identity) ? fence(job, true, patience) : Outcome<>(); })
-        .and_then([&] { return meeting.receive(); });
+        fingerprint(fmt::format("{} {} {}", id, job.server, identity.local_ranks.front())), waiter);
+    if (local.is_leader())
+        return lead(job, fmt::format("berth.cards.{:x}", id), std::move(card), local, waiter);
+    return local.send_card(card)
+        .and_then([&] { return spans_nodes(identity) ? fence(job, true, waiter) : FaultOr<>(); })
+        .and_then([&] { return local.receive_file(); });
 }
 
 }  // namespace berth::runtime

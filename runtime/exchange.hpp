@@ -3,7 +3,7 @@
 
 #include "common/fd.hpp"
 #include "runtime/job.hpp"
-#include "runtime/patience.hpp"
+#include "runtime/open_waiter.hpp"
 #include "runtime/roster.hpp"
 
 namespace berth::runtime {
@@ -12,9 +12,9 @@ namespace berth::runtime {
 size_t roster_offset(const Identity& identity);
 
 // Collective. `id` is the endpoint's.
-Outcome<Fd> exchange(Job& job, uint64_t id, Card card, Patience& patience);
+FaultOr<Fd> exchange(Job& job, uint64_t id, Card card, OpenWaiter& waiter);
 
 // A PMIx fence across the job.
-Outcome<> fence(Job& job, bool collect, Patience& patience);
+FaultOr<> fence(Job& job, bool collect, OpenWaiter& waiter);
 
 }  // namespace berth::runtime

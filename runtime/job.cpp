@@ -7,7 +7,7 @@ namespace berth::runtime {
 namespace {
 
 // With a grant, the verbs device is the grant's.
-Devices survey_devices(const Settings& settings, bool has_grant) {
+Devices survey_devices(const RuntimeSettings& settings, bool has_grant) {
     Devices found;
     for (const Device& device : read_devices().value_or(std::vector<Device>{})) {
         if (!device.active) continue;
@@ -23,7 +23,7 @@ Devices survey_devices(const Settings& settings, bool has_grant) {
 
 }  // namespace
 
-Outcome<Job> join_job(const Environment& environment) {
+FaultOr<Job> join_job(const Environment& environment) {
     const auto settings = settings_from(environment);
     if (!settings) return pass_on(settings);
     const auto grant = rank_grant_from(environment);

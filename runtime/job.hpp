@@ -10,7 +10,7 @@
 namespace berth::runtime {
 
 struct Job {
-    Settings settings;
+    RuntimeSettings settings;
     std::unique_ptr<Launcher> launcher;
     Allowance allowance;
     std::string grant_path;
@@ -21,6 +21,6 @@ struct Job {
     const Identity& identity() const { return launcher->identity(); }
 };
 
-Outcome<Job> join_job(const Environment& environment);
+FaultOr<Job> join_job(const Environment& environment);
 
 }  // namespace berth::runtime

@@ -63,7 +63,7 @@ pmix_proc_t process_of(const Identity& identity, pmix_rank_t rank) {
     return process;
 }
 
-Outcome<PmixValue> get_value(const pmix_proc_t& process, const char* key, pmix_data_type_t type) {
+FaultOr<PmixValue> get_value(const pmix_proc_t& process, const char* key, pmix_data_type_t type) {
     pmix_value_t* found = nullptr;
     const pmix_status_t status = PMIx_Get(&process, key, nullptr, 0, &found);
     PmixValue value(found);
@@ -80,13 +80,13 @@ std::string host_name() {
 
 }  // namespace
 
-Outcome<> Fence::outcome() const {
+FaultOr<> Fence::outcome() const {
     if (status == PMIX_SUCCESS) return {};
     return fault(Code::kPeerDead, "a rank did not reach the PMIx fence: {}",
                  PMIx_Error_string(status));
 }
 
-Outcome<std::unique_ptr<Launcher>> Launcher::connect(const Environment& environment) {
+FaultOr<std::unique_ptr<Launcher>> Launcher::connect(const Environment& environment) {
     std::unique_ptr<Launcher> launcher(new Launcher);
     launcher->identity_.node = lookup(environment, "SLURMD_NODENAME").value_or(host_name());
     if (environment.contains("PMIX_NAMESPACE")) {
@@ -105,7 +105,7 @@ Outcome<std::unique_ptr<Launcher>> Launcher::connect(const Environment& environm
     return launcher;
 }
 
-Outcome<> Launcher::join() {
+FaultOr<> Launcher::join() {
     pmix_proc_t me{};
     pmix_status_t status = PMIX_SUCCESS;
     {
@@ -157,7 +157,7 @@ Launcher::~Launcher() {
     if (connected_ && !given_up_) PMIx_Finalize(nullptr, 0);
 }
 
-Outcome<> Launcher::publish(const std::string& key, std::string_view value) {
+FaultOr<> Launcher::publish(const std::string& key, std::string_view value) {
     pmix_value_t item{};
     item.type = PMIX_BYTE_OBJECT;
     item.data.bo = {const_cast<char*>(value.data()), value.size()};
@@ -168,14 +168,14 @@ Outcome<> Launcher::publish(const std::string& key, std::string_view value) {
                  PMIx_Error_string(status));
 }
 
-Outcome<std::string> Launcher::fetch(int rank, const std::string& key) const {
+FaultOr<std::string> Launcher::fetch(int rank, const std::string& key) const {
     const auto value = get_value(process_of(identity_, static_cast<pmix_rank_t>(rank)), key.c_str(),
                                  PMIX_BYTE_OBJECT);
     if (!value) return pass_on(value);
     return std::string((*value)->data.bo.bytes, (*value)->data.bo.size);
 }
 
-Outcome<std::shared_ptr<Fence>> Launcher::start_fence(bool collect) {
+FaultOr<std::shared_ptr<Fence>> Launcher::start_fence(bool collect) {
     auto fence = std::make_shared<Fence>();
     fence->event.reset(::eventfd(0, EFD_CLOEXEC));
     if (!fence->event) return fault_errno("cannot wait for a PMIx fence");

@@ -19,23 +19,23 @@ struct Fence {
     int status = 0;
 
     // Only when it has ended.
-    Outcome<> outcome() const;
+    FaultOr<> outcome() const;
 };
 
 class Launcher {
   public:
     // With no PMIx server, a process is a job of its own, unless a launcher says that it is not.
-    static Outcome<std::unique_ptr<Launcher>> connect(const Environment& environment);
+    static FaultOr<std::unique_ptr<Launcher>> connect(const Environment& environment);
     Launcher(const Launcher&) = delete;
     Launcher& operator=(const Launcher&) = delete;
     ~Launcher();
 
     const Identity& identity() const { return identity_; }
 
-    Outcome<> publish(const std::string& key, std::string_view value);
-    Outcome<std::string> fetch(int rank, const std::string& key) const;
+    FaultOr<> publish(const std::string& key, std::string_view value);
+    FaultOr<std::string> fetch(int rank, const std::string& key) const;
     // Across all ranks. With `collect`, what they have published can be fetched afterwards.
-    Outcome<std::shared_ptr<Fence>> start_fence(bool collect);
+    FaultOr<std::shared_ptr<Fence>> start_fence(bool collect);
 
     // Keeps this rank from signing off, so that its exit counts as a death and the others are told.
     void give_up() { given_up_ = true; }
@@ -46,7 +46,7 @@ class Launcher {
 
   private:
     Launcher() = default;
-    Outcome<> join();
+    FaultOr<> join();
 
     Identity identity_;
     bool connected_ = false;

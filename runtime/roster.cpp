@@ -30,7 +30,7 @@ Kinds common_kinds(Kinds one, Kinds other, bool same_node) {
 
 // Ranks with the same transports are alike but for their nodes, so a few stand for all of them: the
 // first, one more on its node, and one elsewhere.
-Outcome<std::vector<Placed>> representatives(const std::vector<NodeCards>& nodes) {
+FaultOr<std::vector<Placed>> representatives(const std::vector<NodeCards>& nodes) {
     std::map<uint32_t, std::vector<Placed>> by_kinds;
     for (const NodeCards& node : nodes) {
         for (const Card& card : node.cards) {
@@ -51,7 +51,7 @@ Outcome<std::vector<Placed>> representatives(const std::vector<NodeCards>& nodes
     return chosen;
 }
 
-Outcome<Kinds> judge(const std::vector<NodeCards>& nodes) {
+FaultOr<Kinds> judge(const std::vector<NodeCards>& nodes) {
     const auto chosen = representatives(nodes);
     if (!chosen) return pass_on(chosen);
     Kinds in_use;
@@ -91,7 +91,7 @@ std::string encode_cards(const NodeCards& node) {
     return bytes;
 }
 
-Outcome<NodeCards> decode_cards(std::string_view bytes) {
+FaultOr<NodeCards> decode_cards(std::string_view bytes) {
     Reader reader(bytes);
     if (const auto version = reader.get<uint32_t>(); version != kCardsVersion) {
         return fault(Code::kInvalid,
@@ -156,7 +156,7 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
     return table.take() + texts;
 }
 
-Outcome<Roster> Roster::read(std::string_view bytes) {
+FaultOr<Roster> Roster::read(std::string_view bytes) {
     Reader reader(bytes);
     Roster roster;
     roster.bytes_ = bytes;

@@ -31,7 +31,7 @@ struct NodeCards {
 
 std::string encode_cards(const NodeCards& node);
 // Fails on bytes that are damaged, or from a libberth with another format.
-Outcome<NodeCards> decode_cards(std::string_view bytes);
+FaultOr<NodeCards> decode_cards(std::string_view bytes);
 
 // Whether the node's ranks have fewer CPUs between them than there are ranks.
 bool share_cpus(const NodeCards& node);
@@ -44,7 +44,7 @@ std::string failed_roster(const Fault& fault);
 // A view of those bytes, which must outlive it.
 class Roster {
   public:
-    static Outcome<Roster> read(std::string_view bytes);
+    static FaultOr<Roster> read(std::string_view bytes);
 
     bool oversubscribed() const { return head_.oversubscribed != 0; }
     Kinds kinds_in_use() const { return Kinds(head_.kinds_in_use); }

@@ -18,7 +18,7 @@ class SharedDirectory final : public transport::Directory {
     SharedDirectory(transport::Mapping mapping, const Roster& roster, const Launcher& launcher)
         : mapping_(std::move(mapping)), roster_(roster), launcher_(launcher) {}
 
-    static Outcome<std::unique_ptr<SharedDirectory>> map(const Fd& file, const Launcher& launcher) {
+    static FaultOr<std::unique_ptr<SharedDirectory>> map(const Fd& file, const Launcher& launcher) {
         struct stat status {};
         ::fstat(file.get(), &status);
         const size_t offset = roster_offset(launcher.identity());
@@ -53,7 +53,7 @@ class ClosingGoal final : public transport::Goal {
 
     bool reached() override { return condition_(); }
     std::vector<int> missing() const override { return {transport::kAnySource}; }
-    std::string complaint(const std::string& /*names*/) const override {
+    std::string stall_text(const std::string& /*names*/) const override {
         return fmt::format("to close its endpoint, for {}", awaited_);
     }
     int fd() const override { return fd_; }
@@ -64,7 +64,7 @@ class ClosingGoal final : public transport::Goal {
     int fd_;
 };
 
-Card card_of(int rank, const Outcome<Opened>& opened) {
+Card card_of(int rank, const FaultOr<Opened>& opened) {
     Card card{rank};
     card.cpus = own_cpus();
     if (!opened) {
@@ -92,20 +92,20 @@ Session::Session(Job& job, uint64_t serial)
       serial_(serial),
       endpoint_(job.identity().rank, job.identity().size, endpoint_id(job, serial), *job.budget) {}
 
-Outcome<> Session::open() {
+FaultOr<> Session::open() {
     const Identity& me = job_.identity();
     const Kinds kinds = choose_transports(job_.allowance, me, job_.settings);
     const bool wants_network =
         me.local_ranks.size() < static_cast<size_t>(me.size) || !kinds.has(Kind::kShm);
-    Patience patience(*job_.launcher, job_.settings.stall);
+    OpenWaiter waiter(*job_.launcher, job_.settings.stall);
     if (wants_network) job_.launcher->watch_for_deaths();
     // A shared context is free again only when all its ranks have closed their earlier endpoints.
     if (wants_network && serial_ > 0) {
-        if (auto fenced = fence(job_, false, patience); !fenced) return fenced;
+        if (auto fenced = fence(job_, false, waiter); !fenced) return fenced;
     }
 
     auto opened = open_transports(job_, endpoint_.wiring(), kinds);
-    const auto file = exchange(job_, endpoint_.wiring().job_id, card_of(me.rank, opened), patience);
+    const auto file = exchange(job_, endpoint_.wiring().job_id, card_of(me.rank, opened), waiter);
     // Any other failure is in the roster, and so is known to every rank.
     if (!file) job_.launcher->give_up();
     if (!opened) return pass_on(opened);
@@ -138,7 +138,7 @@ Outcome<> Session::open() {
     return {};
 }
 
-Outcome<> Session::close() {
+FaultOr<> Session::close() {
     ClosingGoal settling("its last messages to be taken", [&] { return endpoint_.settled(); });
     endpoint_.wait(settling, transport::kForever);
     // What is in shared memory stays there for its receiver.

@@ -16,21 +16,21 @@ class Session {
     // `serial` counts the endpoints that this process has tried to open, as every rank does.
     Session(Job& job, uint64_t serial);
 
-    Outcome<> open();
+    FaultOr<> open();
     // Waits until no rank needs anything more of this one.
-    Outcome<> close();
+    FaultOr<> close();
     // In place of close(), for a rank that is giving up.
     void abandon();
 
-    transport::Endpoint& endpoint() { return endpoint_; }
-    const transport::Endpoint& endpoint() const { return endpoint_; }
+    transport::RankEndpoint& endpoint() { return endpoint_; }
+    const transport::RankEndpoint& endpoint() const { return endpoint_; }
     transport::Barrier& barrier() { return *barrier_; }
     const std::string& transports() const { return transports_; }
 
   private:
     Job& job_;
     uint64_t serial_;
-    transport::Endpoint endpoint_;
+    transport::RankEndpoint endpoint_;
     std::unique_ptr<transport::Barrier> barrier_;
     std::string transports_;
     bool networked_ = false;

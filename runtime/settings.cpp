@@ -10,7 +10,7 @@ namespace {
 using transport::Idling;
 using transport::kKindNames;
 
-bool read_transports(const std::string& text, Settings& settings) {
+bool read_transports(const std::string& text, RuntimeSettings& settings) {
     Kinds kinds;
     for (const std::string_view name : split(text, ", \t")) {
         const auto* known = std::find(kKindNames.begin(), kKindNames.end(), name);
@@ -21,33 +21,33 @@ bool read_transports(const std::string& text, Settings& settings) {
     return !kinds.empty();
 }
 
-bool read_idling(const std::string& text, Settings& settings) {
+bool read_idling(const std::string& text, RuntimeSettings& settings) {
     if (text == "spin") settings.idling = Idling::kSpin;
     if (text == "sleep") settings.idling = Idling::kSleep;
     return settings.idling || text == "auto";
 }
 
-bool read_stall(const std::string& text, Settings& settings) {
+bool read_stall(const std::string& text, RuntimeSettings& settings) {
     const auto seconds = parse_number<uint32_t>(text);
     settings.stall = std::chrono::seconds(std::min<uint32_t>(seconds.value_or(0), INT32_MAX));
     return seconds.has_value();
 }
 
-template <std::optional<int> Settings::*Field>
-bool read_count(const std::string& text, Settings& settings) {
+template <std::optional<int> RuntimeSettings::*Field>
+bool read_count(const std::string& text, RuntimeSettings& settings) {
     settings.*Field = parse_number<int>(text);
     return (settings.*Field).value_or(0) > 0;
 }
 
-template <bool Settings::*Field>
-bool read_switch(const std::string& text, Settings& settings) {
+template <bool RuntimeSettings::*Field>
+bool read_switch(const std::string& text, RuntimeSettings& settings) {
     settings.*Field = text == "yes" || text == "1";
     return settings.*Field || text == "no" || text == "0";
 }
 
 struct SettingVariable {
     const char* name;
-    bool (*read)(const std::string& text, Settings& settings);
+    bool (*read)(const std::string& text, RuntimeSettings& settings);
     const char* expected;
 };
 
@@ -55,10 +55,10 @@ constexpr std::array<SettingVariable, 7> kSettingVariables{{
     {"BERTH_TRANSPORTS", read_transports, "a list of shm, psm2, verbs and tcp"},
     {"BERTH_IDLE", read_idling, "auto, spin or sleep"},
     {"BERTH_STALL_SECONDS", read_stall, "a whole number of seconds"},
-    {"BERTH_QPS", read_count<&Settings::qps>, "a count above 0"},
-    {"BERTH_ENDPOINT_QPS", read_count<&Settings::endpoint_qps>, "a count above 0"},
-    {"BERTH_SHM_SINGLE_COPY", read_switch<&Settings::single_copy>, "yes or no"},
-    {"BERTH_QUIET", read_switch<&Settings::quiet>, "yes or no"},
+    {"BERTH_QPS", read_count<&RuntimeSettings::qps>, "a count above 0"},
+    {"BERTH_ENDPOINT_QPS", read_count<&RuntimeSettings::endpoint_qps>, "a count above 0"},
+    {"BERTH_SHM_SINGLE_COPY", read_switch<&RuntimeSettings::single_copy>, "yes or no"},
+    {"BERTH_QUIET", read_switch<&RuntimeSettings::quiet>, "yes or no"},
 }};
 
 }  // namespace
@@ -71,8 +71,8 @@ std::string Kinds::names() const {
     return join(names, ",");
 }
 
-Outcome<Settings> settings_from(const Environment& environment) {
-    Settings settings;
+FaultOr<RuntimeSettings> settings_from(const Environment& environment) {
+    RuntimeSettings settings;
     for (const auto& [name, read, expected] : kSettingVariables) {
         const std::string given = lookup(environment, name).value_or("");
         const std::string text = lower_case(trim(given));

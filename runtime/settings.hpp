@@ -14,8 +14,8 @@ using transport::Code;
 using transport::Fault;
 using transport::fault;
 using transport::fault_errno;
+using transport::FaultOr;
 using transport::Kind;
-using transport::Outcome;
 
 class Kinds {
   public:
@@ -44,7 +44,7 @@ class Kinds {
 
 inline constexpr Kinds kNetworks{Kind::kPsm2, Kind::kVerbs, Kind::kTcp};
 
-struct Settings {
+struct RuntimeSettings {
     std::optional<Kinds> transports;          // BERTH_TRANSPORTS
     std::optional<transport::Idling> idling;  // BERTH_IDLE
     std::chrono::milliseconds stall{60'000};  // BERTH_STALL_SECONDS
@@ -57,6 +57,6 @@ struct Settings {
 };
 
 // kInvalid names the variable and what it may be. An empty variable counts as unset.
-Outcome<Settings> settings_from(const Environment& environment);
+FaultOr<RuntimeSettings> settings_from(const Environment& environment);
 
 }  // namespace berth::runtime

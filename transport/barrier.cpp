@@ -14,7 +14,7 @@ constexpr Timeout kTimeoutAboveTurns = std::chrono::minutes(1);
 
 }  // namespace
 
-Barrier::Barrier(Endpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(endpoint.shm()) {
+Barrier::Barrier(RankEndpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(endpoint.shm()) {
     const std::vector<int> leaders = by_node ? endpoint.directory().leaders() : std::vector<int>();
     const size_t members = by_node ? leaders.size() : static_cast<size_t>(endpoint.size());
     const auto member = [&](size_t i) {
@@ -28,7 +28,7 @@ Barrier::Barrier(Endpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(e
     }
 }
 
-Outcome<> Barrier::run(Timeout timeout) {
+FaultOr<> Barrier::run(Timeout timeout) {
     if (stage_ == Stage::kOutside && dead_rank_ == kNobody) {
         enter();
         if (timeout >= kTimeoutAboveTurns && passes_in_turns()) return {};
@@ -105,17 +105,17 @@ void Barrier::pass_tokens() {
     }
 }
 
-void Barrier::keep(Request* request) {
+void Barrier::keep(MessageRequest* request) {
     if (request == nullptr) throw std::bad_alloc();
     requests_.push_back(request);
 }
 
 bool Barrier::finish_requests() {
-    if (std::ranges::any_of(requests_,
-                            [](const Request* each) { return each->code == Code::kPending; })) {
+    if (std::ranges::any_of(
+            requests_, [](const MessageRequest* each) { return each->code == Code::kPending; })) {
         return false;
     }
-    for (Request* request : requests_) {
+    for (MessageRequest* request : requests_) {
         if (request->code != Code::kOk && heard_ == kNobody) heard_ = request->peer;
         endpoint_.release(*request);
     }
@@ -148,7 +148,7 @@ void Barrier::break_off(int dead_rank) {
 }
 
 std::vector<int> Barrier::missing() const {
-    std::vector<int> ranks = Endpoint::pending_peers(requests_);
+    std::vector<int> ranks = RankEndpoint::pending_peers(requests_);
     if (!ranks.empty() || shm_ == nullptr) return ranks;
     ranks = shm_->absent_from_barrier();
     // The first rank has yet to release the node.
@@ -156,7 +156,7 @@ std::vector<int> Barrier::missing() const {
     return ranks;
 }
 
-std::string Barrier::complaint(const std::string& names) const {
+std::string Barrier::stall_text(const std::string& names) const {
     if (stage_ == Stage::kAwaitingRelease) {
         // Of a node's ranks, the first that has come speaks for all.
         const std::vector<int> absent = shm_->absent_from_barrier();

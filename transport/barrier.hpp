@@ -15,10 +15,10 @@ namespace berth::transport {
 class Barrier final : private Goal {
   public:
     // `by_node` is the same in every rank: whether the job uses shared memory.
-    Barrier(Endpoint& endpoint, bool by_node);
+    Barrier(RankEndpoint& endpoint, bool by_node);
 
     // After kTimeout, the next call goes on with the same barrier.
-    Outcome<> run(Timeout timeout);
+    FaultOr<> run(Timeout timeout);
 
   private:
     enum class Stage { kOutside, kGathering, kPassing, kAwaitingRelease, kSpreadingNews };
@@ -30,7 +30,7 @@ class Barrier final : private Goal {
 
     bool reached() override;
     std::vector<int> missing() const override;
-    std::string complaint(const std::string& names) const override;
+    std::string stall_text(const std::string& names) const override;
 
     void enter();
     bool passes_in_turns();
@@ -38,17 +38,17 @@ class Barrier final : private Goal {
     void pass_tokens();
     void await_release();
     bool finish_requests();
-    void keep(Request* request);
+    void keep(MessageRequest* request);
     std::optional<int> local_loss();
     void break_off(int dead_rank);
 
-    Endpoint& endpoint_;
+    RankEndpoint& endpoint_;
     Shm* shm_;
     bool several_nodes_ = false;
     std::vector<Round> rounds_;  // Empty in a rank that passes no tokens.
     Stage stage_ = Stage::kOutside;
     size_t round_ = 0;
-    std::vector<Request*> requests_;
+    std::vector<MessageRequest*> requests_;
     int32_t heard_ = kNobody;
     int32_t dead_rank_ = kNobody;
     size_t losses_seen_ = 0;

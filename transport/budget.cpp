@@ -19,7 +19,7 @@ constexpr std::array<Remedy, 4> kRemedies{{
 
 }  // namespace
 
-Outcome<Budget::Hold> Budget::take(Resource resource, int64_t count) {
+FaultOr<Budget::Hold> Budget::take(Resource resource, int64_t count) {
     const auto index = static_cast<size_t>(resource);
     int64_t used = used_[index];
     while (count <= limits_[index] - used) {

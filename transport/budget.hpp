@@ -47,7 +47,7 @@ class Budget {
 
     // kOverGrant, with the numbers, if fewer than `count` are left. A queue pair is also a verbs
     // object, so it takes one of each.
-    Outcome<Hold> take(Resource resource, int64_t count = 1);
+    FaultOr<Hold> take(Resource resource, int64_t count = 1);
 
     int64_t limit(Resource resource) const { return limits_[static_cast<size_t>(resource)]; }
     int64_t in_use(Resource resource) const { return used_[static_cast<size_t>(resource)]; }

@@ -14,8 +14,8 @@ constexpr size_t kPeersPerCheck = 32;
 
 }  // namespace
 
-void Endpoint::start(Transports transports, std::unique_ptr<Directory> directory,
-                     const WaitOptions& options) {
+void RankEndpoint::start(Transports transports, std::unique_ptr<Directory> directory,
+                         const WaitOptions& options) {
     transports_ = std::move(transports);
     directory_ = std::move(directory);
     options_ = options;
@@ -41,7 +41,7 @@ void Endpoint::start(Transports transports, std::unique_ptr<Directory> directory
     if (transports_.psm2) any_route_ = static_cast<uint8_t>(Kind::kPsm2);
 }
 
-void Endpoint::cancel(Request& request) {
+void RankEndpoint::cancel(MessageRequest& request) {
     if (request.code != Code::kPending || !is_receive(request)) return;
     if (inbox_.withdraw(request)) {
         request.fail(Code::kCancelled);
@@ -50,26 +50,26 @@ void Endpoint::cancel(Request& request) {
     }
 }
 
-Outcome<std::string> Endpoint::address_of(int rank, Kind kind) {
+FaultOr<std::string> RankEndpoint::address_of(int rank, Kind kind) {
     std::string address = rank >= 0 && rank < size() ? directory_->address_of(rank, kind) : "";
     if (!address.empty()) return address;
     return fault(Code::kUnreachable, "rank {} has no {} address", rank,
                  kKindNames[static_cast<size_t>(kind)]);
 }
 
-bool Endpoint::reached_by(int rank, Kind kind) const {
+bool RankEndpoint::reached_by(int rank, Kind kind) const {
     return routes_[static_cast<size_t>(rank)] == static_cast<uint8_t>(kind);
 }
 
-void Endpoint::report_dead(int rank, std::string reason) {
+void RankEndpoint::report_dead(int rank, std::string reason) {
     if (!is_gone(rank)) reported_.push_back({rank, std::move(reason), true});
 }
 
-void Endpoint::report_closed(int rank) {
+void RankEndpoint::report_closed(int rank) {
     if (!is_gone(rank)) reported_.push_back({rank, "it has closed its endpoint", false});
 }
 
-void Endpoint::check_peers(std::vector<int> ranks) {
+void RankEndpoint::check_peers(std::vector<int> ranks) {
     // For a receive from any source, only the node's ranks are cheap enough to look at.
     if (std::erase(ranks, kAnySource) != 0 && shm() != nullptr) {
         ranks.insert(ranks.end(), shm()->ranks().begin(), shm()->ranks().end());
@@ -85,16 +85,16 @@ void Endpoint::check_peers(std::vector<int> ranks) {
     }
 }
 
-void Endpoint::bury_losses() {
+void RankEndpoint::remove_lost_peers() {
     while (!reported_.empty()) {
         const std::vector<Loss> losses = std::exchange(reported_, {});
         // What they sent before they went is still delivered.
         for (int polls = 0; polls < kMaxDrainingPolls && progress();) ++polls;
-        for (const Loss& loss : losses) bury(loss);
+        for (const Loss& loss : losses) remove_peer(loss);
     }
 }
 
-void Endpoint::bury(const Loss& loss) {
+void RankEndpoint::remove_peer(const Loss& loss) {
     const uint8_t route = routes_[static_cast<size_t>(loss.rank)];
     if (route == kGone || route == kSelf) return;
     routes_[static_cast<size_t>(loss.rank)] = kGone;
@@ -102,7 +102,7 @@ void Endpoint::bury(const Loss& loss) {
     inbox_.abandon(loss.rank);
     carriers_[route]->abandon(loss.rank);
     if (route == static_cast<uint8_t>(Kind::kPsm2)) {
-        pool_.for_each_pending([&](Request& request) {
+        pool_.for_each_pending([&](MessageRequest& request) {
             if (request.peer == loss.rank) transports_.psm2->forget(request);
         });
     }
@@ -112,24 +112,24 @@ void Endpoint::bury(const Loss& loss) {
     if (alone || loss.died) inbox_.abandon(kAnySource);
 }
 
-std::string Endpoint::explain_loss(int rank) const {
+std::string RankEndpoint::explain_loss(int rank) const {
     if (rank == kAnySource && !first_death_) return "every other rank has closed its endpoint";
     if (rank == kAnySource) rank = *first_death_;
     const auto loss = losses_.find(rank);
     return name({rank}) + " is gone" + (loss == losses_.end() ? "" : ": " + loss->second);
 }
 
-std::string Endpoint::name(std::vector<int> ranks) const {
+std::string RankEndpoint::name(std::vector<int> ranks) const {
     return name_ranks(std::move(ranks), [&](int each) { return directory_->node_of(each); });
 }
 
-bool Endpoint::settled() const {
+bool RankEndpoint::settled() const {
     return std::ranges::all_of(transports_.all(), [](const Transport* each) {
         return each == nullptr || each->settled();
     });
 }
 
-Usage Endpoint::usage() const {
+Usage RankEndpoint::usage() const {
     Usage usage;
     usage.buffer_bytes = pool_.memory_bytes() + inbox_.memory_bytes() + routes_.size();
     for (const Transport* transport : transports_.all()) {
@@ -138,9 +138,9 @@ Usage Endpoint::usage() const {
     return usage;
 }
 
-size_t Endpoint::pending_requests() {
+size_t RankEndpoint::pending_requests() {
     size_t count = 0;
-    pool_.for_each_pending([&](const Request&) { ++count; });
+    pool_.for_each_pending([&](const MessageRequest&) { ++count; });
     return count;
 }
 

@@ -32,7 +32,7 @@ class Goal {
     // The ranks that it is waiting for.
     virtual std::vector<int> missing() const = 0;
     // Completes "has waited 60 s ...", given their names. Empty if another rank will say the same.
-    virtual std::string complaint(const std::string& names) const = 0;
+    virtual std::string stall_text(const std::string& names) const = 0;
     // What becomes readable when it may have been reached, if no transport would tell.
     virtual int fd() const { return -1; }
 };
@@ -60,9 +60,9 @@ struct Transports {
     }
 };
 
-class Endpoint final : private Peers {
+class RankEndpoint final : private Peers {
   public:
-    Endpoint(int rank, int size, uint64_t job_id, Budget& budget)
+    RankEndpoint(int rank, int size, uint64_t job_id, Budget& budget)
         : wiring_{rank, size, job_id, budget, inbox_, *this} {}
 
     // Transports are opened with this, and then handed to start(), which closes those not needed.
@@ -85,8 +85,8 @@ class Endpoint final : private Peers {
     }
 
     // These two return null when RequestPool's limit is reached.
-    Request* send(int peer, uint64_t tag, const void* data, size_t size) {
-        Request* request = make_request(peer, tag, 0, data, size);
+    MessageRequest* send(int peer, uint64_t tag, const void* data, size_t size) {
+        MessageRequest* request = make_request(peer, tag, 0, data, size);
         if (request == nullptr) return nullptr;
         if (Transport* carrier = carriers_[routes_[static_cast<size_t>(peer)]]) [[likely]] {
             carrier->send(*request);
@@ -97,9 +97,9 @@ class Endpoint final : private Peers {
     }
 
     // With `awaited`, the caller is about to wait for it.
-    [[gnu::always_inline]] Request* receive(int source, uint64_t tag, uint64_t mask, void* data,
-                                            size_t size, bool awaited = false) {
-        Request* request = make_request(source, tag, mask | kInternalTag, data, size);
+    [[gnu::always_inline]] MessageRequest* receive(int source, uint64_t tag, uint64_t mask,
+                                                   void* data, size_t size, bool awaited = false) {
+        MessageRequest* request = make_request(source, tag, mask | kInternalTag, data, size);
         if (request == nullptr) return nullptr;
         const uint8_t route =
             source == kAnySource ? any_route_ : routes_[static_cast<size_t>(source)];
@@ -117,11 +117,11 @@ class Endpoint final : private Peers {
     }
 
     // A receive that nothing has matched finishes as kCancelled. Anything else goes on.
-    void cancel(Request& request);
+    void cancel(MessageRequest& request);
     // For a request that has finished.
-    void release(Request& request) { pool_.give_back(request); }
-    static bool is_receive(const Request& request) { return request.mask != 0; }
-    static std::vector<int> pending_peers(std::span<Request* const> requests);
+    void release(MessageRequest& request) { pool_.give_back(request); }
+    static bool is_receive(const MessageRequest& request) { return request.mask != 0; }
+    static std::vector<int> pending_peers(std::span<MessageRequest* const> requests);
 
     // Does what can be done now, and says whether anything happened.
     [[gnu::always_inline]] bool progress() {
@@ -133,10 +133,10 @@ class Endpoint final : private Peers {
     }
 
     // These return false if the time ran out first. Null requests are skipped.
-    [[gnu::always_inline]] bool wait(Request& request, Timeout timeout) {
+    [[gnu::always_inline]] bool wait(MessageRequest& request, Timeout timeout) {
         return request.code != Code::kPending || wait_longer(request, timeout);
     }
-    bool wait_all(std::span<Request* const> requests, Timeout timeout);
+    bool wait_all(std::span<MessageRequest* const> requests, Timeout timeout);
     bool wait(Goal& goal, Timeout timeout);
 
     // Whether every finished send has left this process.
@@ -165,13 +165,14 @@ class Endpoint final : private Peers {
         bool died;
     };
 
-    Outcome<std::string> address_of(int rank, Kind kind) override;
+    FaultOr<std::string> address_of(int rank, Kind kind) override;
     bool reached_by(int rank, Kind kind) const override;
     void report_dead(int rank, std::string reason) override;
     void report_closed(int rank) override;
 
-    Request* make_request(int peer, uint64_t tag, uint64_t mask, const void* data, size_t size) {
-        Request* request = pool_.take();
+    MessageRequest* make_request(int peer, uint64_t tag, uint64_t mask, const void* data,
+                                 size_t size) {
+        MessageRequest* request = pool_.take();
         if (request == nullptr) return nullptr;
         request->code = Code::kPending;
         request->peer = peer;
@@ -183,17 +184,17 @@ class Endpoint final : private Peers {
         return request;
     }
 
-    bool wait_longer(Request& request, Timeout timeout);
+    bool wait_longer(MessageRequest& request, Timeout timeout);
     template <class SomeGoal>
-    bool pursue(SomeGoal& goal, Timeout timeout);
+    bool progress_until(SomeGoal& goal, Timeout timeout);
     void report_stall(const Goal& goal, Clock::duration waited) const;
     bool look_after(Goal& goal, Clock::time_point now);
     void idle(const Goal& goal, Clock::time_point now, Clock::duration idle_for,
               Clock::time_point until);
     void sleep(int fd, Timeout at_most);
     void check_peers(std::vector<int> ranks);
-    void bury_losses();
-    void bury(const Loss& loss);
+    void remove_lost_peers();
+    void remove_peer(const Loss& loss);
 
     // Transports come after what they point into, so that they are destroyed first.
     RequestPool pool_;

@@ -45,7 +45,7 @@ struct Fault {
 };
 
 template <class T = void>
-using Outcome = tl::expected<T, Fault>;
+using FaultOr = tl::expected<T, Fault>;
 
 template <class... Args>
 tl::unexpected<Fault> fault(Code code, fmt::format_string<Args...> format, Args&&... args) {
@@ -68,7 +68,7 @@ tl::unexpected<Fault> fault_errno(fmt::format_string<Args...> format, Args&&... 
 
 // Hands a callee's fault on to the caller.
 template <class T>
-tl::unexpected<Fault> pass_on(const Outcome<T>& failed) {
+tl::unexpected<Fault> pass_on(const FaultOr<T>& failed) {
     return tl::unexpected(failed.error());
 }
 

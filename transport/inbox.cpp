@@ -22,13 +22,13 @@ Inbox::~Inbox() {
 
 bool Inbox::announce(const Envelope& envelope, Transport& carrier, uint64_t cookie,
                      WhenFull when_full) {
-    Request* receive = claim(envelope);
+    MessageRequest* receive = claim(envelope);
     if (receive == nullptr) return keep(envelope, {}, &carrier, cookie, when_full);
     carrier.fetch(*receive, cookie);
     return true;
 }
 
-bool Inbox::match_waiting(Request& receive) {
+bool Inbox::match_waiting(MessageRequest& receive) {
     Waiting* message =
         waiting_.take_first([&](const Waiting& each) { return matches(receive, each.envelope); });
     if (message == nullptr) return false;
@@ -42,13 +42,14 @@ bool Inbox::match_waiting(Request& receive) {
     return true;
 }
 
-bool Inbox::withdraw(Request& receive) {
-    return posted_.take_first([&](const Request& each) { return &each == &receive; }) != nullptr;
+bool Inbox::withdraw(MessageRequest& receive) {
+    return posted_.take_first([&](const MessageRequest& each) { return &each == &receive; }) !=
+           nullptr;
 }
 
 void Inbox::abandon(int rank) {
-    posted_.take_all([&](const Request& receive) { return receive.peer == rank; },
-                     [](Request& receive) { receive.fail(Code::kPeerDead); });
+    posted_.take_all([&](const MessageRequest& receive) { return receive.peer == rank; },
+                     [](MessageRequest& receive) { receive.fail(Code::kPeerDead); });
     waiting_.take_all(
         [&](const Waiting& each) { return each.envelope.source == rank && each.carrier; },
         [&](Waiting& message) { recycle(message); });

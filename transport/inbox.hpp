@@ -37,7 +37,7 @@ class Inbox {
     [[nodiscard]] bool deliver(int source, uint64_t tag, std::span<const std::byte> bytes,
                                WhenFull when_full = WhenFull::kRefuse) {
         const Envelope envelope{source, tag, bytes.size()};
-        Request* receive = claim(envelope);
+        MessageRequest* receive = claim(envelope);
         if (receive == nullptr) return keep(envelope, bytes, nullptr, 0, when_full);
         fill(*receive, bytes.data());
         return true;
@@ -52,21 +52,21 @@ class Inbox {
     void show_fullness_in(std::atomic<bool>* flag) { fullness_ = flag; }
 
     // Matches a receive with a waiting message, or keeps it until one arrives.
-    void post(Request& receive) {
+    void post(MessageRequest& receive) {
         if (waiting_.empty() || !match_waiting(receive)) posted_.push(receive);
     }
 
     // Matches a receive with a waiting message, if there is one.
-    bool match_waiting(Request& receive);
+    bool match_waiting(MessageRequest& receive);
 
     // Takes back a receive that has not been matched. False if it has.
-    bool withdraw(Request& receive);
+    bool withdraw(MessageRequest& receive);
 
     // Fails the receives that name a dead peer, and forgets what it announced. Whole messages from
     // it can still be received.
     void abandon(int rank);
 
-    const Queue<Request>& posted() const { return posted_; }
+    const Queue<MessageRequest>& posted() const { return posted_; }
     bool has_waiting() const { return !waiting_.empty(); }
     bool full() const { return waiting_bytes_ >= limit_; }
     size_t waiting_messages() const { return waiting_messages_; }
@@ -84,25 +84,25 @@ class Inbox {
         std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
     };
 
-    static bool matches(const Request& receive, const Envelope& envelope) {
+    static bool matches(const MessageRequest& receive, const Envelope& envelope) {
         return ((receive.tag ^ envelope.tag) & receive.mask) == 0 &&
                (receive.peer == envelope.source || receive.peer == kAnySource);
     }
 
-    static void bind(Request& receive, const Envelope& envelope) {
+    static void bind(MessageRequest& receive, const Envelope& envelope) {
         receive.peer = envelope.source;
         receive.tag = envelope.tag;
         receive.length = envelope.length;
     }
 
-    static void fill(Request& receive, const std::byte* bytes) {
+    static void fill(MessageRequest& receive, const std::byte* bytes) {
         copy_bytes(receive.data, bytes, receive.wanted());
         receive.finish_receive();
     }
 
-    Request* claim(const Envelope& envelope) {
-        Request* receive =
-            posted_.take_first([&](const Request& posted) { return matches(posted, envelope); });
+    MessageRequest* claim(const Envelope& envelope) {
+        MessageRequest* receive = posted_.take_first(
+            [&](const MessageRequest& posted) { return matches(posted, envelope); });
         if (receive != nullptr) bind(*receive, envelope);
         return receive;
     }
@@ -112,7 +112,7 @@ class Inbox {
     void recycle(Waiting& message);
     void set_waiting_bytes(size_t bytes);
 
-    Queue<Request> posted_;
+    Queue<MessageRequest> posted_;
     Queue<Waiting> waiting_;
     std::array<Waiting*, 12> spare_{};  // A stack of free blocks for each size class.
     std::atomic<bool>* fullness_ = nullptr;

@@ -9,7 +9,7 @@ class Loopback final : public Transport {
   public:
     explicit Loopback(Inbox& inbox) : inbox_(inbox) {}
 
-    void send(Request& request) override {
+    void send(MessageRequest& request) override {
         if (request.size <= Inbox::kMaxEagerBytes) {
             const bool taken =
                 inbox_.deliver(request.peer, request.tag, {request.data, request.size});
@@ -20,8 +20,8 @@ class Loopback final : public Transport {
         }
     }
 
-    void fetch(Request& receive, uint64_t cookie) override {
-        Request& send = *reinterpret_cast<Request*>(cookie);
+    void fetch(MessageRequest& receive, uint64_t cookie) override {
+        MessageRequest& send = *reinterpret_cast<MessageRequest*>(cookie);
         copy_bytes(receive.data, send.data, receive.wanted());
         send.finish_send();
         receive.finish_receive();

@@ -16,7 +16,7 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<std::byte, Unmap>;
 
-inline Outcome<Mapping> map_shared(int fd, size_t offset, size_t bytes, int protection) {
+inline FaultOr<Mapping> map_shared(int fd, size_t offset, size_t bytes, int protection) {
     void* start = ::mmap(nullptr, bytes, protection, MAP_SHARED, fd, static_cast<off_t>(offset));
     if (start == MAP_FAILED) return fault_errno("cannot map {} bytes of shared memory", bytes);
     return Mapping(static_cast<std::byte*>(start), Unmap{bytes});

@@ -8,7 +8,7 @@
 namespace berth::transport {
 
 template <class T>
-Outcome<T> random_value() {
+FaultOr<T> random_value() {
     T value;
     if (::getentropy(&value, sizeof value) != 0) return fault_errno("cannot get random bytes");
     return value;

@@ -23,7 +23,7 @@ struct Envelope {
     size_t length = 0;
 };
 
-struct Request {
+struct MessageRequest {
     Code code = Code::kPending;
     int peer = 0;               // A receive's becomes the real source when it is matched.
     uint64_t tag = 0;           // A receive's becomes the message's.
@@ -33,7 +33,7 @@ struct Request {
     size_t length = 0;          // Of the message that a receive matched. It may exceed `size`.
 
     // For whoever has the request now. Neither is initialized when it is handed over.
-    Request* next = nullptr;
+    MessageRequest* next = nullptr;
     std::array<uint64_t, 3> scratch{};
 
     // The bytes to move for a matched receive.

@@ -15,7 +15,7 @@ class RequestPool {
     static constexpr size_t kMaxRequests = size_t{1} << 22;
 
     // Null at the limit.
-    Request* take() {
+    MessageRequest* take() {
         if (free_ == nullptr && !grow()) [[unlikely]] {
             return nullptr;
         }
@@ -23,12 +23,12 @@ class RequestPool {
     }
 
     // The request must have finished.
-    void give_back(Request& request) { request.next = std::exchange(free_, &request); }
+    void give_back(MessageRequest& request) { request.next = std::exchange(free_, &request); }
 
     template <class Action>
     void for_each_pending(Action action) {
         for (const auto& block : blocks_) {
-            for (Request& request : *block) {
+            for (MessageRequest& request : *block) {
                 if (request.code == Code::kPending) action(request);
             }
         }
@@ -37,18 +37,18 @@ class RequestPool {
     size_t memory_bytes() const { return blocks_.size() * sizeof(Block); }
 
   private:
-    using Block = std::array<Request, 64>;
+    using Block = std::array<MessageRequest, 64>;
 
     [[gnu::noinline]] bool grow() {
         if (blocks_.size() * std::tuple_size_v<Block> >= kMaxRequests) return false;
-        for (Request& request : *blocks_.emplace_back(std::make_unique<Block>())) {
+        for (MessageRequest& request : *blocks_.emplace_back(std::make_unique<Block>())) {
             request.code = Code::kOk;
             give_back(request);
         }
         return true;
     }
 
-    Request* free_ = nullptr;
+    MessageRequest* free_ = nullptr;
     std::vector<std::unique_ptr<Block>> blocks_;
 };
 

@@ -31,7 +31,7 @@ class Peers {
 
     // What that rank's transport of this kind gave as its address(). It costs microseconds and
     // allocates, so ask once for each peer, when first needed. Not for use while opening.
-    virtual Outcome<std::string> address_of(int rank, Kind kind) = 0;
+    virtual FaultOr<std::string> address_of(int rank, Kind kind) = 0;
 
     // Whether traffic with that rank takes the transport of this kind.
     virtual bool reached_by(int /*rank*/, Kind /*kind*/) const { return true; }
@@ -84,12 +84,12 @@ class Transport {
 
     // Starts sending `size` bytes at `data` to `peer`, or queues them. Finishes the request, in
     // this call or a later one, as soon as the buffer may be reused.
-    virtual void send(Request& request) = 0;
+    virtual void send(MessageRequest& request) = 0;
 
     // A receive has matched the message that Inbox::announce() was told of with `cookie`. Moves
     // its first wanted() bytes, which may be none, then finishes this request and the sender's.
     // It may be called from inside announce().
-    virtual void fetch(Request& receive, uint64_t cookie) = 0;
+    virtual void fetch(MessageRequest& receive, uint64_t cookie) = 0;
 
     // Does what can be done now, and says whether anything happened. An idle endpoint calls it in
     // a tight loop.

@@ -29,7 +29,7 @@ struct VerbsOptions {
 };
 
 // kOverGrant if the budget has no room for the one queue pair and few objects that it must have.
-Outcome<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const VerbsOptions& options);
+FaultOr<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const VerbsOptions& options);
 
 // A device opened for a user's own protocol. Its calls are safe from any thread. Destroying it
 // destroys the queue pairs that are left.
@@ -43,11 +43,11 @@ class NativeVerbs {
     virtual int gid_index() const = 0;
 
     // kOverGrant past the budget; kExhausted if the device refuses.
-    virtual Outcome<ibv_qp*> create_qp(ibv_qp_init_attr& attributes) = 0;
+    virtual FaultOr<ibv_qp*> create_qp(ibv_qp_init_attr& attributes) = 0;
     // kInvalid if it did not come from create_qp().
-    virtual Outcome<> destroy_qp(ibv_qp* qp) = 0;
+    virtual FaultOr<> destroy_qp(ibv_qp* qp) = 0;
 };
 
-Outcome<std::unique_ptr<NativeVerbs>> open_native_verbs(const std::string& device, Budget& budget);
+FaultOr<std::unique_ptr<NativeVerbs>> open_native_verbs(const std::string& device, Budget& budget);
 
 }  // namespace berth::transport

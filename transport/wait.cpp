@@ -31,40 +31,40 @@ void relax_cpu() {
 
 class RequestsGoal final : public Goal {
   public:
-    explicit RequestsGoal(std::span<Request* const> requests) : left_(requests) {}
+    explicit RequestsGoal(std::span<MessageRequest* const> requests) : left_(requests) {}
 
     bool reached() override {
         while (!left_.empty() && !pending(left_.front())) left_ = left_.subspan(1);
         return left_.empty();
     }
 
-    std::vector<int> missing() const override { return Endpoint::pending_peers(left_); }
+    std::vector<int> missing() const override { return RankEndpoint::pending_peers(left_); }
 
-    std::string complaint(const std::string& names) const override {
-        return (Endpoint::is_receive(*left_.front()) ? "in a receive for " : "in a send for ") +
+    std::string stall_text(const std::string& names) const override {
+        return (RankEndpoint::is_receive(*left_.front()) ? "in a receive for " : "in a send for ") +
                names;
     }
 
   private:
-    static bool pending(const Request* request) {
+    static bool pending(const MessageRequest* request) {
         return request != nullptr && request->code == Code::kPending;
     }
 
-    std::span<Request* const> left_;
+    std::span<MessageRequest* const> left_;
 };
 
 }  // namespace
 
-std::vector<int> Endpoint::pending_peers(std::span<Request* const> requests) {
+std::vector<int> RankEndpoint::pending_peers(std::span<MessageRequest* const> requests) {
     std::vector<int> ranks;
-    for (const Request* request : requests) {
+    for (const MessageRequest* request : requests) {
         if (request != nullptr && request->code == Code::kPending) ranks.push_back(request->peer);
     }
     return ranks;
 }
 
 template <class SomeGoal>
-bool Endpoint::pursue(SomeGoal& goal, Timeout timeout) {
+bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
     // All of these are set at the first reading of the clock, which a short wait never comes to.
     Clock::time_point start;
     Clock::time_point deadline;
@@ -108,43 +108,43 @@ bool Endpoint::pursue(SomeGoal& goal, Timeout timeout) {
     }
 }
 
-bool Endpoint::wait(Goal& goal, Timeout timeout) {
-    return pursue(goal, timeout);
+bool RankEndpoint::wait(Goal& goal, Timeout timeout) {
+    return progress_until(goal, timeout);
 }
 
-bool Endpoint::wait_all(std::span<Request* const> requests, Timeout timeout) {
+bool RankEndpoint::wait_all(std::span<MessageRequest* const> requests, Timeout timeout) {
     RequestsGoal goal(requests);
-    return pursue(goal, timeout);
+    return progress_until(goal, timeout);
 }
 
-bool Endpoint::wait_longer(Request& request, Timeout timeout) {
+bool RankEndpoint::wait_longer(MessageRequest& request, Timeout timeout) {
     progress();
     if (request.code != Code::kPending) return true;
-    Request* const one = &request;
+    MessageRequest* const one = &request;
     return wait_all({&one, 1}, timeout);
 }
 
-void Endpoint::report_stall(const Goal& goal, Clock::duration waited) const {
-    const std::string complaint = goal.complaint(name(goal.missing()));
-    if (complaint.empty()) return;
+void RankEndpoint::report_stall(const Goal& goal, Clock::duration waited) const {
+    const std::string stall_text = goal.stall_text(name(goal.missing()));
+    if (stall_text.empty()) return;
     tell_user(fmt::format("{} has waited {} s {}", name({rank()}),
-                          std::chrono::floor<std::chrono::seconds>(waited).count(), complaint));
+                          std::chrono::floor<std::chrono::seconds>(waited).count(), stall_text));
 }
 
 // Returns whether the goal has been reached, which a death may bring about.
-bool Endpoint::look_after(Goal& goal, Clock::time_point now) {
+bool RankEndpoint::look_after(Goal& goal, Clock::time_point now) {
     if (now >= next_check_) {
         // The first wait only starts the clock.
         if (next_check_ != Clock::time_point()) check_peers(goal.missing());
         next_check_ = now + kCheckInterval;
     }
     if (reported_.empty()) return false;
-    bury_losses();
+    remove_lost_peers();
     return goal.reached();
 }
 
-void Endpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration idle_for,
-                    Clock::time_point until) {
+void RankEndpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration idle_for,
+                        Clock::time_point until) {
     if (slow_yields_ >= kSlowYieldsOfContention && now >= contended_until_) --slow_yields_;
     if (sleeps() || slow_yields_ >= kSlowYieldsOfContention) {
         sleep(goal.fd(), std::chrono::ceil<Timeout>(until - now));
@@ -158,7 +158,7 @@ void Endpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration idl
     next_yield_ = after + kYieldInterval;
 }
 
-void Endpoint::sleep(int fd, Timeout at_most) {
+void RankEndpoint::sleep(int fd, Timeout at_most) {
     const bool networked = transports_.psm2 || transports_.verbs || transports_.tcp;
     if (shm() != nullptr && !networked && fd < 0) return shm()->sleep(at_most);
     std::array<pollfd, 5> fds{{{fd, POLLIN, 0}}};

@@ -71,7 +71,7 @@ struct EndpointOwner {
     }
 };
 
-inline constexpr int64_t kUnwindingPatienceUs = 2'000'000;
+inline constexpr int64_t kUnwindingTimeoutUs = 2'000'000;
 
 inline void check_completion(berth_status status) {
     if (status != BERTH_ERR_TRUNCATED && status != BERTH_ERR_CANCELLED) check(status);
@@ -97,7 +97,7 @@ class [[nodiscard]] Request {
         if (request_ == nullptr || handle() == nullptr) return;
         berth_cancel(handle(), request_);
         berth_wait(handle(), &request_,
-                   endpoint_->unwinding() ? detail::kUnwindingPatienceUs : BERTH_FOREVER, nullptr);
+                   endpoint_->unwinding() ? detail::kUnwindingTimeoutUs : BERTH_FOREVER, nullptr);
         if (request_ != nullptr) endpoint_->abandon();
     }
 

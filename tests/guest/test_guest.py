@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support.guest import GUEST, PATIENCE
+from support.guest import GUEST, TIMEOUT
 
 pytestmark = pytest.mark.guest
 
@@ -39,7 +39,7 @@ def test_an_ordinary_user_runs_a_command_and_nothing_is_left_behind(shared_folde
         },
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
         **({"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}),
     )
 

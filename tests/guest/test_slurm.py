@@ -8,7 +8,7 @@ import json
 import re
 
 import pytest
-from support.guest import PATIENCE, Guest
+from support.guest import TIMEOUT, Guest
 from support.lab import BUILD, MPI_ALLREDUCE, TEST_BIN, wait_until
 
 pytestmark = pytest.mark.guest
@@ -64,7 +64,7 @@ def running_step(guest, ranks, *words):
     command = report(then=f"until [[ -e {release} ]]; do sleep 1; done")
     step = guest.start("srun", f"-n{ranks}", *words, *command, user=True)
     try:
-        wait_until(lambda: step.stdout.count("\n") == ranks or not step.running(), None, PATIENCE)
+        wait_until(lambda: step.stdout.count("\n") == ranks or not step.running(), None, TIMEOUT)
         yield [row[0] for row in rows_of(step.stdout)]
     finally:
         release.touch()

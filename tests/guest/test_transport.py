@@ -144,7 +144,7 @@ def test_64_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails(gu
 @pytest.mark.soak
 @pytest.mark.timeout(7200)
 def test_400_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails():
-    with Guest("--cores=2", "--memory=4096", patience=7000) as large:
+    with Guest("--cores=2", "--memory=4096", timeout=7000) as large:
         # With hundreds of ranks on emulated CPUs, the device itself can be silent for seconds.
         all_to_all_on_a_small_device(large, 400, {"BERTH_VERBS_TIMEOUT": 20})
 

@@ -25,7 +25,7 @@ from support.lab import BUILD, ROOT, Background, make_shared_folder, wait_until
 GUEST = ROOT / "contrib/lab/guest"
 
 # Seconds. Emulation is slow, and only a failing test waits this long.
-PATIENCE = 280
+TIMEOUT = 280
 
 # Runs each script whose name it reads, in the background.
 SERVER = """while read -r stem; do
@@ -47,24 +47,24 @@ class _Remote:
         return self.returncode
 
     def wait(self, _timeout):
-        wait_until(lambda: self.poll() is not None, f"the end of {self.args}", self._guest.patience)
+        wait_until(lambda: self.poll() is not None, f"the end of {self.args}", self._guest.timeout)
         return self.returncode
 
 
 class GuestCommand(Background):
     def __init__(self, guest, words, stem):
         self._out, self._err = stem.with_suffix(".stdout"), stem.with_suffix(".stderr")
-        self._patience = guest.patience
+        self._timeout = guest.timeout
         self.process = _Remote(guest, words, stem)
 
     def wait_for_output(self, text, count=1):
-        super().wait_for_output(text, count, self._patience)
+        super().wait_for_output(text, count, self._timeout)
 
 
 class Guest:
-    def __init__(self, *options, patience=PATIENCE):
+    def __init__(self, *options, timeout=TIMEOUT):
         self.folder = make_shared_folder()
-        self.patience = patience
+        self.timeout = timeout
         self._numbers = itertools.count()
         outer = ("SLURM_", "SBATCH_", "SALLOC_", "SRUN_", "BERTH_")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(outer)}
@@ -81,7 +81,7 @@ class Guest:
 
     def __exit__(self, *_):
         self._machine.process.terminate()
-        self._machine.process.wait(self.patience)
+        self._machine.process.wait(self.timeout)
         shutil.rmtree(self.folder)
 
     def assert_running(self):
@@ -136,5 +136,5 @@ class Guest:
             most |= self.queue_pairs()
             return done
 
-        wait_until(look, "the end of a job's traffic", self.patience)
+        wait_until(look, "the end of a job's traffic", self.timeout)
         return most

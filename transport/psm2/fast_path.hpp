@@ -25,7 +25,7 @@ inline uint32_t psm2_room(size_t bytes) {
                            static_cast<uint32_t>(bytes.size())) == PSM2_OK;
 }
 
-[[gnu::always_inline]] inline void Psm2::start_receive(Request& receive, psm2_mq_tag_t tag,
+[[gnu::always_inline]] inline void Psm2::start_receive(MessageRequest& receive, psm2_mq_tag_t tag,
                                                        psm2_mq_tag_t mask,
                                                        std::span<std::byte> into) {
     if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, into.data(),
@@ -34,7 +34,7 @@ inline uint32_t psm2_room(size_t bytes) {
     }
 }
 
-[[gnu::always_inline]] inline bool Psm2::post(Request& receive) {
+[[gnu::always_inline]] inline bool Psm2::post(MessageRequest& receive) {
     receive.scratch[kPsm2State] = kPsm2Posted;
     if (receive.peer == kAnySource || pulling_ || busy_ || inbox_.has_waiting()) [[unlikely]] {
         post_slowly(receive);
@@ -44,7 +44,7 @@ inline uint32_t psm2_room(size_t bytes) {
     return true;
 }
 
-[[gnu::always_inline]] inline void Psm2::post_to_libpsm2(Request& receive) {
+[[gnu::always_inline]] inline void Psm2::post_to_libpsm2(MessageRequest& receive) {
     start_receive(receive, psm2_tag::make(receive.tag, receive.peer),
                   psm2_tag::make(receive.mask, 0, psm2_tag::kSource | psm2_tag::kHidden),
                   {receive.data, receive.size});
@@ -54,7 +54,7 @@ inline uint32_t psm2_room(size_t bytes) {
     psm2_mq_req_t handle;
     if (calls_.mq_ipeek_dequeue(queue_, &handle) != PSM2_OK) return false;
     const psm2_mq_req_user& done = psm2_view(handle);
-    auto* request = static_cast<Request*>(done.context);
+    auto* request = static_cast<MessageRequest*>(done.context);
     if (request != nullptr && request->scratch[kPsm2State] == kPsm2Posted &&
         done.error_code == PSM2_OK && (done.tag.tag2 & psm2_tag::kStandIn) == 0) [[likely]] {
         request->tag = psm2_tag::own_bits(done.tag);

@@ -44,12 +44,12 @@ class ScopedVariables {
     std::vector<std::pair<std::string, std::optional<std::string>>> before_;
 };
 
-thread_local std::string psm2_complaint;
+thread_local std::string psm2_error_text;
 
 // In place of libpsm2's own handler, which aborts the process.
 psm2_error_t note_psm2_error(psm2_ep_t, const psm2_error_t error, const char* text,
                              psm2_error_token_t) {
-    psm2_complaint = trim(text);
+    psm2_error_text = trim(text);
     return error;
 }
 
@@ -67,7 +67,7 @@ struct Psm2Library {
         if (initialized_by == ::getpid() && open_endpoints == 0) calls.finalize();
     }
 
-    Outcome<> initialize() {
+    FaultOr<> initialize() {
         if (initialized_by != 0) return {};
         void* library = ::dlopen(kPsm2Library, RTLD_NOW | RTLD_NODELETE);
         if (library == nullptr)
@@ -97,8 +97,8 @@ struct Psm2Library {
     }
 
     std::string describe(psm2_error_t error) const {
-        const std::string complaint = std::exchange(psm2_complaint, {});
-        return complaint.empty() ? calls.error_get_string(error) : complaint;
+        const std::string text = std::exchange(psm2_error_text, {});
+        return text.empty() ? calls.error_get_string(error) : text;
     }
 };
 
@@ -114,7 +114,7 @@ int64_t Psm2Endpoint::foreign_endpoints() {
     return psm2_library().foreign_endpoints();
 }
 
-Outcome<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& options,
+FaultOr<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& options,
                                                           Budget& budget) {
     Psm2Library& library = psm2_library();
     const std::lock_guard lock(library.mutex);
@@ -146,7 +146,7 @@ Outcome<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& opt
     settings.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     psm2_ep_t handle = nullptr;
     psm2_epid_t id = 0;
-    psm2_complaint.clear();
+    psm2_error_text.clear();
     const psm2_error_t error =
         library.calls.ep_open(options.job_key.data(), &settings, &handle, &id);
     if (error != PSM2_OK) {

@@ -42,7 +42,7 @@ class Psm2Endpoint {
   public:
     // kUnavailable if libpsm2 is not installed. Endpoints that another library in this process has
     // open, such as an MPI, count against the budget too.
-    static Outcome<std::unique_ptr<Psm2Endpoint>> open(const Psm2Options& options, Budget& budget);
+    static FaultOr<std::unique_ptr<Psm2Endpoint>> open(const Psm2Options& options, Budget& budget);
     // How many endpoints other libraries have open.
     static int64_t foreign_endpoints();
 

@@ -12,7 +12,7 @@ namespace berth::transport {
 // One call connects every peer that a held send is waiting for.
 void Psm2::start_connecting() {
     std::set<int> ranks;
-    for (const Request* send = held_sends_.front(); send != nullptr; send = send->next) {
+    for (const MessageRequest* send = held_sends_.front(); send != nullptr; send = send->next) {
         if (addresses_[static_cast<size_t>(send->peer)] == nullptr) ranks.insert(send->peer);
     }
     auto batch = std::make_unique<Psm2Connector>(*endpoint_);
@@ -51,21 +51,24 @@ void Psm2::finish_connecting() {
     connector_.reset();
     busy_ = false;
 
-    for (Request* request : std::exchange(held_forgets_, {})) forget(*request);
-    for (Request* receive : std::exchange(held_cancels_, {})) cancel(*receive);
-    while (Request* receive = held_fetches_.pop()) fetch(*receive, receive->scratch[kPsm2Handle]);
+    for (MessageRequest* request : std::exchange(held_forgets_, {})) forget(*request);
+    for (MessageRequest* receive : std::exchange(held_cancels_, {})) cancel(*receive);
+    while (MessageRequest* receive = held_fetches_.pop())
+        fetch(*receive, receive->scratch[kPsm2Handle]);
     held_sends_.take_all(
-        [&](const Request& each) { return addresses_[static_cast<size_t>(each.peer)] != nullptr; },
-        [&](Request& each) { send(each); });
+        [&](const MessageRequest& each) {
+            return addresses_[static_cast<size_t>(each.peer)] != nullptr;
+        },
+        [&](MessageRequest& each) { send(each); });
     if (!held_sends_.empty()) start_connecting();
 }
 
 void Psm2::fail_held_sends(int rank, Code why) {
-    held_sends_.take_all([&](const Request& each) { return each.peer == rank; },
-                         [&](Request& each) { each.fail(why); });
+    held_sends_.take_all([&](const MessageRequest& each) { return each.peer == rank; },
+                         [&](MessageRequest& each) { each.fail(why); });
 }
 
-void Psm2::cancel(Request& receive) {
+void Psm2::cancel(MessageRequest& receive) {
     if (receive.code != Code::kPending || receive.scratch[kPsm2State] != kPsm2Posted) return;
     if (busy_) return held_cancels_.push_back(&receive);
     auto* handle = reinterpret_cast<psm2_mq_req_t>(receive.scratch[kPsm2Handle]);
@@ -77,8 +80,8 @@ void Psm2::cancel(Request& receive) {
 void Psm2::abandon(int rank) {
     endpoint_->close_by_force();
     fail_held_sends(rank, Code::kPeerDead);
-    held_fetches_.take_all([&](const Request& each) { return each.peer == rank; },
-                           [](Request& each) { each.fail(Code::kPeerDead); });
+    held_fetches_.take_all([&](const MessageRequest& each) { return each.peer == rank; },
+                           [](MessageRequest& each) { each.fail(Code::kPeerDead); });
     if (refused_ && refused_->envelope.source == rank) refused_.reset();
     if (!connector_ || connector_->finished()) return;
     const std::vector<int>& awaited = connector_->ranks;
@@ -89,7 +92,7 @@ void Psm2::abandon(int rank) {
 void Psm2::give_up(int dead_rank) {
     connector_.reset();
     held_cancels_.clear();
-    for (Request* request : std::exchange(held_forgets_, {})) request->fail(Code::kPeerDead);
+    for (MessageRequest* request : std::exchange(held_forgets_, {})) request->fail(Code::kPeerDead);
     for (int rank = 0; rank < wiring_.size; ++rank) {
         if (!wiring_.peers.reached_by(rank, Kind::kPsm2)) continue;
         wiring_.peers.report_dead(
@@ -97,7 +100,7 @@ void Psm2::give_up(int dead_rank) {
     }
 }
 
-void Psm2::forget(Request& request) {
+void Psm2::forget(MessageRequest& request) {
     std::erase(held_cancels_, &request);
     if (connector_) return held_forgets_.push_back(&request);
     if (!busy_) {

@@ -16,7 +16,7 @@ constexpr std::chrono::microseconds kPsm2LongestNap{4000};
 
 }  // namespace
 
-Outcome<std::unique_ptr<Psm2>> Psm2::open(const Wiring& wiring, const Psm2Options& options) {
+FaultOr<std::unique_ptr<Psm2>> Psm2::open(const Wiring& wiring, const Psm2Options& options) {
     auto endpoint = Psm2Endpoint::open(options, wiring.budget);
     if (!endpoint) return pass_on(endpoint);
     const Psm2Calls& calls = (*endpoint)->calls();
@@ -53,7 +53,7 @@ std::string Psm2::address() const {
     return encode(endpoint_->id());
 }
 
-void Psm2::send(Request& request) {
+void Psm2::send(MessageRequest& request) {
     if (send_at_once(request.peer, request.tag, {request.data, request.size}))
         return request.finish_send();
     request.scratch = {};
@@ -67,7 +67,8 @@ void Psm2::send(Request& request) {
     start_send(request, psm2_tag::make(request.tag, wiring_.rank), {request.data, request.size});
 }
 
-void Psm2::start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes) {
+void Psm2::start_send(MessageRequest& request, psm2_mq_tag_t tag,
+                      std::span<const std::byte> bytes) {
     request.scratch[kPsm2State] = kPsm2Sending;
     if (calls_.mq_isend2(queue_, addresses_[static_cast<size_t>(request.peer)], 0, &tag,
                          bytes.data(), static_cast<uint32_t>(bytes.size()), &request,
@@ -76,12 +77,12 @@ void Psm2::start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::
     }
 }
 
-void Psm2::fail(Request& request, Code why) {
+void Psm2::fail(MessageRequest& request, Code why) {
     large_.erase(&request);
     request.fail(why);
 }
 
-void Psm2::post_slowly(Request& receive) {
+void Psm2::post_slowly(MessageRequest& receive) {
     if (receive.peer == kAnySource || pulling_ || busy_) {
         pulling_ = true;
         inbox_.post(receive);
@@ -90,7 +91,7 @@ void Psm2::post_slowly(Request& receive) {
     }
 }
 
-void Psm2::fetch(Request& receive, uint64_t cookie) {
+void Psm2::fetch(MessageRequest& receive, uint64_t cookie) {
     receive.scratch = {cookie, kPsm2Matched};
     if (busy_) return held_fetches_.push(receive);
     if (calls_.mq_imrecv(queue_, 0, receive.data, psm2_room(receive.size), &receive,
@@ -99,12 +100,12 @@ void Psm2::fetch(Request& receive, uint64_t cookie) {
     }
 }
 
-void Psm2::complete_slowly(Request& request, const psm2_mq_req_user& done) {
+void Psm2::complete_slowly(MessageRequest& request, const psm2_mq_req_user& done) {
     const uint64_t state = request.scratch[kPsm2State];
     if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION)
         return fail(request, Code::kSystem);
     if (state == kPsm2Sending) return continue_send(request);
-    if (state == kPsm2AwaitingParticulars || state == kPsm2AwaitingPiece)
+    if (state == kPsm2AwaitingDescriptor || state == kPsm2AwaitingPiece)
         return continue_large_receive(request);
     request.tag = psm2_tag::own_bits(done.tag);
     if ((done.tag.tag2 & psm2_tag::kStandIn) != 0) return begin_large_receive(request);

@@ -21,12 +21,12 @@ class Psm2Connector;
 
 class Psm2 final : public Transport {
   public:
-    static Outcome<std::unique_ptr<Psm2>> open(const Wiring& wiring, const Psm2Options& options);
+    static FaultOr<std::unique_ptr<Psm2>> open(const Wiring& wiring, const Psm2Options& options);
     ~Psm2() override;
 
     std::string address() const override;
-    void send(Request& request) override;
-    void fetch(Request& receive, uint64_t cookie) override;
+    void send(MessageRequest& request) override;
+    void fetch(MessageRequest& receive, uint64_t cookie) override;
     bool progress() override;
     Sleep prepare_sleep() override;
     void abandon(int rank) override;
@@ -38,15 +38,15 @@ class Psm2 final : public Transport {
     inline bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
     // In place of Inbox::post(), for a receive that names a PSM2 peer or any source.
     // If it returns true, take_completion() may follow in place of poll().
-    inline bool post(Request& receive);
+    inline bool post(MessageRequest& receive);
     inline bool take_completion();
     // The same as progress().
     inline bool poll();
 
     // Asks for a receive that is not in the inbox to be cancelled, if nothing has matched it.
-    void cancel(Request& receive);
+    void cancel(MessageRequest& receive);
     // Fails a request that abandon() left, because libpsm2 has it.
-    void forget(Request& request);
+    void forget(MessageRequest& request);
 
   private:
     struct Pulled {
@@ -55,10 +55,10 @@ class Psm2 final : public Transport {
     };
 
     struct Large {
-        struct Particulars {
+        struct Descriptor {
             uint64_t length;
             uint64_t id;  // The tag of its pieces.
-        } particulars{};
+        } descriptor{};
         size_t moved = 0;
         std::unique_ptr<std::byte[]> overflow;  // For pieces that do not fit the receive's buffer.
     };
@@ -66,22 +66,23 @@ class Psm2 final : public Transport {
     Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
          bool serves_own_node);
 
-    void post_slowly(Request& receive);
-    inline void post_to_libpsm2(Request& receive);
-    void start_send(Request& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes);
-    inline void start_receive(Request& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
+    void post_slowly(MessageRequest& receive);
+    inline void post_to_libpsm2(MessageRequest& receive);
+    void start_send(MessageRequest& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes);
+    inline void start_receive(MessageRequest& receive, psm2_mq_tag_t tag, psm2_mq_tag_t mask,
                               std::span<std::byte> into);
-    void complete_slowly(Request& request, const psm2_mq_req_user& done);
-    void fail(Request& request, Code why);
+    void complete_slowly(MessageRequest& request, const psm2_mq_req_user& done);
+    void fail(MessageRequest& request, Code why);
     bool pull();
     bool progress_slowly();
 
-    void send_large(Request& request);
-    void send_piece(Request& request, const Large& large);
-    void continue_send(Request& request);
-    void receive_hidden(Request& receive, uint64_t tag, uint32_t flag, std::span<std::byte> into);
-    void begin_large_receive(Request& receive);
-    void continue_large_receive(Request& receive);
+    void send_large(MessageRequest& request);
+    void send_piece(MessageRequest& request, const Large& large);
+    void continue_send(MessageRequest& request);
+    void receive_hidden(MessageRequest& receive, uint64_t tag, uint32_t flag,
+                        std::span<std::byte> into);
+    void begin_large_receive(MessageRequest& receive);
+    void continue_large_receive(MessageRequest& receive);
 
     void start_connecting();
     void finish_connecting();
@@ -98,13 +99,13 @@ class Psm2 final : public Transport {
     bool active_ = false;   // Something has happened since the last sleep.
     std::chrono::microseconds nap_{};
 
-    std::map<const Request*, Large> large_;  // Before the endpoint, which may write to it.
+    std::map<const MessageRequest*, Large> large_;  // Before the endpoint, which may write to it.
     std::unique_ptr<Psm2Endpoint> endpoint_;
     std::unique_ptr<Psm2Connector> connector_;
-    Queue<Request> held_sends_;
-    Queue<Request> held_fetches_;
-    std::vector<Request*> held_cancels_;
-    std::vector<Request*> held_forgets_;
+    Queue<MessageRequest> held_sends_;
+    Queue<MessageRequest> held_fetches_;
+    std::vector<MessageRequest*> held_cancels_;
+    std::vector<MessageRequest*> held_forgets_;
     std::optional<Pulled> refused_;  // By the inbox, for lack of memory.
     uint32_t eager_bytes_ = 0;       // libpsm2's rendezvous threshold.
     uint64_t large_serial_ = 0;

@@ -1,4 +1,4 @@
-// What the PSM2 transport keeps in Request::scratch.
+// What the PSM2 transport keeps in MessageRequest::scratch.
 #pragma once
 
 #include <psm2.h>
@@ -14,12 +14,12 @@ enum : uint64_t {
     kPsm2Posted,  // A receive that libpsm2 matches, and that can be cancelled until it does.
     kPsm2Sending,
     kPsm2Matched,
-    kPsm2AwaitingParticulars,
+    kPsm2AwaitingDescriptor,
     kPsm2AwaitingPiece,
 };
 
 // Only libpsm2 accesses the handle as a pointer, so this breaks no aliasing rule.
-inline psm2_mq_req_t* psm2_handle(Request& request) {
+inline psm2_mq_req_t* psm2_handle(MessageRequest& request) {
     return reinterpret_cast<psm2_mq_req_t*>(&request.scratch[kPsm2Handle]);
 }
 

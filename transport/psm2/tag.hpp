@@ -12,9 +12,9 @@ inline constexpr uint32_t kSource = (1U << 29) - 1;
 // An empty message that stands for a large one, and is matched in its place.
 inline constexpr uint32_t kStandIn = 1U << 29;
 // These follow a stand-in, and no user's receive matches them.
-inline constexpr uint32_t kParticulars = 1U << 30;
+inline constexpr uint32_t kDescriptor = 1U << 30;
 inline constexpr uint32_t kPiece = 1U << 31;
-inline constexpr uint32_t kHidden = kParticulars | kPiece;
+inline constexpr uint32_t kHidden = kDescriptor | kPiece;
 
 inline psm2_mq_tag_t make(uint64_t tag, int source, uint32_t flags = 0) {
     psm2_mq_tag_t made;

@@ -11,22 +11,22 @@ namespace {
 // Below this, a second system call costs more than the help saves.
 constexpr size_t kSharedCopyBytes = 128 << 10;
 
-// Request::scratch, for a stream.
+// MessageRequest::scratch, for a stream.
 enum : size_t { kStreamed, kStreamLength, kOtherRequest };
 
-uint64_t id_of(const Request& request) {
+uint64_t id_of(const MessageRequest& request) {
     return reinterpret_cast<uint64_t>(&request);
 }
 
 // Null if it has been given up meanwhile.
-Request* take_by_id(Queue<Request>& queue, uint64_t id, int peer) {
+MessageRequest* take_by_id(Queue<MessageRequest>& queue, uint64_t id, int peer) {
     return queue.take_first(
-        [&](const Request& each) { return id_of(each) == id && each.peer == peer; });
+        [&](const MessageRequest& each) { return id_of(each) == id && each.peer == peer; });
 }
 
 }  // namespace
 
-bool Shm::announce(size_t to, Request& request) {
+bool Shm::announce(size_t to, MessageRequest& request) {
     const Transfer transfer{id_of(request), 0, reinterpret_cast<uint64_t>(request.data), 0,
                             request.size};
     if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer})) return false;
@@ -55,18 +55,19 @@ bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) 
             return false;
         }
         case shm::Record::kFetched:
-            if (Request* send = take_by_id(unfetched_, transfer.send, peer)) send->finish_send();
+            if (MessageRequest* send = take_by_id(unfetched_, transfer.send, peer))
+                send->finish_send();
             break;
         case shm::Record::kHelp:
             help(from, cell.word, transfer);
             break;
         case shm::Record::kHelped:
-            if (Request* receive = take_by_id(assisted_, transfer.receive, peer)) {
+            if (MessageRequest* receive = take_by_id(assisted_, transfer.receive, peer)) {
                 conclude(*receive, from, transfer.send, cell.word != 0 && receive->scratch[0] != 0);
             }
             break;
         case shm::Record::kStream:
-            if (Request* send = take_by_id(unfetched_, transfer.send, peer)) {
+            if (MessageRequest* send = take_by_id(unfetched_, transfer.send, peer)) {
                 send->scratch = {0, transfer.length, transfer.receive};
                 backlogs_[from].streams.push(*send);
             }
@@ -77,7 +78,7 @@ bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) 
     return true;
 }
 
-void Shm::fetch(Request& receive, uint64_t cookie) {
+void Shm::fetch(MessageRequest& receive, uint64_t cookie) {
     const Announced message = announced_.extract(cookie).mapped();
     if (receive.wanted() != 0 && can_read(message.sender)) {
         read_directly(receive, message);
@@ -112,7 +113,7 @@ bool Shm::copy_remote(size_t other, bool write, std::byte* here, uint64_t there,
     return true;
 }
 
-void Shm::read_directly(Request& receive, const Announced& message) {
+void Shm::read_directly(MessageRequest& receive, const Announced& message) {
     const auto& [sender, transfer] = message;
     const size_t wanted = receive.wanted();
     const auto read = [&](size_t from, size_t to) {
@@ -145,14 +146,14 @@ void Shm::help(size_t receiver, uint64_t offer, const Transfer& transfer) {
     if (!can_read(receiver) || !segment_.slot(receiver).offer.compare_exchange_strong(offer, 0))
         return;
     // The offer stood, so the receiver has not answered and the request is still in flight.
-    const Request& send = *reinterpret_cast<const Request*>(transfer.send);
+    const MessageRequest& send = *reinterpret_cast<const MessageRequest*>(transfer.send);
     const bool copied = copy_remote(receiver, true, send.data + transfer.offset,
                                     transfer.address + transfer.offset, transfer.length);
     send_control(receiver, {shm::Record::kHelped, copied ? 1U : 0U, transfer});
 }
 
 // Finishes a receive whose bytes were copied, or else asks for them as a stream.
-void Shm::conclude(Request& receive, size_t sender, uint64_t send, bool copied) {
+void Shm::conclude(MessageRequest& receive, size_t sender, uint64_t send, bool copied) {
     // A sender that has gone may have reused the buffer while it was being read.
     if (segment_.slot(sender).presence != shm::Presence::kHere) {
         receive.fail(Code::kPeerDead);
@@ -167,8 +168,8 @@ void Shm::conclude(Request& receive, size_t sender, uint64_t send, bool copied) 
     }
 }
 
-bool Shm::stream(size_t to, Queue<Request>& sends) {
-    Request* send = sends.front();
+bool Shm::stream(size_t to, Queue<MessageRequest>& sends) {
+    MessageRequest* send = sends.front();
     if (send == nullptr) return false;
     uint64_t& streamed = send->scratch[kStreamed];
     const size_t length =
@@ -183,7 +184,7 @@ bool Shm::stream(size_t to, Queue<Request>& sends) {
 }
 
 void Shm::take_piece(int peer, uint64_t id, std::span<const std::byte> bytes) {
-    Request* receive = take_by_id(streaming_, id, peer);
+    MessageRequest* receive = take_by_id(streaming_, id, peer);
     if (receive == nullptr) return;
     uint64_t& streamed = receive->scratch[kStreamed];
     std::memcpy(receive->data + streamed, bytes.data(), bytes.size());

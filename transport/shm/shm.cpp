@@ -11,7 +11,7 @@ namespace berth::transport {
 using shm::Position;
 using shm::Record;
 
-Outcome<std::unique_ptr<Shm>> Shm::open(const Wiring& wiring, ShmOptions options) {
+FaultOr<std::unique_ptr<Shm>> Shm::open(const Wiring& wiring, ShmOptions options) {
     if (options.ranks.size() > shm::kMaxLocalRanks) {
         return fault(Code::kInvalid, "{} ranks on one node is above the limit of {}",
                      options.ranks.size(), shm::kMaxLocalRanks);
@@ -32,7 +32,7 @@ Shm::Shm(const Wiring& wiring, ShmOptions options, Fd doorbell, uint64_t id)
     me_ = local(wiring.rank);
 }
 
-Outcome<> Shm::attach(int fd) {
+FaultOr<> Shm::attach(int fd) {
     auto mapping =
         map_shared(fd, 0, shm::Segment::bytes_for(ranks().size()), PROT_READ | PROT_WRITE);
     if (!mapping) return pass_on(mapping);
@@ -78,14 +78,14 @@ Shm::Neighbour* Shm::neighbour(size_t index) {
     return true;
 }
 
-[[gnu::always_inline]] inline bool Shm::try_send(size_t to, Request& request) {
+[[gnu::always_inline]] inline bool Shm::try_send(size_t to, MessageRequest& request) {
     if (!goes_whole(to, request.size)) return announce(to, request);
     if (!push(to, Record::kMessage, request.tag, {request.data, request.size})) return false;
     request.finish_send();
     return true;
 }
 
-void Shm::send(Request& request) {
+void Shm::send(MessageRequest& request) {
     const size_t to = local(request.peer);
     if ((backlogs_.empty() || !backlogs_.contains(to)) && try_send(to, request)) [[likely]] {
         return;
@@ -121,7 +121,7 @@ bool Shm::flush(size_t to, Backlog& backlog) {
         moved = true;
     }
     while (!backlog.sends.empty() && segment_.has_room(to, record_bytes(*backlog.sends.front()))) {
-        Request& request = *backlog.sends.pop();
+        MessageRequest& request = *backlog.sends.pop();
         if (!try_send(to, request)) {
             backlog.sends.push_front(request);
             break;
@@ -192,8 +192,8 @@ bool Shm::has_gap() const {
 }
 
 void Shm::abandon(int rank) {
-    const auto theirs = [rank](const Request& request) { return request.peer == rank; };
-    const auto fail = [](Request& request) { request.fail(Code::kPeerDead); };
+    const auto theirs = [rank](const MessageRequest& request) { return request.peer == rank; };
+    const auto fail = [](MessageRequest& request) { request.fail(Code::kPeerDead); };
     const size_t index = local(rank);
     depart(index, shm::Presence::kDead);
     if (auto backlog = backlogs_.extract(index)) {

@@ -30,17 +30,17 @@ class Shm final : public Transport {
     // Up to here a message goes through the mailbox without waiting for its receive.
     static constexpr size_t kEagerBytes = 16 << 10;
 
-    static Outcome<std::unique_ptr<Shm>> open(const Wiring& wiring, ShmOptions options);
+    static FaultOr<std::unique_ptr<Shm>> open(const Wiring& wiring, ShmOptions options);
     // Comes before any other call but address(). `fd` is one file for the whole node, which
     // starts with Segment::bytes_for() zeros.
-    Outcome<> attach(int fd);
+    FaultOr<> attach(int fd);
     ~Shm() override;
 
     std::string address() const override;
-    void send(Request& request) override;
+    void send(MessageRequest& request) override;
     // False if the message is large or must wait its turn.
     bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
-    void fetch(Request& receive, uint64_t cookie) override;
+    void fetch(MessageRequest& receive, uint64_t cookie) override;
     bool progress() override {
         const bool received = has_mail() && drain();
         return (!backlogs_.empty() && flush_backlogs()) || received;
@@ -99,13 +99,13 @@ class Shm final : public Transport {
         shm::Record record;
         uint64_t word;
         Transfer transfer;
-        Request* concluded = nullptr;  // A receive that finishes once this has left.
+        MessageRequest* concluded = nullptr;  // A receive that finishes once this has left.
     };
     // What waits for room in one mailbox.
     struct Backlog {
         std::deque<Control> controls;
-        Queue<Request> sends;
-        Queue<Request> streams;
+        Queue<MessageRequest> sends;
+        Queue<MessageRequest> streams;
 
         bool empty() const { return controls.empty() && sends.empty() && streams.empty(); }
     };
@@ -117,7 +117,7 @@ class Shm final : public Transport {
 
     Shm(const Wiring& wiring, ShmOptions options, Fd doorbell, uint64_t id);
 
-    static uint32_t record_bytes(const Request& send) {
+    static uint32_t record_bytes(const MessageRequest& send) {
         return static_cast<uint32_t>(send.size > kEagerBytes ? sizeof(Transfer) : send.size);
     }
     bool goes_whole(size_t to, size_t bytes) const {
@@ -133,21 +133,21 @@ class Shm final : public Transport {
     bool push_record(size_t to, shm::Record record, uint64_t word,
                      std::span<const std::byte> bytes);
     bool push_control(size_t to, const Control& control);
-    bool try_send(size_t to, Request& request);
+    bool try_send(size_t to, MessageRequest& request);
     void send_control(size_t to, const Control& control);
     bool drain();
     void advance(shm::Position to);
     bool flush_backlogs();
     bool flush(size_t to, Backlog& backlog);
 
-    bool announce(size_t to, Request& request);
+    bool announce(size_t to, MessageRequest& request);
     bool handle_large(const shm::Cell& cell, std::span<const std::byte> bytes);
     bool can_read(size_t sender);
     bool copy_remote(size_t other, bool write, std::byte* here, uint64_t there, size_t length);
-    void read_directly(Request& receive, const Announced& message);
-    void conclude(Request& receive, size_t sender, uint64_t send, bool copied);
+    void read_directly(MessageRequest& receive, const Announced& message);
+    void conclude(MessageRequest& receive, size_t sender, uint64_t send, bool copied);
     void help(size_t receiver, uint64_t offer, const Transfer& transfer);
-    bool stream(size_t to, Queue<Request>& sends);
+    bool stream(size_t to, Queue<MessageRequest>& sends);
     void take_piece(int peer, uint64_t id, std::span<const std::byte> bytes);
 
     std::optional<std::chrono::microseconds> fall_asleep(shm::Asleep how);
@@ -170,9 +170,9 @@ class Shm final : public Transport {
     ShmOptions options_;
     std::map<size_t, Backlog> backlogs_;
 
-    Queue<Request> unfetched_;  // Large sends that have been announced.
-    Queue<Request> assisted_;   // Receives that their sender is writing to.
-    Queue<Request> streaming_;  // Receives that come in pieces.
+    Queue<MessageRequest> unfetched_;  // Large sends that have been announced.
+    Queue<MessageRequest> assisted_;   // Receives that their sender is writing to.
+    Queue<MessageRequest> streaming_;  // Receives that come in pieces.
     std::map<uint64_t, Announced> announced_;
     uint64_t serial_ = 0;
 

@@ -42,7 +42,7 @@ class Writer {
     bool idle() const { return queue_.empty(); }
 
     // `send`, if given, is finished when the kernel has all of `body`. Returns an errno, or 0.
-    int write(const Frame& frame, std::span<const std::byte> body, Request* send) {
+    int write(const Frame& frame, std::span<const std::byte> body, MessageRequest* send) {
         Item item{frame, body, send};
         const int error = idle() ? write_some(item) : EAGAIN;
         if (error != 0) queue_.push_back(item);
@@ -67,7 +67,7 @@ class Writer {
     struct Item {
         Frame frame;
         std::span<const std::byte> body;
-        Request* send;
+        MessageRequest* send;
         size_t written = 0;
     };
 
@@ -97,8 +97,8 @@ class Reader {
 
     explicit Reader(Fd socket) : socket_(std::move(socket)) {}
 
-    int rank = -1;               // Until it has shown the token.
-    Request* filling = nullptr;  // The receive that the next bytes belong to.
+    int rank = -1;                      // Until it has shown the token.
+    MessageRequest* filling = nullptr;  // The receive that the next bytes belong to.
     size_t filled = 0;
 
     std::span<const std::byte> buffered() const { return {buffer_.get() + begin_, end_ - begin_}; }

@@ -27,7 +27,7 @@ SocketAddress socket_address(const Place& place) {
     return address;
 }
 
-Outcome<Place> find_place(const std::string& interface) {
+FaultOr<Place> find_place(const std::string& interface) {
     ifaddrs* list = nullptr;
     if (::getifaddrs(&list) != 0) return fault_errno("cannot list the network interfaces");
     const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
@@ -58,7 +58,7 @@ Outcome<Place> find_place(const std::string& interface) {
 
 }  // namespace
 
-Outcome<Listener> listen_on(const std::string& interface) {
+FaultOr<Listener> listen_on(const std::string& interface) {
     auto place = find_place(interface);
     if (!place) return pass_on(place);
     constexpr const char* kCannot = "cannot listen for TCP connections";
@@ -70,7 +70,7 @@ Outcome<Listener> listen_on(const std::string& interface) {
     return Listener{std::move(*socket), *place};
 }
 
-Outcome<Fd> connect_to(const Place& place) {
+FaultOr<Fd> connect_to(const Place& place) {
     Fd socket = tcp_socket(place.family);
     if (!socket) return fault_errno("cannot open a TCP socket");
     tune_socket(socket.get(), kKeepAliveInterval);

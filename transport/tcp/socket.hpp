@@ -24,9 +24,9 @@ struct Listener {
 };
 
 // Listens on one address of the interface: IPv4 if it has one.
-Outcome<Listener> listen_on(const std::string& interface);
+FaultOr<Listener> listen_on(const std::string& interface);
 
 // The connection is still being made. kPeerDead if it was refused at once.
-Outcome<Fd> connect_to(const Place& place);
+FaultOr<Fd> connect_to(const Place& place);
 
 }  // namespace berth::transport::tcp

@@ -23,7 +23,7 @@ struct Address {
 };
 
 // Connections that have not shown the token, beyond one for each rank. The oldest makes way.
-constexpr size_t kSpareStrangers = 64;
+constexpr size_t kSpareUnauthenticated = 64;
 
 // An epoll key is a writer's rank, a reader's serial number with this bit, or the listener's key.
 constexpr uint64_t kReaderBit = uint64_t{1} << 62;
@@ -38,7 +38,7 @@ class Tcp final : public Transport {
 
     std::string address() const override { return encode(address_); }
 
-    void send(Request& request) override {
+    void send(MessageRequest& request) override {
         if (request.size <= kEagerBytes) {
             const Code code =
                 write(request.peer, {Type::kMessage, request.tag, request.size, 0}, &request);
@@ -48,7 +48,7 @@ class Tcp final : public Transport {
         await(request, {Type::kAnnounce, request.tag, request.size, ++serial_}, unfetched_);
     }
 
-    void fetch(Request& receive, uint64_t cookie) override {
+    void fetch(MessageRequest& receive, uint64_t cookie) override {
         await(receive, {Type::kFetch, 0, receive.wanted(), cookie}, fetching_);
     }
 
@@ -107,7 +107,7 @@ class Tcp final : public Transport {
     }
 
   private:
-    using Transfers = std::map<std::pair<int, uint64_t>, Request*>;  // By peer and id.
+    using Transfers = std::map<std::pair<int, uint64_t>, MessageRequest*>;  // By peer and id.
     enum class Parsed { kNeedsMore, kTaken, kRefused, kInvalid };
 
     bool watch(int fd, uint32_t events, uint64_t key) const {
@@ -144,7 +144,7 @@ class Tcp final : public Transport {
     }
 
     // With `send`, the frame's `length` bytes of it follow.
-    Code write(int rank, const Frame& frame, Request* send) {
+    Code write(int rank, const Frame& frame, MessageRequest* send) {
         const auto writer = writer_for(rank);
         if (!writer) return writer.error();
         const auto body =
@@ -154,7 +154,7 @@ class Tcp final : public Transport {
     }
 
     // Sends a frame, and keeps the request until the answer comes.
-    void await(Request& request, const Frame& frame, Transfers& transfers) {
+    void await(MessageRequest& request, const Frame& frame, Transfers& transfers) {
         const Code code = write(request.peer, frame, nullptr);
         if (code != Code::kOk) return request.fail(code);
         transfers[{request.peer, frame.id}] = &request;
@@ -180,11 +180,11 @@ class Tcp final : public Transport {
         }
         const uint64_t key = kReaderBit | ++serial_;
         if (!socket || !watch(socket.get(), EPOLLIN, key)) return false;
-        if (strangers_.size() >= static_cast<size_t>(wiring_.size) + kSpareStrangers) {
-            readers_.erase(strangers_.extract(strangers_.begin()).value());
+        if (unauthenticated_.size() >= static_cast<size_t>(wiring_.size) + kSpareUnauthenticated) {
+            readers_.erase(unauthenticated_.extract(unauthenticated_.begin()).value());
         }
         readers_.emplace(key, std::move(socket));
-        strangers_.insert(key);
+        unauthenticated_.insert(key);
         return true;
     }
 
@@ -203,12 +203,12 @@ class Tcp final : public Transport {
             parsed = count <= 0 ? Parsed::kInvalid : parse_all(reader, moved);
             moved = true;
         }
-        if (reader.rank >= 0) strangers_.erase(key);
+        if (reader.rank >= 0) unauthenticated_.erase(key);
         if (parsed == Parsed::kRefused) held_back_.insert(key);
         if (parsed != Parsed::kInvalid) return moved;
         if (reader.rank >= 0) report_broken(reader.rank, error);
         if (reader.filling != nullptr) reader.filling->fail(Code::kPeerDead);
-        strangers_.erase(key);
+        unauthenticated_.erase(key);
         readers_.erase(found);
         return true;
     }
@@ -221,7 +221,7 @@ class Tcp final : public Transport {
 
     Parsed parse(Reader& reader) {
         const auto bytes = reader.buffered();
-        if (Request* receive = reader.filling) {
+        if (MessageRequest* receive = reader.filling) {
             const size_t count = std::min(bytes.size(), receive->wanted() - reader.filled);
             copy_bytes(receive->data + reader.filled, bytes.data(), count);
             reader.consume(count);
@@ -233,7 +233,7 @@ class Tcp final : public Transport {
         if (bytes.size() < sizeof(Frame)) return Parsed::kNeedsMore;
         Frame frame{};
         std::memcpy(&frame, bytes.data(), sizeof frame);
-        const Parsed parsed = reader.rank < 0 ? greet(reader, frame)
+        const Parsed parsed = reader.rank < 0 ? authenticate(reader, frame)
                                               : handle(reader, frame, bytes.subspan(sizeof frame));
         if (parsed == Parsed::kTaken) {
             reader.consume(sizeof frame + (frame.type == Type::kMessage ? frame.length : 0));
@@ -241,7 +241,7 @@ class Tcp final : public Transport {
         return parsed;
     }
 
-    Parsed greet(Reader& reader, const Frame& frame) const {
+    Parsed authenticate(Reader& reader, const Frame& frame) const {
         const uint64_t difference =
             (frame.length ^ address_.token[0]) | (frame.id ^ address_.token[1]);
         if (frame.type != Type::kHello || difference != 0 ||
@@ -290,7 +290,7 @@ class Tcp final : public Transport {
     Fd reserve_{::fcntl(epoll_.get(), F_DUPFD_CLOEXEC, 0)};  // Given up when descriptors run out.
     std::map<int, Writer> writers_;
     std::map<uint64_t, Reader> readers_;
-    std::set<uint64_t> strangers_;
+    std::set<uint64_t> unauthenticated_;
     std::set<uint64_t> held_back_;  // Readers whose next message a full inbox has refused.
     Transfers unfetched_;
     Transfers fetching_;
@@ -300,7 +300,7 @@ class Tcp final : public Transport {
 }  // namespace
 }  // namespace tcp
 
-Outcome<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, const TcpOptions& options) {
+FaultOr<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, const TcpOptions& options) {
     const auto token = random_value<std::array<uint64_t, 2>>();
     if (!token) return pass_on(token);
     auto listener = tcp::listen_on(options.interface);

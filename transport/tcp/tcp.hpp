@@ -16,6 +16,6 @@ struct TcpOptions {
     std::string interface;  // Empty: the first that is running and is not the loopback.
 };
 
-Outcome<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, const TcpOptions& options);
+FaultOr<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, const TcpOptions& options);
 
 }  // namespace berth::transport

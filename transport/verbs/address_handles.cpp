@@ -2,7 +2,7 @@
 
 namespace berth::transport::verbs {
 
-Outcome<ibv_ah*> AddressHandles::use(const Address& peer, uint64_t posted, uint64_t completed) {
+FaultOr<ibv_ah*> AddressHandles::use(const Address& peer, uint64_t posted, uint64_t completed) {
     const Key key{peer.lid, peer.gid};
     if (entries_.empty() || entries_.front().key != key) {
         if (const auto found = by_key_.find(key); found != by_key_.end()) {
@@ -18,7 +18,7 @@ Outcome<ibv_ah*> AddressHandles::use(const Address& peer, uint64_t posted, uint6
 }
 
 // False if the handle that has to make way is still in use.
-Outcome<bool> AddressHandles::add(const Key& key, const Address& peer, uint64_t completed) {
+FaultOr<bool> AddressHandles::add(const Key& key, const Address& peer, uint64_t completed) {
     while (true) {
         if (entries_.size() < most_) {
             auto handle = device_.create_ah(peer);

@@ -15,7 +15,7 @@ class AddressHandles {
 
     // The handle for the datagram that is posted after `posted` others, of which `completed` have
     // completed. Null if none can be had until more have.
-    Outcome<ibv_ah*> use(const Address& peer, uint64_t posted, uint64_t completed);
+    FaultOr<ibv_ah*> use(const Address& peer, uint64_t posted, uint64_t completed);
 
     size_t size() const { return entries_.size(); }
 
@@ -28,7 +28,7 @@ class AddressHandles {
         uint64_t needed_until = 0;  // This many datagrams have completed.
     };
 
-    Outcome<bool> add(const Key& key, const Address& peer, uint64_t completed);
+    FaultOr<bool> add(const Key& key, const Address& peer, uint64_t completed);
 
     const Device& device_;
     const size_t most_;

@@ -2,7 +2,7 @@
 
 namespace berth::transport::verbs {
 
-Outcome<> Buffers::open(const Device& device, ibv_comp_channel* channel) {
+FaultOr<> Buffers::open(const Device& device, ibv_comp_channel* channel) {
     // Room for a datagram's route header, in whole cache lines.
     stride_ = device.address().mtu + 64;
     // Pages of their own, so that registering them pins nothing of the program's. Before Linux 5.9,

@@ -15,7 +15,7 @@ class Buffers {
     static constexpr uint32_t kReceiving = 256;
     static constexpr uint32_t kSending = 64;
 
-    Outcome<> open(const Device& device, ibv_comp_channel* channel);
+    FaultOr<> open(const Device& device, ibv_comp_channel* channel);
 
     ibv_srq* receive_queue() const { return queue_.get(); }
     ibv_cq* completions() const { return completions_.get(); }

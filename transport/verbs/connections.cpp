@@ -35,15 +35,15 @@ Peer* Connections::evict() {
     return victim;
 }
 
-void Connections::take(Peer& peer, const Greeting& greeting) {
+void Connections::take(Peer& peer, const HandshakeMessage& message) {
     ConnectionState& state = peer.connection;
-    if (greeting.signal == Signal::kReady) return apply(peer, Event::kReady);
-    if (greeting.signal == Signal::kClose) return apply(peer, Event::kClose);
+    if (message.signal == Signal::kReady) return apply(peer, Event::kReady);
+    if (message.signal == Signal::kClose) return apply(peer, Event::kClose);
 
     // An offer follows the peer's kClose only after this side's, so it never meets kFinishing.
     if (state.phase != Phase::kIdle && state.phase != Phase::kOffered) return;
     const bool joined = (state.link || create_link(peer)) &&
-                        fabric_.join(state.link->id, peer.address, greeting.queue_pair);
+                        fabric_.join(state.link->id, peer.address, message.queue_pair);
     apply(peer, joined ? Event::kOfferTaken : Event::kOfferRefused);
 }
 
@@ -83,8 +83,8 @@ void Connections::apply(Peer& peer, Event event) {
     const bool was_opening = state.phase == Phase::kOffered || state.phase == Phase::kJoining;
     state.phase = step.phase;
 
-    const auto signal = [&](const Greeting& greeting) {
-        outbox_.queue(peer, kControl, Type::kHandshake, bytes_of(greeting));
+    const auto signal = [&](const HandshakeMessage& message) {
+        outbox_.queue(peer, kControl, Type::kHandshake, bytes_of(message));
     };
     if (step.send_offer) signal({Signal::kOffer, state.link->name});
     if (step.send_ready) signal({Signal::kReady});

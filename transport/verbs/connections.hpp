@@ -29,7 +29,7 @@ class Connections {
         return peer.connection.phase == Phase::kOpen ? nullptr : advance_unopened(peer);
     }
 
-    void take(Peer& peer, const Greeting& greeting);
+    void take(Peer& peer, const HandshakeMessage& message);
     void on_broken(Peer& peer) { apply(peer, Event::kEnd); }
     void tick(Time now);
     // Destroys the peer's end without a word.

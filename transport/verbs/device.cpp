@@ -11,7 +11,7 @@
 namespace berth::transport::verbs {
 namespace {
 
-Outcome<> check_library() {
+FaultOr<> check_library() {
     if (!ibverbs()) return fault(Code::kUnavailable, "{}", ibverbs().error().message);
     if (ibverbs()->missing == nullptr) return {};
     return fault(Code::kUnavailable, "libibverbs has no {}; Berth needs rdma-core 32 or later",
@@ -39,7 +39,7 @@ std::optional<std::pair<int, ibv_port_attr>> active_port(const Ibverbs& calls, i
     if (calls.query_device(context, &device) != 0) return std::nullopt;
     for (int number = 1; number <= device.phys_port_cnt; ++number) {
         ibv_port_attr port{};
-        if ((wanted == Settings::kAny || wanted == number) &&
+        if ((wanted == PathSettings::kAny || wanted == number) &&
             calls.query_port(context, number, &port) == 0 && port.state == IBV_PORT_ACTIVE) {
             return std::pair(number, port);
         }
@@ -48,7 +48,7 @@ std::optional<std::pair<int, ibv_port_attr>> active_port(const Ibverbs& calls, i
 }
 
 // RoCE v2 with an IPv4 address is what most sites route. Link-local addresses cross no router.
-int merit(const ibv_gid_entry& entry) {
+int gid_preference(const ibv_gid_entry& entry) {
     in6_addr address{};
     std::memcpy(&address, entry.gid.raw, sizeof address);
     return (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0) +
@@ -72,9 +72,9 @@ std::optional<VerbsDevice> Device::query(const std::string& name) {
     return std::nullopt;
 }
 
-Outcome<Device> Device::open(const std::string& name, Budget& budget) {
+FaultOr<Device> Device::open(const std::string& name, Budget& budget) {
     if (const auto usable = check_library(); !usable) return pass_on(usable);
-    const auto settings = read_settings(read_environment());
+    const auto settings = read_path_settings(read_environment());
     if (!settings) return pass_on(settings);
 
     Device device;
@@ -108,9 +108,9 @@ Outcome<Device> Device::open(const std::string& name, Budget& budget) {
     return device;
 }
 
-Outcome<> Device::choose_port() {
+FaultOr<> Device::choose_port() {
     const auto active = active_port(calls(), context(), settings_.port);
-    if (!active && settings_.port != Settings::kAny) {
+    if (!active && settings_.port != PathSettings::kAny) {
         return fault(Code::kUnavailable, "{} has no active port {}, which BERTH_VERBS_PORT names",
                      name_, settings_.port);
     }
@@ -124,8 +124,8 @@ Outcome<> Device::choose_port() {
     return choose_gid(port);
 }
 
-Outcome<> Device::choose_gid(const ibv_port_attr& port) {
-    const bool named = settings_.gid_index != Settings::kAny;
+FaultOr<> Device::choose_gid(const ibv_port_attr& port) {
+    const bool named = settings_.gid_index != PathSettings::kAny;
     const int first = named ? settings_.gid_index : 0;
     const bool search = !named && port.link_layer == IBV_LINK_LAYER_ETHERNET;
     const int end = search ? std::min(port.gid_tbl_len, 256) : first + 1;
@@ -135,10 +135,10 @@ Outcome<> Device::choose_gid(const ibv_port_attr& port) {
     for (int index = first; index < end && best < kBestMerit; ++index) {
         ibv_gid_entry entry{};
         if (calls().query_gid(context(), settings_.port, index, &entry, 0, sizeof entry) != 0 ||
-            merit(entry) <= best) {
+            gid_preference(entry) <= best) {
             continue;
         }
-        best = merit(entry);
+        best = gid_preference(entry);
         settings_.gid_index = index;
         std::ranges::copy(entry.gid.raw, address_.gid.begin());
     }
@@ -187,7 +187,7 @@ tl::unexpected<Fault> Device::refusal(const char* what) const {
 }
 
 template <class T, class Create>
-Outcome<Owned<T>> Device::make(const char* what, int (*destroy)(T*), Create create) const {
+FaultOr<Owned<T>> Device::make(const char* what, int (*destroy)(T*), Create create) const {
     auto hold = budget_->take(Resource::kVerbsObjects);
     if (!hold) return pass_on(hold);
     T* object = nullptr;
@@ -199,7 +199,7 @@ Outcome<Owned<T>> Device::make(const char* what, int (*destroy)(T*), Create crea
     return Owned<T>(object, {destroy, std::move(*hold)});
 }
 
-Outcome<Owned<ibv_comp_channel>> Device::create_channel() const {
+FaultOr<Owned<ibv_comp_channel>> Device::create_channel() const {
     Owned<ibv_comp_channel> channel(calls().create_comp_channel(context()),
                                     {calls().destroy_comp_channel});
     if (!channel || fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) {
@@ -208,18 +208,18 @@ Outcome<Owned<ibv_comp_channel>> Device::create_channel() const {
     return channel;
 }
 
-Outcome<Owned<ibv_cq>> Device::create_cq(int entries, ibv_comp_channel* channel) const {
+FaultOr<Owned<ibv_cq>> Device::create_cq(int entries, ibv_comp_channel* channel) const {
     return make("create a completion queue", calls().destroy_cq,
                 [&] { return calls().create_cq(context(), entries, nullptr, channel, 0); });
 }
 
-Outcome<Owned<ibv_srq>> Device::create_srq(uint32_t entries) const {
+FaultOr<Owned<ibv_srq>> Device::create_srq(uint32_t entries) const {
     ibv_srq_init_attr attributes{.attr = {.max_wr = entries, .max_sge = 1}};
     return make("create a shared receive queue", calls().destroy_srq,
                 [&] { return calls().create_srq(domain_.get(), &attributes); });
 }
 
-Outcome<Owned<ibv_qp>> Device::create_qp(ibv_qp_init_attr& attributes) const {
+FaultOr<Owned<ibv_qp>> Device::create_qp(ibv_qp_init_attr& attributes) const {
     auto hold = budget_->take(Resource::kQueuePairs);
     if (!hold) return pass_on(hold);
     auto queue_pair = make("create a queue pair", calls().destroy_qp,
@@ -228,13 +228,13 @@ Outcome<Owned<ibv_qp>> Device::create_qp(ibv_qp_init_attr& attributes) const {
     return queue_pair;
 }
 
-Outcome<Owned<ibv_ah>> Device::create_ah(const Address& peer) const {
+FaultOr<Owned<ibv_ah>> Device::create_ah(const Address& peer) const {
     ibv_ah_attr path = path_to(peer);
     return make("create an address handle", calls().destroy_ah,
                 [&] { return calls().create_ah(domain_.get(), &path); });
 }
 
-Outcome<Owned<ibv_mr>> Device::register_memory(Bytes memory, int access) const {
+FaultOr<Owned<ibv_mr>> Device::register_memory(Bytes memory, int access) const {
     void* start = const_cast<std::byte*>(memory.data());
     return make("register memory", calls().deregister_mr,
                 [&] { return calls().register_mr(domain_.get(), start, memory.size(), access); });

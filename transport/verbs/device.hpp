@@ -11,7 +11,7 @@
 #include "transport/fault.hpp"
 #include "transport/verbs.hpp"
 #include "transport/verbs/fabric.hpp"
-#include "transport/verbs/settings.hpp"
+#include "transport/verbs/path_settings.hpp"
 
 namespace berth::transport::verbs {
 
@@ -38,40 +38,40 @@ class Device {
   public:
     // The first that has an active port and speaks InfiniBand's transport, as RoCE does.
     static std::optional<VerbsDevice> query(const std::string& name);
-    static Outcome<Device> open(const std::string& name, Budget& budget);
+    static FaultOr<Device> open(const std::string& name, Budget& budget);
 
     const Ibverbs& calls() const { return *calls_; }
     Budget& budget() const { return *budget_; }
     const std::string& name() const { return name_; }
     ibv_context* context() const { return context_.get(); }
     ibv_pd* protection_domain() const { return domain_.get(); }
-    const Settings& settings() const { return settings_; }  // With the port and GID as chosen.
-    const Address& address() const { return address_; }     // With no queue pair.
+    const PathSettings& settings() const { return settings_; }  // With the port and GID as chosen.
+    const Address& address() const { return address_; }         // With no queue pair.
 
     // The path to a peer, for an address handle or a connection.
     ibv_ah_attr path_to(const Address& peer) const;
 
     // kOverGrant past the budget; kExhausted if the device refuses.
-    Outcome<Owned<ibv_comp_channel>> create_channel() const;
-    Outcome<Owned<ibv_cq>> create_cq(int entries, ibv_comp_channel* channel) const;
-    Outcome<Owned<ibv_srq>> create_srq(uint32_t entries) const;
-    Outcome<Owned<ibv_qp>> create_qp(ibv_qp_init_attr& attributes) const;
-    Outcome<Owned<ibv_ah>> create_ah(const Address& peer) const;
-    Outcome<Owned<ibv_mr>> register_memory(Bytes memory, int access) const;
+    FaultOr<Owned<ibv_comp_channel>> create_channel() const;
+    FaultOr<Owned<ibv_cq>> create_cq(int entries, ibv_comp_channel* channel) const;
+    FaultOr<Owned<ibv_srq>> create_srq(uint32_t entries) const;
+    FaultOr<Owned<ibv_qp>> create_qp(ibv_qp_init_attr& attributes) const;
+    FaultOr<Owned<ibv_ah>> create_ah(const Address& peer) const;
+    FaultOr<Owned<ibv_mr>> register_memory(Bytes memory, int access) const;
 
   private:
     Device() = default;
 
-    Outcome<> choose_port();
-    Outcome<> choose_gid(const ibv_port_attr& port);
+    FaultOr<> choose_port();
+    FaultOr<> choose_gid(const ibv_port_attr& port);
     template <class T, class Create>
-    Outcome<Owned<T>> make(const char* what, int (*destroy)(T*), Create create) const;
+    FaultOr<Owned<T>> make(const char* what, int (*destroy)(T*), Create create) const;
     tl::unexpected<Fault> refusal(const char* what) const;
 
     const Ibverbs* calls_ = nullptr;
     Budget* budget_ = nullptr;
     std::string name_;
-    Settings settings_;
+    PathSettings settings_;
     Address address_;
     bool always_routed_ = false;  // Every packet carries a global route header.
     Owned<ibv_context> context_;

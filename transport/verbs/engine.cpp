@@ -30,7 +30,7 @@ Peer* Engine::find(int rank) {
     return latest_ = &found->second;
 }
 
-Outcome<Peer*> Engine::meet(int rank) {
+FaultOr<Peer*> Engine::meet(int rank) {
     if (Peer* known = find(rank)) return known;
     const auto published = wiring_.peers.address_of(rank, Kind::kVerbs);
     if (!published) return pass_on(published);
@@ -46,7 +46,7 @@ Outcome<Peer*> Engine::meet(int rank) {
     return &peers_.try_emplace(rank, rank, *address, mtu, tuning_).first->second;
 }
 
-void Engine::send(Request& request) {
+void Engine::send(MessageRequest& request) {
     if (!failure_.empty()) {
         wiring_.peers.report_dead(request.peer, failure_);
         return request.fail(Code::kPeerDead);
@@ -59,7 +59,7 @@ void Engine::send(Request& request) {
     in_progress_ = false;
 }
 
-void Engine::fetch(Request& receive, uint64_t cookie) {
+void Engine::fetch(MessageRequest& receive, uint64_t cookie) {
     Peer& peer = *find(receive.peer);
     transfers_.fetch(peer, receive, cookie);
     // The inbox is in the middle of a call, so nothing may be delivered to it from here.
@@ -94,7 +94,7 @@ void Engine::on_packet(Bytes packet) {
         header->channel >= kChannels.size() || packet.size() > self_.mtu) {
         return;
     }
-    if (rescuing_) return postpone(*header, packet);
+    if (in_retransmit_thread_) return postpone(*header, packet);
     const auto met = meet(header->source);
     if (!met || (*met)->dead) return;
     Peer& peer = **met;
@@ -138,7 +138,8 @@ bool Engine::consume(Peer& peer, Bytes packet) {
             transfers_.take_written(peer, packet);
             break;
         case Type::kHandshake:
-            if (const auto greeting = take<Greeting>(packet)) connections_.take(peer, *greeting);
+            if (const auto message = take<HandshakeMessage>(packet))
+                connections_.take(peer, *message);
             break;
         case Type::kReport:
             break;
@@ -158,7 +159,7 @@ void Engine::on_broken(int rank) {
     Peer& peer = *find(rank);
     if (peer.connection.phase == Phase::kOpen) {
         peer.suspect = true;
-        peer.judged_at = kNever;
+        peer.checked_at = kNever;
         peer.silent_for = {};
     }
     Transfers::on_broken(peer);
@@ -230,7 +231,7 @@ void Engine::check_peer(int rank) {
 }
 
 void Engine::abandon(int rank) {
-    // Even a stranger is remembered, so that a late packet of its own starts nothing.
+    // Even a peer not yet known is remembered, so that a late packet of its own starts nothing.
     Peer& peer = peers_.try_emplace(rank, rank, Address{}, kSmallestMtu, tuning_).first->second;
     peer.dead = true;
     peer.suspect = false;

@@ -16,8 +16,8 @@ class Engine : public Transport, private Fabric::Listener {
            size_t most_connections);
 
     std::string address() const override;
-    void send(Request& request) override;
-    void fetch(Request& receive, uint64_t cookie) override;
+    void send(MessageRequest& request) override;
+    void fetch(MessageRequest& receive, uint64_t cookie) override;
     bool progress() override;
     void check_peer(int rank) override;
     void abandon(int rank) override;
@@ -29,11 +29,11 @@ class Engine : public Transport, private Fabric::Listener {
     // Sends delayed acknowledgements and overdue packets. Returns when the next is overdue.
     Time tick(Time now);
     // Sends the acknowledgements that wait for a packet to ride on.
-    void hurry();
+    void flush_acks();
     // Takes in acknowledgements and sends overdue packets. It touches no request, and neither the
     // inbox nor the peers, so another thread may call it while the program is elsewhere. Returns
     // when it is next needed.
-    Time rescue(Time now);
+    Time retransmit(Time now);
     // Whether something waits for room on the device.
     bool congested() const { return congested_; }
 
@@ -46,7 +46,7 @@ class Engine : public Transport, private Fabric::Listener {
     void take_acknowledgements(Peer& peer, const Header& header, Bytes body);
     void postpone(const Header& header, Bytes packet);
     Peer* find(int rank);
-    Outcome<Peer*> meet(int rank);
+    FaultOr<Peer*> meet(int rank);
     bool consume(Peer& peer, Bytes packet);
     bool drain(Peer& peer, Channel channel);
     void wake(Peer& peer);
@@ -54,7 +54,7 @@ class Engine : public Transport, private Fabric::Listener {
     bool serve_ready();
     bool serve(Peer& peer);
     Time time_out(Time now);
-    Time judge(Peer& suspect, Time now);
+    Time check_silence(Peer& suspect, Time now);
 
     const Wiring wiring_;
     const Tuning tuning_;
@@ -71,11 +71,11 @@ class Engine : public Transport, private Fabric::Listener {
     std::vector<Peer*> ready_;
     std::vector<Peer*> serving_;
     std::vector<Peer*> timed_;
-    Queue<Block> postponed_;  // Packets that rescue() has taken off the device.
+    Queue<Block> postponed_;  // Packets that retransmit() has taken off the device.
     uint32_t time_outs_ = 0;  // Unanswered.
     Time forget_time_outs_at_{};
     std::string failure_;
-    bool rescuing_ = false;
+    bool in_retransmit_thread_ = false;
     bool in_progress_ = false;
     bool congested_ = false;
 };

@@ -12,7 +12,7 @@ Time Engine::tick(Time now) {
             peer->in[channel].tick();
             if (peer->out[channel].has_work() || peer->in[channel].report_due()) wake(*peer);
         }
-        if (peer->suspect) next = std::min(next, judge(*peer, now));
+        if (peer->suspect) next = std::min(next, check_silence(*peer, now));
     }
     return next;
 }
@@ -40,10 +40,10 @@ Time Engine::time_out(Time now) {
     return next;
 }
 
-Time Engine::judge(Peer& suspect, Time now) {
+Time Engine::check_silence(Peer& suspect, Time now) {
     // While this rank was away or had no CPU, it neither asked again nor could hear the answer.
-    const Time since_last = now - std::min(now, std::exchange(suspect.judged_at, now));
-    suspect.silent_for += std::min(since_last, tuning_.longest_patience);
+    const Time since_last = now - std::min(now, std::exchange(suspect.checked_at, now));
+    suspect.silent_for += std::min(since_last, tuning_.longest_timeout);
     const Time due = now + tuning_.grace - suspect.silent_for;
     if (now >= due) {
         suspect.suspect = false;
@@ -52,14 +52,14 @@ Time Engine::judge(Peer& suspect, Time now) {
     return due;
 }
 
-Time Engine::rescue(Time now) {
-    rescuing_ = true;
+Time Engine::retransmit(Time now) {
+    in_retransmit_thread_ = true;
     while (fabric_.receive(*this)) {
     }
-    rescuing_ = false;
+    in_retransmit_thread_ = false;
     if (Engine::settled()) return kNever;
 
-    const Time next = std::min(time_out(now), now + tuning_.longest_patience);
+    const Time next = std::min(time_out(now), now + tuning_.longest_timeout);
     for (Peer* peer : timed_) {
         for (const Channel channel : kChannels) outbox_.flush(*peer, channel);
     }
@@ -79,10 +79,10 @@ void Engine::postpone(const Header& header, Bytes packet) {
     postponed_.push(copy);
 }
 
-void Engine::hurry() {
+void Engine::flush_acks() {
     for (Peer* peer : timed_) {
         for (const Channel channel : kChannels) {
-            peer->in[channel].hurry();
+            peer->in[channel].flush_acks();
             if (peer->in[channel].report_due() && !outbox_.report(*peer, channel)) wake(*peer);
         }
     }

@@ -65,7 +65,7 @@ class Fabric {
 
     // Nothing, or false, if the memory cannot be registered now.
     virtual std::optional<Region> expose(std::span<std::byte> memory) = 0;
-    virtual void conceal(int region) = 0;
+    virtual void revoke(int region) = 0;
     virtual bool write(int link, Bytes source, Target target, uint32_t slot) = 0;
 };
 

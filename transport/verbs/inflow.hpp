@@ -66,7 +66,7 @@ class Inflow {
     void tick() {
         if (owes_ack() && std::exchange(aged_, true)) report_due_ = true;
     }
-    void hurry() { report_due_ |= owes_ack(); }
+    void flush_acks() { report_due_ |= owes_ack(); }
 
     void clear(Pool& pool) {
         while (held_ != nullptr) pool.give_back(*std::exchange(held_, held_->next));

@@ -3,7 +3,7 @@
 namespace berth::transport::verbs {
 namespace {
 
-// The words of Request::scratch.
+// The words of MessageRequest::scratch.
 constexpr size_t kBegun = 0;
 constexpr size_t kPackedBytes = 1;
 
@@ -11,16 +11,16 @@ static_assert(Tuning{}.eager_bytes <= std::min(Pool::kCapacities.back(), Inbox::
 
 }  // namespace
 
-void Messages::queue(Peer& peer, Request& send) {
+void Messages::queue(Peer& peer, MessageRequest& send) {
     send.scratch = {};
     peer.messages.sends.push(send);
 }
 
 void Messages::pump(Peer& peer) {
-    Queue<Request>& sends = peer.messages.sends;
+    Queue<MessageRequest>& sends = peer.messages.sends;
     while (!sends.empty()) {
         outbox_.flush(peer, kMessages);
-        Request& send = *sends.front();
+        MessageRequest& send = *sends.front();
         if (send.scratch[kBegun] != 0 && send.scratch[kPackedBytes] == send.size) {
             if (!peer.out[kMessages].all_sent()) return;
             sends.pop()->finish_send();
@@ -36,7 +36,7 @@ void Messages::pump(Peer& peer) {
     }
 }
 
-void Messages::pack(Peer& peer, Request& send) {
+void Messages::pack(Peer& peer, MessageRequest& send) {
     const bool first = std::exchange(send.scratch[kBegun], 1) == 0;
     const Opening opening{send.tag, send.size};
     const Bytes body = first ? bytes_of(opening) : Bytes{};
@@ -92,7 +92,7 @@ bool Messages::take_more(Peer& peer, Bytes body) {
 
 void Messages::abandon(Peer& peer) {
     MessageState& state = peer.messages;
-    while (Request* send = state.sends.pop()) send->fail(Code::kPeerDead);
+    while (MessageRequest* send = state.sends.pop()) send->fail(Code::kPeerDead);
     if (state.assembly != nullptr) pool_.give_back(*std::exchange(state.assembly, nullptr));
 }
 

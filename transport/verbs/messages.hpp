@@ -20,7 +20,7 @@ class Messages {
           inbox_(inbox),
           carrier_(carrier) {}
 
-    static void queue(Peer& peer, Request& send);
+    static void queue(Peer& peer, MessageRequest& send);
 
     // Sends as far as there is room. A send finishes once its last packet has left, so that it does
     // not depend on the caller's coming back.
@@ -32,7 +32,7 @@ class Messages {
     void abandon(Peer& peer);
 
   private:
-    void pack(Peer& peer, Request& send);
+    void pack(Peer& peer, MessageRequest& send);
     bool take_opening(Peer& peer, Bytes body);
     bool take_more(Peer& peer, Bytes body);
 

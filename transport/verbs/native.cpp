@@ -17,7 +17,7 @@ class NativeDevice final : public NativeVerbs {
     int port() const override { return device_.settings().port; }
     int gid_index() const override { return device_.settings().gid_index; }
 
-    Outcome<ibv_qp*> create_qp(ibv_qp_init_attr& attributes) override {
+    FaultOr<ibv_qp*> create_qp(ibv_qp_init_attr& attributes) override {
         if (attributes.send_cq == nullptr || attributes.recv_cq == nullptr) {
             return fault(Code::kInvalid, "a queue pair needs its send_cq and recv_cq");
         }
@@ -29,7 +29,7 @@ class NativeDevice final : public NativeVerbs {
         return qp;
     }
 
-    Outcome<> destroy_qp(ibv_qp* qp) override {
+    FaultOr<> destroy_qp(ibv_qp* qp) override {
         const std::lock_guard lock(mutex_);
         const auto found = queue_pairs_.find(qp);
         if (found == queue_pairs_.end()) {
@@ -51,7 +51,7 @@ class NativeDevice final : public NativeVerbs {
 
 }  // namespace
 
-Outcome<std::unique_ptr<NativeVerbs>> open_native_verbs(const std::string& device, Budget& budget) {
+FaultOr<std::unique_ptr<NativeVerbs>> open_native_verbs(const std::string& device, Budget& budget) {
     auto opened = verbs::Device::open(device, budget);
     if (!opened) return pass_on(opened);
     return std::make_unique<NativeDevice>(std::move(*opened));

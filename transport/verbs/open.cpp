@@ -1,10 +1,10 @@
-// Joins the engine to a real port, a real clock and the rescuer.
+// Joins the engine to a real port, a real clock and the retransmit thread.
 #include <ctime>
 
 #include "transport/verbs.hpp"
 #include "transport/verbs/engine.hpp"
 #include "transport/verbs/port.hpp"
-#include "transport/verbs/rescuer.hpp"
+#include "transport/verbs/retransmit_thread.hpp"
 
 namespace berth::transport {
 namespace verbs {
@@ -29,27 +29,27 @@ class VerbsTransport final : public Engine {
     VerbsTransport(const Wiring& wiring, std::unique_ptr<Port> port, size_t most_connections)
         : Engine(wiring, Tuning{}, *port, port->address(), most_connections),
           port_(std::move(port)),
-          rescuer_([this] {
+          retransmit_thread_([this] {
               const Time now = coarse_now();
-              return sleep_until(rescue(now), now);
+              return sleep_until(retransmit(now), now);
           }) {}
 
-    void send(Request& request) override {
-        const std::lock_guard call(rescuer_);
+    void send(MessageRequest& request) override {
+        const std::lock_guard call(retransmit_thread_);
         Engine::send(request);
-        rescuer_.watch();
+        retransmit_thread_.watch();
     }
 
-    void fetch(Request& receive, uint64_t cookie) override {
-        const std::lock_guard call(rescuer_);
+    void fetch(MessageRequest& receive, uint64_t cookie) override {
+        const std::lock_guard call(retransmit_thread_);
         Engine::fetch(receive, cookie);
-        rescuer_.watch();
+        retransmit_thread_.watch();
     }
 
     bool progress() override {
-        const std::lock_guard call(rescuer_);
+        const std::lock_guard call(retransmit_thread_);
         const bool worked = Engine::progress();
-        if (worked) rescuer_.watch();
+        if (worked) retransmit_thread_.watch();
         if (has_timers()) {
             const Time now = coarse_now();
             if (now != std::exchange(last_tick_, now)) tick(now);
@@ -58,8 +58,8 @@ class VerbsTransport final : public Engine {
     }
 
     Sleep prepare_sleep() override {
-        const std::lock_guard call(rescuer_);
-        hurry();
+        const std::lock_guard call(retransmit_thread_);
+        flush_acks();
         last_tick_ = coarse_now();
         const Time due = tick(last_tick_);
         const int fd = port_->arm(congested());
@@ -68,22 +68,22 @@ class VerbsTransport final : public Engine {
     }
 
     void check_peer(int rank) override {
-        const std::lock_guard call(rescuer_);
+        const std::lock_guard call(retransmit_thread_);
         Engine::check_peer(rank);
     }
 
     void abandon(int rank) override {
-        const std::lock_guard call(rescuer_);
+        const std::lock_guard call(retransmit_thread_);
         Engine::abandon(rank);
     }
 
     bool settled() const override {
-        const std::lock_guard call(rescuer_);
+        const std::lock_guard call(retransmit_thread_);
         return Engine::settled();
     }
 
     void add_usage(Usage& usage) const override {
-        const std::lock_guard call(rescuer_);
+        const std::lock_guard call(retransmit_thread_);
         Engine::add_usage(usage);
         port_->add_usage(usage);
     }
@@ -91,7 +91,7 @@ class VerbsTransport final : public Engine {
   private:
     std::unique_ptr<Port> port_;
     Time last_tick_{};
-    mutable Rescuer rescuer_;  // Last, so that its thread ends first.
+    mutable RetransmitThread retransmit_thread_;  // Last, so that its thread ends first.
 };
 
 }  // namespace
@@ -101,7 +101,7 @@ std::optional<VerbsDevice> query_verbs_device(const std::string& name) {
     return verbs::Device::query(name);
 }
 
-Outcome<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const VerbsOptions& options) {
+FaultOr<std::unique_ptr<Transport>> open_verbs(const Wiring& wiring, const VerbsOptions& options) {
     Budget& budget = wiring.budget;
     // A budget that is too small is refused with the whole need, before the device is touched.
     if (const auto hold = budget.take(Resource::kQueuePairs); !hold) return pass_on(hold);

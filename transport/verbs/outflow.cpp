@@ -20,7 +20,7 @@ Time Outflow::due(Time now) {
     if (sent_.empty()) return kNever;
     if (waiting_since_ == kNever) waiting_since_ = now;
     return waiting_since_ +
-           std::min(tuning_.first_patience * (1 << timeouts_), tuning_.longest_patience);
+           std::min(tuning_.first_timeout * (1 << timeouts_), tuning_.longest_timeout);
 }
 
 void Outflow::time_out(Time now) {

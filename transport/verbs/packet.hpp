@@ -30,7 +30,7 @@ enum class Type : uint8_t {
     kPull,       // Pull.
     kData,       // Piece, then the chunk's next bytes.
     kWritten,    // Piece: the whole chunk has arrived by RDMA.
-    kHandshake,  // Greeting.
+    kHandshake,  // HandshakeMessage.
 };
 
 struct Header {
@@ -91,7 +91,7 @@ struct QueuePairName {
 
 enum class Signal : uint32_t { kOffer, kReady, kClose };
 
-struct Greeting {
+struct HandshakeMessage {
     Signal signal;
     QueuePairName queue_pair;  // For kOffer.
 };

@@ -14,15 +14,15 @@ inline constexpr uint32_t kSlots = 2;
 
 // Kept by Messages.
 struct MessageState {
-    Queue<Request> sends;
+    Queue<MessageRequest> sends;
     Block* assembly = nullptr;  // The first packets of a message that takes several.
     Opening assembling{};
 };
 
 // One part of a large message, at either end.
 struct Chunk {
-    Request* request = nullptr;  // Null when the slot is free.
-    size_t offset = 0;           // Of what has yet to move.
+    MessageRequest* request = nullptr;  // Null when the slot is free.
+    size_t offset = 0;                  // Of what has yet to move.
     size_t left = 0;
     int region = -1;       // At the receiver.
     Target target;         // At the sender, until it has tried RDMA.
@@ -31,8 +31,8 @@ struct Chunk {
 
 // Kept by Transfers.
 struct TransferState {
-    Queue<Request> announced;
-    Queue<Request> receives;  // Those with chunks that have not been asked for.
+    Queue<MessageRequest> announced;
+    Queue<MessageRequest> receives;  // Those with chunks that have not been asked for.
     std::array<Chunk, kSlots> incoming;
     std::array<Chunk, kSlots> outgoing;
 
@@ -80,7 +80,7 @@ struct Peer {
 
     bool dead = false;
     bool suspect = false;  // Its connection broke, and it has not been heard from since.
-    Time judged_at = kNever;
+    Time checked_at = kNever;
     Time silent_for{};
     bool ready = false;  // It is in the engine's list of peers to serve,
     bool timed = false;  // and in its list of those with a timer.

@@ -19,7 +19,7 @@ Port::Port(Device device, const Shares& shares, uint32_t key)
       most_regions_(shares.regions),
       key_(key & 0x7fffffff) {}  // Keys with the top bit are for privileged users.
 
-Outcome<> Port::open() {
+FaultOr<> Port::open() {
     auto channel = device_.create_channel();
     if (!channel) return pass_on(channel);
     channel_ = std::move(*channel);
@@ -237,7 +237,7 @@ std::optional<Fabric::Region> Port::expose(std::span<std::byte> memory) {
                   {reinterpret_cast<uintptr_t>(memory.data()), (*place)->rkey}};
 }
 
-void Port::conceal(int region) {
+void Port::revoke(int region) {
     exposed_[region].reset();
 }
 

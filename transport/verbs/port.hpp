@@ -14,7 +14,7 @@ class Port final : public Fabric {
   public:
     // Only datagrams with the same `key` are received.
     Port(Device device, const Shares& shares, uint32_t key);
-    Outcome<> open();
+    FaultOr<> open();
 
     Address address() const;
     void add_usage(Usage& usage) const;
@@ -32,7 +32,7 @@ class Port final : public Fabric {
     void destroy_link(int link) override;
     void probe(int link) override;
     std::optional<Region> expose(std::span<std::byte> memory) override;
-    void conceal(int region) override;
+    void revoke(int region) override;
     bool write(int link, Bytes source, Target target, uint32_t slot) override;
 
   private:

@@ -18,7 +18,7 @@ constexpr uint8_t kNotReadyRetries = 7;
 
 }  // namespace
 
-Outcome<std::unique_ptr<QueuePair>> QueuePair::create(const Device& device, Buffers& buffers,
+FaultOr<std::unique_ptr<QueuePair>> QueuePair::create(const Device& device, Buffers& buffers,
                                                       ibv_cq* completions, ibv_qp_type type,
                                                       uint32_t serial) {
     ibv_qp_init_attr attributes{

@@ -12,7 +12,7 @@ class QueuePair {
     static constexpr uint32_t kDepth = 128;
 
     // Its completions carry `serial` in the upper half of their wr_id.
-    static Outcome<std::unique_ptr<QueuePair>> create(const Device& device, Buffers& buffers,
+    static FaultOr<std::unique_ptr<QueuePair>> create(const Device& device, Buffers& buffers,
                                                       ibv_cq* completions, ibv_qp_type type,
                                                       uint32_t serial);
     QueuePair(const Device& device, Buffers& buffers, Owned<ibv_qp> handle, uint32_t inline_bytes,

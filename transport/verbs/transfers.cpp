@@ -3,25 +3,25 @@
 namespace berth::transport::verbs {
 namespace {
 
-// The words of Request::scratch.
+// The words of MessageRequest::scratch.
 constexpr size_t kAnnouncedId = 0;
 constexpr size_t kUnmoved = 1;  // Bytes. A send learns them from its first pull.
 constexpr size_t kPulled = 2;   // Bytes that have been asked for.
 
-void withdraw(Queue<Request>& queue, const Request& request) {
-    queue.take_first([&](const Request& each) { return &each == &request; });
+void withdraw(Queue<MessageRequest>& queue, const MessageRequest& request) {
+    queue.take_first([&](const MessageRequest& each) { return &each == &request; });
 }
 
 }  // namespace
 
-void Transfers::announce(Peer& peer, Request& send) {
+void Transfers::announce(Peer& peer, MessageRequest& send) {
     send.scratch = {next_id_++, 0, 0};
     peer.transfers.announced.push(send);
     const Announcement announcement{send.tag, send.size, send.scratch[kAnnouncedId]};
     outbox_.queue(peer, kMessages, Type::kAnnounce, bytes_of(announcement));
 }
 
-void Transfers::fetch(Peer& peer, Request& receive, uint64_t id) {
+void Transfers::fetch(Peer& peer, MessageRequest& receive, uint64_t id) {
     receive.scratch = {id, receive.wanted(), 0};
     if (receive.wanted() == 0) {
         outbox_.queue(peer, kControl, Type::kPull, bytes_of(Pull{.id = id}));
@@ -40,14 +40,14 @@ void Transfers::pull(Peer& peer) {
     TransferState& state = peer.transfers;
     for (uint32_t slot = 0; slot < kSlots && !state.receives.empty(); ++slot) {
         if (state.incoming[slot].request != nullptr) continue;
-        Request& receive = *state.receives.front();
+        MessageRequest& receive = *state.receives.front();
         if (!pull_chunk(peer, receive, slot)) return;
         if (receive.scratch[kPulled] == receive.wanted()) state.receives.pop();
     }
 }
 
 // False if waiting for this peer's answer may still let the chunk come by RDMA.
-bool Transfers::pull_chunk(Peer& peer, Request& receive, uint32_t slot) {
+bool Transfers::pull_chunk(Peer& peer, MessageRequest& receive, uint32_t slot) {
     const size_t offset = receive.scratch[kPulled];
     const size_t rest = receive.wanted() - offset;
     size_t length = std::min(rest, tuning_.streamed_chunk_bytes);
@@ -81,7 +81,7 @@ void Transfers::take_pull(Peer& peer, Bytes body) {
     const auto pull = take<Pull>(body);
     if (!pull || pull->slot >= kSlots) return;
     TransferState& state = peer.transfers;
-    Request* send = state.announced.front();
+    MessageRequest* send = state.announced.front();
     while (send != nullptr && send->scratch[kAnnouncedId] != pull->id) send = send->next;
     if (send == nullptr || pull->total > send->size || pull->offset != send->scratch[kPulled] ||
         pull->offset + pull->length > pull->total) {
@@ -135,7 +135,7 @@ void Transfers::on_broken(Peer& peer) {
 }
 
 void Transfers::sent(Peer& peer, Chunk& chunk, size_t bytes) {
-    Request& send = *chunk.request;
+    MessageRequest& send = *chunk.request;
     chunk.offset += bytes;
     chunk.left -= bytes;
     if (chunk.left == 0) chunk = {};
@@ -165,11 +165,11 @@ void Transfers::take_written(Peer& peer, Bytes body) {
 }
 
 void Transfers::received(Chunk& chunk, size_t bytes) {
-    Request& receive = *chunk.request;
+    MessageRequest& receive = *chunk.request;
     chunk.offset += bytes;
     chunk.left -= bytes;
     if (chunk.left == 0) {
-        if (chunk.region >= 0) fabric_.conceal(chunk.region);
+        if (chunk.region >= 0) fabric_.revoke(chunk.region);
         chunk = {};
     }
     receive.scratch[kUnmoved] -= bytes;
@@ -181,13 +181,13 @@ void Transfers::abandon(Peer& peer) {
     // A receive may be in the queue and in both slots, and must be failed only once.
     for (const Chunk& chunk : state.incoming) {
         if (chunk.request == nullptr) continue;
-        if (chunk.region >= 0) fabric_.conceal(chunk.region);
+        if (chunk.region >= 0) fabric_.revoke(chunk.region);
         withdraw(state.receives, *chunk.request);
         state.receives.push(*chunk.request);
     }
     state.incoming = state.outgoing = {};
-    while (Request* receive = state.receives.pop()) receive->fail(Code::kPeerDead);
-    while (Request* send = state.announced.pop()) send->fail(Code::kPeerDead);
+    while (MessageRequest* receive = state.receives.pop()) receive->fail(Code::kPeerDead);
+    while (MessageRequest* send = state.announced.pop()) send->fail(Code::kPeerDead);
 }
 
 }  // namespace berth::transport::verbs

@@ -15,9 +15,9 @@ class Transfers {
         : tuning_(tuning), fabric_(fabric), outbox_(outbox), connections_(connections) {}
 
     // Takes over a send, and queues its announcement.
-    void announce(Peer& peer, Request& send);
+    void announce(Peer& peer, MessageRequest& send);
     // Takes over a receive that has matched announcement `id`.
-    void fetch(Peer& peer, Request& receive, uint64_t id);
+    void fetch(Peer& peer, MessageRequest& receive, uint64_t id);
 
     // The control channel's next packet. One that makes no sense is ignored.
     void take_pull(Peer& peer, Bytes body);
@@ -41,7 +41,7 @@ class Transfers {
 
   private:
     void pull(Peer& peer);
-    bool pull_chunk(Peer& peer, Request& receive, uint32_t slot);
+    bool pull_chunk(Peer& peer, MessageRequest& receive, uint32_t slot);
     void send(Peer& peer, uint32_t slot);
     void count_as_traffic(Peer& peer, size_t bytes);
     void received(Chunk& chunk, size_t bytes);

@@ -30,8 +30,8 @@ struct Tuning {
     size_t kept_bytes = size_t{4} << 20;
 
     // The wait for an acknowledgement doubles from the first to the longest.
-    Time first_patience = std::chrono::milliseconds(20);
-    Time longest_patience = std::chrono::seconds(1);
+    Time first_timeout = std::chrono::milliseconds(20);
+    Time longest_timeout = std::chrono::seconds(1);
     // Time-outs that may be unanswered at once, over all peers, and how long one counts as that.
     // Silence from hundreds of peers means that they are slow, as on shared CPUs, and a storm of
     // retransmissions would slow them further. Peers that do answer set the pace themselves.

@@ -43,7 +43,7 @@ class Device {
 
     // `fd` is the caller's descriptor of this device. Call release() first, or contexts
     // whose holders have gone still count as taken.
-    Reply ioctl(int fd, uid_t uid, const Request& request);
+    Reply ioctl(int fd, uid_t uid, const DriverCall& request);
 
     // Whether a process still holds the context.
     bool is_held(int index) const { return is_locked(index * kSharers, kSharers); }

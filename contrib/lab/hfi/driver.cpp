@@ -58,7 +58,7 @@ Result<Fd> open_socket() {
 }
 
 Result<> answer_call(int calls, Fabric& fabric) {
-    Request request;
+    DriverCall request;
     iovec body{&request, sizeof request};
     ReceivedMessage call = receive_with_fds(calls, {&body, 1});
     auto& [caller, device] = call.fds;

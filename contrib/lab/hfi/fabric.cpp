@@ -12,7 +12,7 @@ Result<> Fabric::add(DeviceSettings settings) {
     return {};
 }
 
-Reply Fabric::ioctl(int fd, uid_t uid, const Request& request) {
+Reply Fabric::ioctl(int fd, uid_t uid, const DriverCall& request) {
     for (auto& [lid, device] : devices_) {
         if (!device.is(fd)) continue;
         if (request.command == HFI1_IOCTL_ASSIGN_CTXT) release_abandoned(device);

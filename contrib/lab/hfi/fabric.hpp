@@ -15,7 +15,7 @@ class Fabric {
     Result<> add(DeviceSettings settings);
 
     // An ioctl on `fd`. ENOTTY if that is none of these devices.
-    Reply ioctl(int fd, uid_t uid, const Request& request);
+    Reply ioctl(int fd, uid_t uid, const DriverCall& request);
 
     // Frees the contexts whose holders have gone, and brings each nfreectxts up to date.
     Result<> settle();

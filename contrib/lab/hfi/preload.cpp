@@ -19,7 +19,7 @@ namespace berth::lab {
 namespace {
 
 // With a `device` of -1, the driver only settles its counts.
-Reply call_driver(Request request, int device) {
+Reply call_driver(DriverCall request, int device) {
     int ends[2];
     if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) return {.error = errno};
     const Fd ours(ends[0]);
@@ -55,7 +55,7 @@ bool is_hfi1_command(uint32_t command) {
 }
 
 int emulate_ioctl(int fd, uint32_t command, void* argument) {
-    Request request{.command = command};
+    DriverCall request{.command = command};
     if (command == HFI1_IOCTL_ASSIGN_CTXT && argument != nullptr) {
         std::memcpy(&request.user, argument, sizeof request.user);
     }

@@ -15,7 +15,7 @@ namespace berth::lab {
 
 inline constexpr sockaddr_un kDriverSocket{AF_UNIX, "/run/lab/hfi.socket"};
 
-struct Request {
+struct DriverCall {
     uint32_t command = 0;
     hfi1_user_info user{};  // For HFI1_IOCTL_ASSIGN_CTXT.
 };

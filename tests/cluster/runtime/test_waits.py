@@ -6,7 +6,7 @@ import re
 import pytest
 from support.runtime import SCENARIO, SURVIVE, srun
 
-IMPATIENT = {"BERTH_STALL_SECONDS": 1}
+SHORT_STALL = {"BERTH_STALL_SECONDS": 1}
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_a_wait_for_a_neighbour_that_is_closing_fails_in_a_job_of_several_nodes(
 
 def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):
     release = lab.new_path()
-    job = lab.start(*srun(2, 6, SCENARIO, "stall", release), env=IMPATIENT)
+    job = lab.start(*srun(2, 6, SCENARIO, "stall", release), env=SHORT_STALL)
     job.wait_for_output(" s in a receive for rank 5 on n1\n")
     job.wait_for_output(" s in a barrier for rank 0 on n0\n")
     job.wait_for_output(" s in a barrier for rank 5 on n1\n")
@@ -73,7 +73,7 @@ def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):
 
 def test_a_stalled_opening_names_the_rank_that_has_not_come(lab):
     release = lab.new_path()
-    job = lab.start(*srun(1, 3, SCENARIO, "late", release), env=IMPATIENT)
+    job = lab.start(*srun(1, 3, SCENARIO, "late", release), env=SHORT_STALL)
     job.wait_for_output(" s to open an endpoint, for rank 2 on n")
     release.touch()
     job.wait(check=True)

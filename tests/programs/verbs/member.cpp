@@ -30,7 +30,7 @@ void Member::open() {
     transport_ = std::move(*opened);
 }
 
-Outcome<std::string> Member::address_of(int peer, Kind /*kind*/) {
+FaultOr<std::string> Member::address_of(int peer, Kind /*kind*/) {
     const Board::Published& published = board_.addresses.at(peer);
     return std::string(published.bytes.data(), published.size);
 }
@@ -40,13 +40,13 @@ void Member::report_dead(int peer, std::string reason) {
     dead_.push_back(peer);
 }
 
-void Member::send(Request& request, int to, uint64_t tag, std::span<const std::byte> bytes) {
+void Member::send(MessageRequest& request, int to, uint64_t tag, std::span<const std::byte> bytes) {
     request = {
         .peer = to, .tag = tag, .data = const_cast<std::byte*>(bytes.data()), .size = bytes.size()};
     transport_->send(request);
 }
 
-void Member::receive(Request& request, int from, std::span<std::byte> bytes) {
+void Member::receive(MessageRequest& request, int from, std::span<std::byte> bytes) {
     request = {.peer = from, .data = bytes.data(), .size = bytes.size()};
     inbox_.post(request);
 }
@@ -73,7 +73,7 @@ void Member::sleep(int also_fd) {
     poll(watched.data(), watched.size(), static_cast<int>((most.count() + 999) / 1000));
 }
 
-Code Member::wait(const Request& request) {
+Code Member::wait(const MessageRequest& request) {
     using Clock = std::chrono::steady_clock;
     auto looked = Clock::now();
     while (request.code == Code::kPending) {

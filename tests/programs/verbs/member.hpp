@@ -47,9 +47,9 @@ class Member final : private Peers {
     // Waits until nothing is in flight, holds if asked to, and prints this rank's line of JSON.
     void finish();
 
-    void send(Request& request, int to, uint64_t tag, std::span<const std::byte> bytes);
-    void receive(Request& request, int from, std::span<std::byte> bytes);
-    Code wait(const Request& request);
+    void send(MessageRequest& request, int to, uint64_t tag, std::span<const std::byte> bytes);
+    void receive(MessageRequest& request, int from, std::span<std::byte> bytes);
+    Code wait(const MessageRequest& request);
     void barrier();
     // Makes no call of the transport meanwhile, like a barrier of another library.
     void foreign_barrier();
@@ -64,7 +64,7 @@ class Member final : private Peers {
     bool expects_death = false;
 
   private:
-    Outcome<std::string> address_of(int peer, Kind kind) override;
+    FaultOr<std::string> address_of(int peer, Kind kind) override;
     void report_dead(int peer, std::string reason) override;
     bool progress();
     void sleep(int also_fd);

@@ -21,8 +21,8 @@ std::vector<std::byte> content_of(int from, int to, uint64_t tag, size_t size) {
 // Receives match any tag, so a message that is out of order shows.
 void exchange(Member& self, const std::vector<int>& peers, uint64_t round) {
     struct Pair {
-        Request send;
-        Request receive;
+        MessageRequest send;
+        MessageRequest receive;
         std::vector<std::byte> outgoing;
         std::vector<std::byte> incoming;
     };
@@ -78,7 +78,7 @@ void partners(Member& self) {
 // Of two ranks. Requests and buffers are made once, so that only the transport can allocate.
 void ping_pong(Member& self, int rounds) {
     std::array<std::byte, 8> bytes{};
-    Request request;
+    MessageRequest request;
     for (int half = 0; half < 2 * rounds; ++half) {
         if (half % 2 == self.rank) {
             self.send(request, 1 - self.rank, 0, bytes);
@@ -118,7 +118,7 @@ void late_peer(Member& self) {
 // All ranks send to rank 0 while it is away, and are away themselves by the time that it receives.
 void gather(Member& self) {
     self.open();
-    Request request;
+    MessageRequest request;
     for (int round = 0; self.rank != 0 && round < self.job.rounds; ++round) {
         self.send(request, 0, round, {});
         if (self.wait(request) != Code::kOk) self.quit("a send went wrong");
@@ -144,8 +144,8 @@ void dead_peer(Member& self) {
     self.barrier();
     if (self.rank == 1) raise(SIGKILL);
     const std::vector<std::byte> large(size_t{1} << 20);
-    Request send;
-    Request receive;
+    MessageRequest send;
+    MessageRequest receive;
     self.receive(receive, 1, {});
     self.send(send, 1, 0, large);
     const bool told = self.wait(receive) == Code::kPeerDead && self.wait(send) == Code::kPeerDead;

@@ -5,13 +5,13 @@
 namespace berth::runtime {
 namespace {
 
-TEST(Settings, AreReadAsPeopleWriteThem) {
-    const Settings settings = settings_from({{"BERTH_TRANSPORTS", " Verbs, SHM\r"},
-                                             {"BERTH_IDLE", "Sleep"},
-                                             {"BERTH_STALL_SECONDS", "5 "},
-                                             {"BERTH_QPS", ""},
-                                             {"BERTH_SHM_SINGLE_COPY", "0"}})
-                                  .value();
+TEST(RuntimeSettings, AreReadAsPeopleWriteThem) {
+    const RuntimeSettings settings = settings_from({{"BERTH_TRANSPORTS", " Verbs, SHM\r"},
+                                                    {"BERTH_IDLE", "Sleep"},
+                                                    {"BERTH_STALL_SECONDS", "5 "},
+                                                    {"BERTH_QPS", ""},
+                                                    {"BERTH_SHM_SINGLE_COPY", "0"}})
+                                         .value();
     EXPECT_EQ(settings.transports.value_or(Kinds()).names(), "shm,verbs");
     EXPECT_EQ(settings.idling, transport::Idling::kSleep);
     EXPECT_EQ(settings.stall, std::chrono::seconds(5));
@@ -19,7 +19,7 @@ TEST(Settings, AreReadAsPeopleWriteThem) {
     EXPECT_FALSE(settings.single_copy);
 }
 
-TEST(Settings, ThatAreWrongAreNamed) {
+TEST(RuntimeSettings, ThatAreWrongAreNamed) {
     for (const auto& [name, value] : Environment{{"BERTH_TRANSPORTS", "shm,ucx"},
                                                  {"BERTH_IDLE", "nap"},
                                                  {"BERTH_STALL_SECONDS", "-1"},

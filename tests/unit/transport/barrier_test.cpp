@@ -21,7 +21,7 @@ TEST(Barrier, LetsNoRankOutBeforeAllAreInWhateverTheLayout) {
             Barrier barrier(job[rank], true);
             for (int round = 1; round <= 100; ++round) {
                 ++entered;
-                ASSERT_TRUE(barrier.run(kPatience));
+                ASSERT_TRUE(barrier.run(kTestTimeout));
                 ASSERT_GE(entered, round * job.size());
             }
         });
@@ -46,7 +46,7 @@ TEST(Barrier, FailsInEveryRankWhicheverOneIsGone) {
             job.run([&](int rank) {
                 Barrier barrier(job[rank], true);
                 for (int attempt = 0; attempt < 2; ++attempt) {
-                    const auto outcome = barrier.run(kPatience);
+                    const auto outcome = barrier.run(kTestTimeout);
                     ASSERT_FALSE(outcome);
                     EXPECT_EQ(outcome.error().code, Code::kPeerDead);
                     EXPECT_THAT(outcome.error().message,

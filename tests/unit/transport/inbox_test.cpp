@@ -20,7 +20,7 @@ struct NumberReceive {
                   .size = sizeof number} {}
 
     int number = -1;
-    Request request;
+    MessageRequest request;
 };
 
 bool deliver_number(Inbox& inbox, int source, uint64_t tag, int number) {
@@ -33,7 +33,7 @@ TEST(Inbox, GivesEachReceiveTheOldestMessageLeftThatItMatches) {
         std::mt19937 random(seed);
         Inbox inbox;
         std::deque<NumberReceive> receives;
-        std::vector<Request> wanted;
+        std::vector<MessageRequest> wanted;
         std::map<int, Envelope> messages;
         for (int step = 0; step < 60; ++step) {
             const auto source = static_cast<int>(random() % 3);

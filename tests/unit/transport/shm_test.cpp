@@ -19,7 +19,8 @@ TEST(Shm, WakesSendersThatSleptOnAFullMailbox) {
             }
             std::array<uint64_t, 4> next{};
             for (uint64_t left = 3 * kEach; rank == 0 && left > 0; --left) {
-                Request* receive = job[0].receive(kAnySource, 0, 0, bytes.data(), bytes.size());
+                MessageRequest* receive =
+                    job[0].receive(kAnySource, 0, 0, bytes.data(), bytes.size());
                 ASSERT_EQ(finish(job[0], receive), Code::kOk);
                 ASSERT_EQ(receive->tag, next.at(receive->peer)++);
             }
@@ -37,7 +38,7 @@ TEST(Shm, CarriesLargeMessagesBothWaysAtOnceWithOrWithoutTheKernelsHelp) {
             for (int round = 0; round < 20; ++round) {
                 const std::string out = message(rank, round);
                 std::string in(out.size(), '?');
-                Request* send = job[rank].send(1 - rank, 0, out.data(), out.size());
+                MessageRequest* send = job[rank].send(1 - rank, 0, out.data(), out.size());
                 ASSERT_EQ(
                     finish(job[rank], job[rank].receive(1 - rank, 0, 0, in.data(), in.size())),
                     Code::kOk);
@@ -73,7 +74,7 @@ TEST(Shm, SkipsACellWhoseSenderEndedWhileWritingItButNotOneWhoseSenderIsSlow) {
     segment.slot(0).head = shm::Position().after(500).word();
     ASSERT_EQ(finish(job[2], job[2].send(0, 0, nullptr, 0)), Code::kOk);
 
-    Request* receive = job[0].receive(2, 0, 0, nullptr, 0);
+    MessageRequest* receive = job[0].receive(2, 0, 0, nullptr, 0);
     job[0].shm()->notice_departures();
     EXPECT_FALSE(job[0].wait(*receive, Timeout(0)));
     job.close(1);
@@ -90,7 +91,7 @@ TEST(Shm, DeliversAClosedRanksMessageThatLiesBehindASlowSendersCell) {
     ASSERT_EQ(finish(job[2], job[2].send(0, 7, nullptr, 0)), Code::kOk);
     job.close(2);
 
-    Request* receive = job[0].receive(2, 7, ~0U, nullptr, 0);
+    MessageRequest* receive = job[0].receive(2, 7, ~0U, nullptr, 0);
     job[0].shm()->notice_departures();
     EXPECT_FALSE(job[0].wait(*receive, Timeout(0)));
     segment.cell(0, 0).sender = 1;
@@ -102,7 +103,7 @@ TEST(Shm, HoldsBackTheSenderThatMadeAFullInboxAndNobodyElse) {
     SmallJob job({0, 0, 0});
     std::vector<char> bytes(Shm::kEagerBytes);
     uint64_t sent = 0;
-    Request* held = nullptr;
+    MessageRequest* held = nullptr;
     for (; (held = job[1].send(0, sent, bytes.data(), bytes.size()))->code == Code::kOk; ++sent) {
         job[1].release(*held);
         job[0].progress();
@@ -117,7 +118,7 @@ TEST(Shm, HoldsBackTheSenderThatMadeAFullInboxAndNobodyElse) {
             std::vector<char> into(bytes.size());
             EXPECT_EQ(finish(job[0], job[0].receive(2, 0, 0, into.data(), 2)), Code::kOk);
             for (uint64_t next = 0; next <= sent; ++next) {
-                Request* receive = job[0].receive(1, 0, 0, into.data(), into.size());
+                MessageRequest* receive = job[0].receive(1, 0, 0, into.data(), into.size());
                 ASSERT_EQ(finish(job[0], receive), Code::kOk);
                 ASSERT_EQ(receive->tag, next);
             }
@@ -130,15 +131,15 @@ TEST(Shm, FinishesNoReceiveWhoseSenderWouldBeLeftWaiting) {
     SmallJob job({0, 0});
     std::vector<char> out(200'000);
     std::vector<char> in(out.size());
-    std::vector<Request*> sends;
-    std::vector<Request*> receives;
+    std::vector<MessageRequest*> sends;
+    std::vector<MessageRequest*> receives;
     for (uint32_t i = 0; i < shm::kCells * 3 / 4; ++i) {
         sends.push_back(job[1].send(0, 0, out.data(), out.size()));
         receives.push_back(job[0].receive(1, 0, 0, in.data(), in.size()));
     }
     while (job[0].progress()) continue;
     job.run([&](int rank) {
-        EXPECT_TRUE(job[rank].wait_all(rank == 0 ? receives : sends, kPatience));
+        EXPECT_TRUE(job[rank].wait_all(rank == 0 ? receives : sends, kTestTimeout));
     });
 }
 

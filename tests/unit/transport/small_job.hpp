@@ -14,7 +14,7 @@
 namespace berth::transport {
 
 // Only a failing test waits this long.
-inline constexpr Timeout kPatience = std::chrono::seconds(60);
+inline constexpr Timeout kTestTimeout = std::chrono::seconds(60);
 
 class SmallJob {
   public:
@@ -23,7 +23,7 @@ class SmallJob {
         std::vector<Transports> opened(nodes_.size());
         for (int rank = 0; rank < size(); ++rank) {
             const Wiring& wiring =
-                endpoints_.emplace_back(std::make_unique<Endpoint>(rank, size(), 1, budget_))
+                endpoints_.emplace_back(std::make_unique<RankEndpoint>(rank, size(), 1, budget_))
                     ->wiring();
             opened[rank].shm = Shm::open(wiring, {ranks_beside(rank), single_copy}).value();
             opened[rank].tcp = open_tcp(wiring, {"lo"}).value();
@@ -43,7 +43,7 @@ class SmallJob {
     }
 
     int size() const { return static_cast<int>(nodes_.size()); }
-    Endpoint& operator[](int rank) { return *endpoints_[rank]; }
+    RankEndpoint& operator[](int rank) { return *endpoints_[rank]; }
     void close(int rank) { endpoints_[rank].reset(); }
     const std::string& address_of(int rank, Kind kind) const {
         return addresses_[rank][static_cast<size_t>(kind)];
@@ -96,12 +96,12 @@ class SmallJob {
     Budget budget_{{}};
     std::map<int, Fd> files_;
     std::vector<std::array<std::string, 4>> addresses_;
-    std::vector<std::unique_ptr<Endpoint>> endpoints_;
+    std::vector<std::unique_ptr<RankEndpoint>> endpoints_;
 };
 
 // Waits for a request, and frees it.
-inline Code finish(Endpoint& endpoint, Request* request) {
-    if (!endpoint.wait(*request, kPatience)) return Code::kTimeout;
+inline Code finish(RankEndpoint& endpoint, MessageRequest* request) {
+    if (!endpoint.wait(*request, kTestTimeout)) return Code::kTimeout;
     endpoint.release(*request);
     return request->code;
 }

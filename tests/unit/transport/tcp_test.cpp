@@ -18,9 +18,9 @@ Fd connect_stranger(const SmallJob& job) {
     return socket;
 }
 
-bool is_hung_up_on(Endpoint& endpoint, const Fd& socket) {
+bool is_hung_up_on(RankEndpoint& endpoint, const Fd& socket) {
     pollfd closed{socket.get(), POLLRDHUP, 0};
-    for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+    for (const auto deadline = Clock::now() + kTestTimeout; Clock::now() < deadline;) {
         if (!endpoint.progress() && ::poll(&closed, 1, 1) == 1) return true;
     }
     return false;
@@ -28,7 +28,7 @@ bool is_hung_up_on(Endpoint& endpoint, const Fd& socket) {
 
 void expect_a_message_to_pass(SmallJob& job) {
     job.run([&](int rank) {
-        Request* request =
+        MessageRequest* request =
             rank == 0 ? job[0].receive(1, 0, 0, nullptr, 0) : job[1].send(0, 0, nullptr, 0);
         EXPECT_EQ(finish(job[rank], request), Code::kOk);
     });
@@ -72,7 +72,7 @@ TEST(Tcp, HoldsASenderBackAtAFullInboxAndLosesNothing) {
     constexpr size_t kCount = Inbox::kMaxWaitingBytes / tcp::kEagerBytes * 3 / 4;
     SmallJob job({0, 1});
     std::vector<char> bytes(tcp::kEagerBytes);
-    std::vector<Request*> sends(kCount);
+    std::vector<MessageRequest*> sends(kCount);
     for (size_t i = 0; i < kCount; ++i) sends[i] = job[1].send(0, i, bytes.data(), bytes.size());
     while (!job[0].wiring().inbox.full()) {
         job[0].progress();
@@ -82,7 +82,8 @@ TEST(Tcp, HoldsASenderBackAtAFullInboxAndLosesNothing) {
     job.run([&](int rank) {
         std::vector<char> in(bytes.size());
         for (size_t i = 0; i < kCount; ++i) {
-            Request* request = rank == 0 ? job[0].receive(1, 0, 0, in.data(), in.size()) : sends[i];
+            MessageRequest* request =
+                rank == 0 ? job[0].receive(1, 0, 0, in.data(), in.size()) : sends[i];
             ASSERT_EQ(finish(job[rank], request), Code::kOk);
             ASSERT_EQ(request->tag, i);
         }

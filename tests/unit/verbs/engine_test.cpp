@@ -17,8 +17,8 @@ class VerbsEngine : public testing::Test {
     struct Transfer {
         std::vector<std::byte> source;
         std::vector<std::byte> destination;
-        Request send;
-        Request receive;
+        MessageRequest send;
+        MessageRequest receive;
 
         bool arrived() const { return receive.code == Code::kOk && destination == source; }
     };
@@ -169,7 +169,7 @@ TEST_F(VerbsEngine, ManySilentPeersAreDisturbedAtASlowPaceAndManyLossesAreMadeUp
     EXPECT_TRUE(std::ranges::all_of(transfers, &Transfer::arrived));
 }
 
-TEST_F(VerbsEngine, ARescueResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) {
+TEST_F(VerbsEngine, TheRetransmitThreadResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) {
     start({0, 0});
     absent = 0;
     weather.loss = 100;
@@ -180,7 +180,7 @@ TEST_F(VerbsEngine, ARescueResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) 
     Transfer& answer = send(1, 0, 8);
     ranks[0]->inbox.post(answer.receive);
 
-    for (int look = 0; ranks[0]->engine.rescue(now) != kNever; ++look) {
+    for (int look = 0; ranks[0]->engine.retransmit(now) != kNever; ++look) {
         ASSERT_LT(look, 10);
         pass(100ms);
     }

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "transport/verbs/settings.hpp"
+#include "transport/verbs/path_settings.hpp"
 #include "transport/verbs/shares.hpp"
 
 namespace berth::transport::verbs {
@@ -29,14 +29,14 @@ TEST(VerbsShares, StayFewWhenTheBudgetIsHuge) {
 
 TEST(VerbsSettings, ComeFromTheEnvironment) {
     const auto settings =
-        read_settings({{"BERTH_VERBS_GID_INDEX", " 3\r"}, {"BERTH_VERBS_PORT", ""}});
+        read_path_settings({{"BERTH_VERBS_GID_INDEX", " 3\r"}, {"BERTH_VERBS_PORT", ""}});
     ASSERT_TRUE(settings);
     EXPECT_EQ(settings->gid_index, 3);
-    EXPECT_EQ(settings->port, Settings::kAny);
+    EXPECT_EQ(settings->port, PathSettings::kAny);
 }
 
 TEST(VerbsSettings, ABadValueIsNamedWithItsRange) {
-    const auto settings = read_settings({{"BERTH_VERBS_SERVICE_LEVEL", "16"}});
+    const auto settings = read_path_settings({{"BERTH_VERBS_SERVICE_LEVEL", "16"}});
     ASSERT_FALSE(settings);
     EXPECT_EQ(settings.error().message,
               "BERTH_VERBS_SERVICE_LEVEL=16 is not a number from 0 to 15");

@@ -97,7 +97,7 @@ class Network::Card final : public Fabric {
             {reinterpret_cast<uintptr_t>(memory.data()), static_cast<uint64_t>(last_key_)}};
     }
 
-    void conceal(int region) override {
+    void revoke(int region) override {
         net_.complain(regions.erase(region) == 0, "a region concealed twice");
     }
 

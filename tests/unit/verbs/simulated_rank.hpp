@@ -22,7 +22,7 @@ struct SimulatedRank final : Peers {
           engine({rank, size, kJob, budget, inbox, *this}, tuning, fabric,
                  Network::address_of(rank), links) {}
 
-    Outcome<std::string> address_of(int rank, Kind /*kind*/) override {
+    FaultOr<std::string> address_of(int rank, Kind /*kind*/) override {
         const Address address = Network::address_of(rank);
         return std::string(reinterpret_cast<const char*>(&address), sizeof address);
     }

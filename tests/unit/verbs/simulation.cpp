@@ -14,8 +14,8 @@ constexpr std::byte kUntouched{0xee};
 struct Message {
     int from = 0;
     int to = 0;
-    Request send;
-    Request receive;
+    MessageRequest send;
+    MessageRequest receive;
     bool sent = false;
     bool posted = false;
     std::array<std::byte, kLongestMessage> source;
@@ -31,8 +31,8 @@ Tuning small_tuning(Dice& dice) {
             .first_window = 2,
             .most_window = dice.percent(50) ? 4U : 64U,
             .kept_bytes = dice.percent(25) ? 512U : 1U << 20,
-            .first_patience = Time(4),
-            .longest_patience = Time(64),
+            .first_timeout = Time(4),
+            .longest_timeout = Time(64),
             .most_time_outs = dice.percent(50) ? 1U : 16U,
             .time_out_memory = Time(8),
             .grace = Time(1'000'000'000),
@@ -120,11 +120,11 @@ class Schedule {
         if (!alive(rank)) return;
         SimulatedRank& actor = *ranks_[rank];
         if (choice == 88) {
-            actor.engine.rescue(now_);
+            actor.engine.retransmit(now_);
             return;
         }
         if (choice >= 92) actor.engine.tick(now_ += Time(1));
-        if (choice == 91) actor.engine.hurry();
+        if (choice == 91) actor.engine.flush_acks();
         if (choice == 90) actor.engine.check_peer(any_rank());
         if (choice == 89 && death_ && !std::exchange(knows_of_death_[rank], true)) {
             actor.engine.abandon(0);
@@ -206,7 +206,7 @@ class Schedule {
 
     bool arrived_whole(size_t index) const {
         const Message& message = messages_[index];
-        const Request& receive = message.receive;
+        const MessageRequest& receive = message.receive;
         const Code expected = receive.size < message.send.size ? Code::kTruncated : Code::kOk;
         for (size_t at = 0; at < receive.size; ++at) {
             if (message.destination[at] != content(index, at)) return false;

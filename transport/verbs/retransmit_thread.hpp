@@ -15,14 +15,14 @@
 
 namespace berth::transport::verbs {
 
-class Rescuer {
+class RetransmitThread {
   public:
-    // `rescue` runs with lock() held. It returns the time until it is needed again, or kNever.
+    // `retransmit` runs with lock() held. It returns the time until it is needed again, or kNever.
     // Throws std::system_error if there can be no further thread.
-    explicit Rescuer(std::function<Time()> rescue);
-    Rescuer(const Rescuer&) = delete;
-    Rescuer& operator=(const Rescuer&) = delete;
-    ~Rescuer();
+    explicit RetransmitThread(std::function<Time()> retransmit);
+    RetransmitThread(const RetransmitThread&) = delete;
+    RetransmitThread& operator=(const RetransmitThread&) = delete;
+    ~RetransmitThread();
 
     // Around each of the program's calls, which may nest.
     void lock() { engine_mutex_.lock(); }
@@ -40,7 +40,7 @@ class Rescuer {
     void start_watching();
     void run();
 
-    const std::function<Time()> rescue_;
+    const std::function<Time()> retransmit_;
     std::recursive_mutex engine_mutex_;
     std::atomic<uint64_t> calls_ = 0;
     std::atomic<bool> watching_ = false;

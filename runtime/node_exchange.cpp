@@ -1,4 +1,4 @@
-#include "runtime/meeting.hpp"
+#include "runtime/node_exchange.hpp"
 
 #include <algorithm>
 #include <map>
@@ -15,16 +15,16 @@ constexpr size_t kMaxCardBytes = 64 << 10;
 constexpr size_t kMaxOpenCalls = 64;
 constexpr int kLongestRetryMilliseconds = 64;
 
-Fd meeting_socket() {
+Fd exchange_socket() {
     return Fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-Outcome<Fd> open_door(uint64_t id) {
-    Fd door = meeting_socket();
+FaultOr<Fd> listen_at(uint64_t id) {
+    Fd listener = exchange_socket();
     const LocalName name(id);
-    if (door && ::bind(door.get(), name.get(), name.size()) == 0 &&
-        ::listen(door.get(), SOMAXCONN) == 0)
-        return door;
+    if (listener && ::bind(listener.get(), name.get(), name.size()) == 0 &&
+        ::listen(listener.get(), SOMAXCONN) == 0)
+        return listener;
     return fault_errno("cannot listen for the node's other ranks");
 }
 
@@ -33,25 +33,25 @@ bool is_same_user(const Fd& socket) {
 }
 
 // No descriptor if nobody of ours was there.
-Outcome<Fd> admit(const Fd& door) {
-    Fd caller(::accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+FaultOr<Fd> accept_rank(const Fd& listener) {
+    Fd caller(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!caller && errno != EAGAIN) return fault_errno("cannot accept the node's other ranks");
     return caller && is_same_user(caller) ? std::move(caller) : Fd();
 }
 
 }  // namespace
 
-std::string Meeting::name(std::vector<int> ranks) const {
+std::string NodeExchange::name(std::vector<int> ranks) const {
     return transport::name_ranks(std::move(ranks), [&](int) { return identity_.node; });
 }
 
-Outcome<NodeCards> Meeting::collect(Card own) {
+FaultOr<NodeCards> NodeExchange::gather_cards(Card own) {
     if (identity_.local_ranks.size() == 1) return NodeCards{identity_.node, {std::move(own)}};
-    auto second_door = open_door(id_ + 1);
-    if (!second_door) return pass_on(second_door);
-    second_door_ = std::move(*second_door);
-    const auto door = open_door(id_);
-    if (!door) return pass_on(door);
+    auto file_listener = listen_at(id_ + 1);
+    if (!file_listener) return pass_on(file_listener);
+    file_listener_ = std::move(*file_listener);
+    const auto listener = listen_at(id_);
+    if (!listener) return pass_on(listener);
 
     std::map<int, Card> cards;
     cards[identity_.rank] = std::move(own);
@@ -63,9 +63,9 @@ Outcome<NodeCards> Meeting::collect(Card own) {
     std::vector<Fd> callers;
     std::string bytes(kMaxCardBytes, '\0');
     while (cards.size() < identity_.local_ranks.size()) {
-        std::vector<pollfd> fds{{callers.size() < kMaxOpenCalls ? door->get() : -1, POLLIN, 0}};
+        std::vector<pollfd> fds{{callers.size() < kMaxOpenCalls ? listener->get() : -1, POLLIN, 0}};
         for (const Fd& caller : callers) fds.push_back({caller.get(), POLLIN, 0});
-        if (auto waited = patience_.wait(fds, Patience::kLookMilliseconds, missing); !waited)
+        if (auto waited = waiter_.wait(fds, OpenWaiter::kLookMilliseconds, missing); !waited)
             return pass_on(waited);
         for (size_t i = 0; i < callers.size(); ++i) {
             if (fds[i + 1].revents == 0) continue;
@@ -79,7 +79,7 @@ Outcome<NodeCards> Meeting::collect(Card own) {
                 cards.emplace(card.rank, card);
         }
         if (fds[0].revents != 0) {
-            auto caller = admit(*door);
+            auto caller = accept_rank(*listener);
             if (!caller) return pass_on(caller);
             callers.push_back(std::move(*caller));
         }
@@ -90,57 +90,59 @@ Outcome<NodeCards> Meeting::collect(Card own) {
     return node;
 }
 
-Outcome<> Meeting::hand_out(const Fd& file) {
+FaultOr<> NodeExchange::send_file(const Fd& file) {
     char byte = 0;
     iovec body{&byte, 1};
     for (size_t left = identity_.local_ranks.size() - 1; left > 0;) {
         const auto missing = [&] { return fmt::format("{} more on its node", left); };
-        if (auto waited = patience_.wait_for(second_door_.get(), missing); !waited) return waited;
-        const auto caller = admit(second_door_);
+        if (auto waited = waiter_.wait_for(file_listener_.get(), missing); !waited) return waited;
+        const auto caller = accept_rank(file_listener_);
         if (!caller) return pass_on(caller);
         if (!*caller) continue;
         // The kernel limits how many descriptors a user may have on their way.
         while (send_with_fds(caller->get(), {&body, 1}, {file.get(), -1}) < 0 &&
                errno == ETOOMANYREFS) {
-            if (auto waited = patience_.wait({}, 1, missing); !waited) return waited;
+            if (auto waited = waiter_.wait({}, 1, missing); !waited) return waited;
         }
         --left;
     }
     return {};
 }
 
-// With `expected`, the host is known to have been listening.
-Outcome<Fd> Meeting::call_host(uint64_t id, bool expected) {
-    const LocalName door(id);
-    const std::string host = name({identity_.local_ranks.front()});
+// With `expected`, the leader is known to have been listening.
+FaultOr<Fd> NodeExchange::connect_to_leader(uint64_t id, bool expected) {
+    const LocalName listener(id);
+    const std::string leader = name({identity_.local_ranks.front()});
     for (int pause = 1;; pause = std::min(2 * pause, kLongestRetryMilliseconds)) {
-        Fd socket = meeting_socket();
-        if (socket && ::connect(socket.get(), door.get(), door.size()) == 0) {
+        Fd socket = exchange_socket();
+        if (socket && ::connect(socket.get(), listener.get(), listener.size()) == 0) {
             if (is_same_user(socket)) return socket;
             return fault(Code::kSystem, "another user holds the socket on which {} should listen",
-                         host);
+                         leader);
         }
         if (errno == ECONNREFUSED && expected)
-            return fault(Code::kPeerDead, "{} gave up opening its endpoint", host);
-        if (errno != ECONNREFUSED && errno != EAGAIN) return fault_errno("cannot reach {}", host);
-        const auto missing = [&] { return identity_.rank == identity_.local_ranks[1] ? host : ""; };
-        if (auto waited = patience_.wait({}, pause, missing); !waited) return pass_on(waited);
+            return fault(Code::kPeerDead, "{} gave up opening its endpoint", leader);
+        if (errno != ECONNREFUSED && errno != EAGAIN) return fault_errno("cannot reach {}", leader);
+        const auto missing = [&] {
+            return identity_.rank == identity_.local_ranks[1] ? leader : "";
+        };
+        if (auto waited = waiter_.wait({}, pause, missing); !waited) return pass_on(waited);
     }
 }
 
-Outcome<> Meeting::hand_in(const Card& card) {
-    const auto socket = call_host(id_, false);
+FaultOr<> NodeExchange::send_card(const Card& card) {
+    const auto socket = connect_to_leader(id_, false);
     if (!socket) return pass_on(socket);
     const std::string bytes = encode_cards({identity_.node, {card}});
     if (::send(socket->get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return {};
     return fault_errno("cannot send this rank's addresses to the node's first");
 }
 
-Outcome<Fd> Meeting::receive() {
-    const auto socket = call_host(id_ + 1, true);
+FaultOr<Fd> NodeExchange::receive_file() {
+    const auto socket = connect_to_leader(id_ + 1, true);
     if (!socket) return pass_on(socket);
-    // The host says who is missing.
-    if (auto waited = patience_.wait_for(socket->get(), [] { return ""; }); !waited)
+    // The leader says who is missing.
+    if (auto waited = waiter_.wait_for(socket->get(), [] { return ""; }); !waited)
         return pass_on(waited);
     char byte = 0;
     iovec body{&byte, 1};

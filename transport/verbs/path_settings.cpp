@@ -1,4 +1,4 @@
-#include "transport/verbs/settings.hpp"
+#include "transport/verbs/path_settings.hpp"
 
 #include "common/text.hpp"
 
@@ -7,24 +7,24 @@ namespace {
 
 struct Variable {
     const char* name;
-    int Settings::*field;
+    int PathSettings::*field;
     int least;
     int most;
 };
 
 constexpr Variable kVariables[] = {
-    {"BERTH_VERBS_PORT", &Settings::port, 1, 255},
-    {"BERTH_VERBS_GID_INDEX", &Settings::gid_index, 0, 255},
-    {"BERTH_VERBS_PKEY_INDEX", &Settings::pkey_index, 0, 65535},
-    {"BERTH_VERBS_SERVICE_LEVEL", &Settings::service_level, 0, 15},
-    {"BERTH_VERBS_TRAFFIC_CLASS", &Settings::traffic_class, 0, 255},
-    {"BERTH_VERBS_TIMEOUT", &Settings::timeout, 1, 31},
+    {"BERTH_VERBS_PORT", &PathSettings::port, 1, 255},
+    {"BERTH_VERBS_GID_INDEX", &PathSettings::gid_index, 0, 255},
+    {"BERTH_VERBS_PKEY_INDEX", &PathSettings::pkey_index, 0, 65535},
+    {"BERTH_VERBS_SERVICE_LEVEL", &PathSettings::service_level, 0, 15},
+    {"BERTH_VERBS_TRAFFIC_CLASS", &PathSettings::traffic_class, 0, 255},
+    {"BERTH_VERBS_TIMEOUT", &PathSettings::timeout, 1, 31},
 };
 
 }  // namespace
 
-Outcome<Settings> read_settings(const Environment& environment) {
-    Settings settings;
+FaultOr<PathSettings> read_path_settings(const Environment& environment) {
+    PathSettings settings;
     for (const auto& [name, field, least, most] : kVariables) {
         const std::string text = lookup(environment, name).value_or("");
         if (trim(text).empty()) continue;

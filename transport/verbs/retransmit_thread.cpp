@@ -1,4 +1,4 @@
-#include "transport/verbs/rescuer.hpp"
+#include "transport/verbs/retransmit_thread.hpp"
 
 #include "transport/signals.hpp"
 
@@ -9,13 +9,14 @@ constexpr Time kAbsence = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Rescuer::Rescuer(std::function<Time()> rescue) : rescue_(std::move(rescue)) {
+RetransmitThread::RetransmitThread(std::function<Time()> retransmit)
+    : retransmit_(std::move(retransmit)) {
     // The thread inherits the mask, and so takes none of the program's signals.
     const SignalsHeld held;
     thread_ = std::thread([this] { run(); });
 }
 
-Rescuer::~Rescuer() {
+RetransmitThread::~RetransmitThread() {
     {
         const std::lock_guard sleep(sleep_mutex_);
         ending_ = true;
@@ -24,13 +25,13 @@ Rescuer::~Rescuer() {
     thread_.join();
 }
 
-void Rescuer::start_watching() {
+void RetransmitThread::start_watching() {
     const std::lock_guard sleep(sleep_mutex_);
     watching_ = true;
     changed_.notify_one();
 }
 
-void Rescuer::run() {
+void RetransmitThread::run() {
     Time pause = kAbsence;
     while (true) {
         std::unique_lock sleep(sleep_mutex_);
@@ -42,7 +43,7 @@ void Rescuer::run() {
         if (calls_ != calls) continue;
 
         const std::lock_guard engine(engine_mutex_);
-        const Time next = rescue_();
+        const Time next = retransmit_();
         if (next == kNever) {
             watching_ = false;
         } else {

@@ -11,14 +11,14 @@
 
 namespace berth::runtime {
 
-class Patience {
+class OpenWaiter {
   public:
-    Patience(Launcher& launcher, std::chrono::milliseconds stall)
+    OpenWaiter(Launcher& launcher, std::chrono::milliseconds stall)
         : launcher_(launcher), report_after_(stall) {}
 
     // Waits until one of `fds` is readable, for at most `milliseconds`. Says who `missing` is if
     // the opening has stalled, unless that is empty. Fails once a rank is known to have died.
-    Outcome<> wait(std::span<pollfd> fds, int milliseconds,
+    FaultOr<> wait(std::span<pollfd> fds, int milliseconds,
                    const std::function<std::string()>& missing) {
         if (::poll(fds.data(), fds.size(), milliseconds) > 0) return {};
         const auto waited = transport::Clock::now() - start_;
@@ -40,7 +40,7 @@ class Patience {
     }
 
     // The same for one descriptor, until it is readable.
-    Outcome<> wait_for(int fd, const std::function<std::string()>& missing) {
+    FaultOr<> wait_for(int fd, const std::function<std::string()>& missing) {
         pollfd one{fd, POLLIN, 0};
         while (one.revents == 0) {
             if (auto waited = wait({&one, 1}, kLookMilliseconds, missing); !waited) return waited;

@@ -6,7 +6,7 @@
 
 namespace berth::transport::verbs {
 
-struct Settings {
+struct PathSettings {
     static constexpr int kAny = -1;
 
     int port = kAny;
@@ -19,6 +19,6 @@ struct Settings {
 };
 
 // kInvalid, naming the variable, if one is not a number in its range. An empty one is unset.
-Outcome<Settings> read_settings(const Environment& environment);
+FaultOr<PathSettings> read_path_settings(const Environment& environment);
 
 }  // namespace berth::transport::verbs
