@@ -57,6 +57,20 @@ Result<> expand_into(std::vector<std::string>& names, const std::string& done,
     return {};
 }
 
+// "n007" has the stem "n" and the digits "007". With too many digits, all of it is stem.
+struct NumberedName {
+    explicit NumberedName(std::string_view name) {
+        const size_t first = name.find_last_not_of("0123456789") + 1;
+        number = parse_number<uint32_t>(name.substr(first));
+        stem = name.substr(0, number ? first : name.size());
+        digits = name.substr(stem.size());
+    }
+
+    std::string_view stem;
+    std::string_view digits;
+    std::optional<uint32_t> number;
+};
+
 }  // namespace
 
 std::string_view take_item(std::string_view& text) {
@@ -67,6 +81,35 @@ std::string_view take_item(std::string_view& text) {
     const std::string_view item = text.substr(0, end);
     text.remove_prefix(std::min(end + 1, text.size()));
     return trim(item);
+}
+
+std::string compress_hostlist(const std::vector<std::string>& names) {
+    const std::vector<NumberedName> hosts(names.begin(), names.end());
+    const auto alike = [&](size_t a, size_t b) {
+        return b < hosts.size() && hosts[a].number && hosts[b].number &&
+               hosts[a].stem == hosts[b].stem;
+    };
+    std::vector<std::string> items;
+    for (size_t first = 0, next = 0; first < hosts.size(); first = next) {
+        std::vector<std::string> ranges;
+        while (alike(first, next)) {
+            const NumberedName& low = hosts[next++];
+            for (uint64_t n = *low.number + 1ULL;
+                 alike(first, next) &&
+                 hosts[next].digits == fmt::format("{:0{}}", n, low.digits.size());
+                 ++n) {
+                ++next;
+            }
+            const std::string_view high = hosts[next - 1].digits;
+            ranges.push_back(high == low.digits ? std::string(high)
+                                                : fmt::format("{}-{}", low.digits, high));
+        }
+        next = std::max(next, first + 1);
+        items.push_back(next == first + 1
+                            ? names[first]
+                            : fmt::format("{}[{}]", hosts[first].stem, join(ranges, ",")));
+    }
+    return join(items, ",");
 }
 
 Result<std::vector<std::string>> expand_hostlist(std::string_view text, size_t limit) {

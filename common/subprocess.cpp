@@ -37,6 +37,8 @@ class SpawnOptions {
         ::posix_spawnattr_init(&attributes_);
         if (command.output >= 0)
             ::posix_spawn_file_actions_adddup2(&actions_, command.output, STDOUT_FILENO);
+        if (command.errors >= 0)
+            ::posix_spawn_file_actions_adddup2(&actions_, command.errors, STDERR_FILENO);
         if (!command.reset_signals) return;
         sigset_t none, all;
         sigemptyset(&none);

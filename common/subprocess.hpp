@@ -41,6 +41,7 @@ struct Command {
     std::vector<std::string> argv;
     std::optional<Environment> environment;  // By default, the caller's.
     int output = -1;                         // Replaces its standard output.
+    int errors = -1;                         // Replaces its standard error.
     bool reset_signals = false;  // None is blocked or ignored, whatever the caller does with them.
 };
 

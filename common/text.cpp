@@ -50,6 +50,23 @@ std::string printable(std::string_view text) {
     return shown;
 }
 
+std::string to_hex(std::string_view bytes) {
+    std::string digits;
+    for (const char byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    return digits;
+}
+
+std::optional<std::string> from_hex(std::string_view digits) {
+    if (digits.size() % 2 != 0) return std::nullopt;
+    std::string bytes;
+    for (size_t at = 0; at < digits.size(); at += 2) {
+        const auto byte = parse_number<uint8_t>(digits.substr(at, 2), 16);
+        if (!byte) return std::nullopt;
+        bytes += static_cast<char>(*byte);
+    }
+    return bytes;
+}
+
 std::string count_of(long long count, std::string_view noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

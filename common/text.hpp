@@ -30,6 +30,10 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 // `text` with control characters as \xNN, so that it cannot forge a line or steer a terminal.
 std::string printable(std::string_view text);
 
+// Two digits for each byte.
+std::string to_hex(std::string_view bytes);
+std::optional<std::string> from_hex(std::string_view digits);
+
 // "1 context", "2 contexts".
 std::string count_of(long long count, std::string_view noun);
 

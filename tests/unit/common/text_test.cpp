@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "common/hostlist.hpp"
+
 namespace berth {
 
 TEST(Text, ANumberMustFillItsText) {
@@ -18,6 +20,19 @@ TEST(Text, RangesRoundTrip) {
 TEST(Text, BadAndHugeRangesAreRefused) {
     for (const char* bad : {"3-1", "a", "1-", "-1", "0-2147483647"})
         EXPECT_FALSE(parse_ranges(bad));
+}
+
+TEST(Text, BytesRoundTripThroughHex) {
+    EXPECT_EQ(to_hex(std::string("\0\xffz", 3)), "00ff7a");
+    EXPECT_EQ(from_hex("00ff7a"), std::string("\0\xffz", 3));
+    for (const char* bad : {"0", "0g", "-1"}) EXPECT_FALSE(from_hex(bad));
+}
+
+TEST(Text, HostsRoundTripThroughSlurmsNotation) {
+    for (const char* list : {"", "n0", "n[0-8]", "n[8-11,13],io,m1", "n[098-100,7,08]", "n[1,1]",
+                             "r1n[1-2],r2n1", "n99999999999,n99999999998"}) {
+        EXPECT_EQ(compress_hostlist(expand_hostlist(list).value()), list);
+    }
 }
 
 TEST(Text, ControlCharactersCannotStartALine) {
