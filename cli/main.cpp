@@ -123,8 +123,15 @@ void add_commands(CLI::App& app, Arguments& given) {
         checks->type_name("CHECK")->delimiter(',')->check(
             CLI::IsMember(std::vector<std::string>(kChecks.begin(), kChecks.end())));
     }
-    add("inventory", "Print this node's cores and devices as JSON, for plan --inventory",
+    add("inventory", "Print this node's cores, devices and addresses as JSON, for plan --inventory",
         given.json);
+}
+
+Result<std::string> describe_node(const Site& site) {
+    const auto addresses = own_addresses();
+    if (!addresses) return pass_on(addresses);
+    return read_inventory(site).map(
+        [&](const Inventory& inventory) { return inventory_line(inventory, *addresses); });
 }
 
 Result<Answer> run(const std::string& command, const Arguments& given) {
@@ -140,7 +147,7 @@ Result<Answer> run(const std::string& command, const Arguments& given) {
     if (command == "plan") return run_plan(given.plan, *site, environment);
     if (command == "explain") return run_explain(given.log, site->policy.in(""));
     if (command == "report") return run_report(given.log, site->policy.in(""));
-    const auto text = command == "inventory" ? read_inventory(*site).map(inventory_line)
+    const auto text = command == "inventory" ? describe_node(*site)
                                              : read_status(*site).map(given.json    ? status_json
                                                                       : given.brief ? status_brief
                                                                                     : status_text);

@@ -37,14 +37,15 @@ bool is_plausible(const Inventory& node) {
 
 }  // namespace
 
-std::string inventory_line(const Inventory& inventory) {
+std::string inventory_line(const Inventory& inventory, const std::vector<std::string>& addresses) {
     Json json = inventory;
+    json["addresses"] = addresses;
     json["version"] = kInventoryVersion;
     return to_text(json);
 }
 
-Result<Inventories> read_inventories(const std::string& path) {
-    Inventories nodes;
+Result<RecordedNodes> read_inventories(const std::string& path) {
+    RecordedNodes nodes;
     Inventories kinds;
     Result<> parsed;
     int number = 0;
@@ -53,8 +54,12 @@ Result<Inventories> read_inventories(const std::string& path) {
         Lines line(raw);
         const std::string_view text = line.next() ? trim(line.content()) : "";
         if (!parsed || text.empty()) return;
+        std::vector<std::string> addresses;  // The first release recorded none.
         auto node = from_text(text.substr(std::min(text.find('{'), text.size())), kInventoryVersion,
-                              [](const Json& json) { return json.get<Inventory>(); });
+                              [&](const Json& json) {
+                                  addresses = json.value("addresses", addresses);
+                                  return json.get<Inventory>();
+                              });
         if (!node || !is_plausible(*node)) {
             parsed = fail("{}:{}: this is not a line of `berth inventory`: {}", path, number,
                           node ? "a count is out of range" : printable(node.error().message));
@@ -63,7 +68,8 @@ Result<Inventories> read_inventories(const std::string& path) {
         const std::string name = std::exchange(node->node, {});
         auto& kind = kinds[inventory_line(*node)];
         if (!kind) kind = std::make_shared<Inventory>(std::move(*node));
-        nodes[name] = kind;
+        nodes.inventories[name] = kind;
+        nodes.addresses[name] = std::move(addresses);
     };
     return lines_of_file(path, add).and_then([&] { return parsed; }).map([&] { return nodes; });
 }

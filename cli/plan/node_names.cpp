@@ -1,9 +1,12 @@
 #include "cli/plan/node_names.hpp"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 
 #include <array>
+#include <memory>
 
 #include "cli/output.hpp"
 #include "common/text.hpp"
@@ -30,6 +33,11 @@ Matches matches_in(const std::multimap<std::string, const SlurmNode*>& index,
     return matches;
 }
 
+std::string address_text(int family, const void* address) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    return ::inet_ntop(family, address, text.data(), text.size());
+}
+
 }  // namespace
 
 std::vector<std::string> resolve_host(const std::string& host) {
@@ -41,19 +49,40 @@ std::vector<std::string> resolve_host(const std::string& host) {
         found.emplace_back(entry->h_name);
         for (char** alias = entry->h_aliases; *alias != nullptr; ++alias)
             found.emplace_back(*alias);
-        for (char** address = entry->h_addr_list; *address != nullptr; ++address) {
-            std::array<char, INET6_ADDRSTRLEN> text{};
-            found.emplace_back(::inet_ntop(family, *address, text.data(), text.size()));
-        }
+        for (char** address = entry->h_addr_list; *address != nullptr; ++address)
+            found.push_back(address_text(family, *address));
     }
     return found;
 }
 
-NodeNames::NodeNames(const std::vector<SlurmNode>& nodes, Resolver resolver)
+Result<std::vector<std::string>> own_addresses() {
+    ifaddrs* first = nullptr;
+    if (::getifaddrs(&first) != 0) return fail_errno("cannot list this machine's addresses");
+    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+    std::set<std::string> found;
+    for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
+        if (at->ifa_addr == nullptr || (at->ifa_flags & IFF_LOOPBACK) != 0) continue;
+        if (at->ifa_addr->sa_family == AF_INET) {
+            const in_addr& address = reinterpret_cast<const sockaddr_in*>(at->ifa_addr)->sin_addr;
+            found.insert(address_text(AF_INET, &address));
+        } else if (at->ifa_addr->sa_family == AF_INET6) {
+            const in6_addr& address =
+                reinterpret_cast<const sockaddr_in6*>(at->ifa_addr)->sin6_addr;
+            if (!IN6_IS_ADDR_LINKLOCAL(&address)) found.insert(address_text(AF_INET6, &address));
+        }
+    }
+    return std::vector(found.begin(), found.end());
+}
+
+NodeNames::NodeNames(const std::vector<SlurmNode>& nodes, Resolver resolver,
+                     const NodeAddresses& addresses)
     : nodes_(nodes), resolver_(std::move(resolver)) {
     for (const SlurmNode& node : nodes) {
         by_name_[node.name] = &node;
         for (const std::string& name : names_of(node)) by_any_name_.emplace(name, &node);
+        if (const auto own = addresses.find(node.name); own != addresses.end()) {
+            for (const std::string& address : own->second) by_own_address_.emplace(address, &node);
+        }
     }
 }
 
@@ -78,12 +107,20 @@ Result<const SlurmNode*> NodeNames::find(const std::string& host) {
         matches = matches_in(by_any_name_, known);
     }
     if (matches.empty() && !known.empty()) matches = matches_in(resolved(), known);
+    if (matches.empty()) matches = matches_in(by_own_address_, known);
     if (matches.size() == 1) return matches.begin()->second;
+    if (known.empty() && matches.empty()) {
+        return fail(
+            "{} is not a node: neither Slurm nor the resolver knows it. Use the name that `sinfo "
+            "-N` shows",
+            host);
+    }
     if (matches.empty()) {
-        return fail("{} is not a node: {}. Use the name that `sinfo -N` shows", host,
-                    known.empty() ? "neither Slurm nor the resolver knows it"
-                                  : fmt::format("no node's NodeHostname or NodeAddr leads to {}",
-                                                printable(known.back())));
+        return fail(
+            "{} is not a node: no node's NodeHostname, NodeAddr or inventory leads to {}. Use the "
+            "name that `sinfo -N` shows. If that address is on a node's second network, give "
+            "--inventory the output of `srun -w NODES berth inventory`",
+            host, printable(known.back()));
     }
     std::vector<std::string> names;
     for (const auto& [name, node] : matches) names.push_back(name);

@@ -1,5 +1,5 @@
-// Finds the Slurm node that a host name stands for. A likeness of names counts for nothing: Slurm
-// or the resolver must say that the two are one machine.
+// Finds the Slurm node that a host name stands for. A likeness of names counts for nothing: Slurm,
+// the resolver or the node's own addresses must say that the two are one machine.
 #pragma once
 
 #include <functional>
@@ -16,10 +16,17 @@ namespace berth::cli {
 using Resolver = std::function<std::vector<std::string>(const std::string& host)>;
 std::vector<std::string> resolve_host(const std::string& host);
 
+// The addresses at which other machines could reach this one, on any network.
+Result<std::vector<std::string>> own_addresses();
+
+// What own_addresses() gave on each node.
+using NodeAddresses = std::map<std::string, std::vector<std::string>>;
+
 class NodeNames {
   public:
     // `nodes` must outlive this.
-    NodeNames(const std::vector<SlurmNode>& nodes, Resolver resolver);
+    NodeNames(const std::vector<SlurmNode>& nodes, Resolver resolver,
+              const NodeAddresses& addresses = {});
 
     Result<const SlurmNode*> find(const std::string& host);
 
@@ -31,6 +38,7 @@ class NodeNames {
     Resolver resolver_;
     std::map<std::string, const SlurmNode*> by_name_;
     Index by_any_name_;
+    Index by_own_address_;
     std::optional<Index> resolved_;  // It costs a look-up for each node, so it is made late.
 };
 

@@ -172,20 +172,22 @@ class Planning {
             auto machine = load_machine(given_.topology);
             if (!machine) return pass_on(machine);
             sources.overrides.machine = std::move(*machine);
-            return sources;
         }
+        return sources;
+    }
+
+    Result<RecordedNodes> read_recorded() {
+        // With --topology, only the addresses are of use.
+        if (!given_.topology.empty() && !asks_slurm()) return {};
         std::string file = given_.inventory;
         if (file.empty() && (names_hosts() || is_for_partition()) && site_.slurm_conf_path) {
             file =
                 std::filesystem::path(*site_.slurm_conf_path).replace_filename(kInventoryFileName);
             if (::access(file.c_str(), F_OK) != 0) file.clear();
         }
-        if (file.empty()) return sources;
-        auto recorded = read_inventories(file);
-        if (!recorded) return pass_on(recorded);
-        sources.recorded = std::move(*recorded);
+        if (file.empty()) return {};
         assumed.push_back(fmt::format("The nodes in {} are still as it records them.", file));
-        return sources;
+        return read_inventories(file);
     }
 
     Result<> note_counts(const std::vector<Host>& hosts, size_t nodes) {
@@ -213,10 +215,15 @@ class Planning {
     Result<std::vector<StepNode>> find_nodes(const std::vector<Host>& hosts, const StepWish& wish) {
         auto sources = find_sources();
         if (!sources) return pass_on(sources);
+        auto recorded = read_recorded();
+        if (!recorded) return pass_on(recorded);
+        if (given_.topology.empty()) sources->recorded = std::move(recorded->inventories);
+        if (auto own = own_addresses(); own && site_.slurm.node)
+            recorded->addresses[site_.node] = std::move(*own);
         sources->gres = gres_of_contexts(wish.policy, cluster_);
         sources->rails = wish.options.rails.value_or(1);
         NodeKinds kinds(std::move(*sources), wish.policy);
-        NodeNames names(cluster_, resolve_host);
+        NodeNames names(cluster_, resolve_host, recorded->addresses);
         if (!asks_slurm() && names_hosts() && hosts.size() > 1) {
             assumed.emplace_back(
                 "Different host names are different nodes, as Slurm was not asked.");

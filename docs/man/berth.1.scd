@@ -57,7 +57,8 @@ fit there and what limits them, and ends with all that it assumed.
 	Take every node to be this machine, as *lstopo --of xml* wrote it.
 
 *--inventory* _FILE_
-	Take the nodes from their lines of *berth inventory*.
+	Take the nodes from their lines of *berth inventory*. A host's name may then be
+	that of any of a node's addresses, on any network.
 
 *--contexts* _N_, *--hfis* _N_, *--qps* _N_
 	Each HFI's contexts, each node's HFIs, and each device's queue pairs.
@@ -128,7 +129,8 @@ metrics file.
 
 # INVENTORY
 
-Prints this node's cores and devices as one line of JSON, for *plan*.
+Prints this node's cores, devices and network addresses as one line of JSON, for
+*plan*.
 
 # EXIT STATUS
 

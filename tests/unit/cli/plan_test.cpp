@@ -114,7 +114,9 @@ TEST_F(Plans, PreferANodesOwnInventory) {
     Inventory own{"b", {{Core{{5}}, Core{{7}}}}, 2, {hfi_with(3), hfi_with(3, 1)}};
     own.devices[0].active = false;
     sources.recorded =
-        read_inventories(folder.write("nodes", "# note\r\nb: " + inventory_line(own))).value();
+        read_inventories(folder.write("nodes", "# note\r\nb: " + inventory_line(own)))
+            .value()
+            .inventories;
     const StepPlan plan = spread(nodes_of({in_slurm("b", 4, 6)}), 2);
     EXPECT_EQ(plan.groups[0].limit.ranks, 12);
     EXPECT_THAT(plan_json(plan, {}), HasSubstr(R"("cpus":[7],"device":"hfi1_1")"));
@@ -122,6 +124,17 @@ TEST_F(Plans, PreferANodesOwnInventory) {
     own.topology.cores[0].cpus = {-1};
     EXPECT_THAT(error_of(read_inventories(folder.write("bad", "\n" + inventory_line(own)))),
                 HasSubstr("bad:2: this is not a line of `berth inventory`"));
+}
+
+TEST(InventoryLines, CarryAddressesAndMayLackThem) {
+    const ScratchFolder folder;
+    const Inventory own{"b", {{Core{{0}}}}, 1};
+    std::string older = inventory_line({"a", own.topology, 1});
+    older.erase(older.find(R"("addresses":[],)"), std::strlen(R"("addresses":[],)"));
+    const auto nodes =
+        read_inventories(folder.write("nodes", older + inventory_line(own, {"10.2.0.1"}))).value();
+    EXPECT_EQ(nodes.addresses, (NodeAddresses{{"a", {}}, {"b", {"10.2.0.1"}}}));
+    EXPECT_EQ(nodes.inventories.at("a"), nodes.inventories.at("b"));
 }
 
 }  // namespace berth::cli
