@@ -12,10 +12,17 @@ target_link_libraries(berth_cli PUBLIC berth_reservation berth_topology ${CMAKE_
 # `berth doctor` looks for the helper programs where the plugin does.
 target_compile_definitions(berth_cli PRIVATE $<TARGET_PROPERTY:berth_spank,COMPILE_DEFINITIONS>)
 
+pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
+add_library(berth_stacks STATIC
+  stacks/children.cpp stacks/gather.cpp stacks/groups.cpp stacks/job.cpp stacks/launches.cpp
+  stacks/node_reader.cpp stacks/processes.cpp stacks/ranks.cpp stacks/report.cpp stacks/sample.cpp
+  stacks/stacks.cpp stacks/unwinder.cpp stacks/wording.cpp)
+target_link_libraries(berth_stacks PUBLIC berth_cli PRIVATE PkgConfig::libdw Threads::Threads)
+
 # The target `berth` is the library.
 add_executable(berth_command main.cpp)
 set_target_properties(berth_command PROPERTIES OUTPUT_NAME berth)
-target_link_libraries(berth_command PRIVATE berth_cli CLI11::CLI11)
+target_link_libraries(berth_command PRIVATE berth_cli berth_stacks CLI11::CLI11)
 install(TARGETS berth_command COMPONENT plugin)
 install(FILES completion.bash RENAME berth COMPONENT plugin
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

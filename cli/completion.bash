@@ -13,9 +13,15 @@ _berth_words() {
     --skip | --only) "${COMP_WORDS[0]}" doctor --help | sed -n 's/.*--skip.*{\(.*\)}.*/\1/p' | tr , ' ' ;;
     -p | --partition) sinfo -h -o %R ;;
     -w | --nodelist) sinfo -h -N -o %N ;;
+    --timeout) ;;
     *)
-        [[ $current == -* ]] &&
+        if [[ $current == -* ]]; then
             "${COMP_WORDS[0]}" "$command" --help | sed -n 's/^  \(-.,\)\?\(--[a-z-]*\).*/\2/p'
+        elif [[ $command == stacks && $current == *.* ]]; then
+            squeue -h --me --steps -o %i
+        elif [[ $command == stacks ]]; then
+            squeue -h --me --states=running -o %i
+        fi
         ;;
     esac
 }

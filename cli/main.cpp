@@ -7,6 +7,7 @@
 #include "cli/log/log_commands.hpp"
 #include "cli/plan/inventory_file.hpp"
 #include "cli/plan/plan.hpp"
+#include "cli/stacks/stacks.hpp"
 #include "cli/status/status.hpp"
 #include "common/file.hpp"
 #include "common/text.hpp"
@@ -23,6 +24,7 @@ struct Arguments {
     PlanArguments plan;
     LogArguments log;
     DoctorArguments doctor;
+    stacks::StacksArguments stacks;
 };
 
 CLI::Option* add_text(CLI::App& command, const std::string& name, const char* type,
@@ -125,6 +127,16 @@ void add_commands(CLI::App& app, Arguments& given) {
     }
     add("inventory", "Print this node's cores, devices and addresses as JSON, for plan --inventory",
         given.json);
+
+    CLI::App& stacks = add("stacks", "Show where a running job's ranks are, smallest group first",
+                           given.stacks.json);
+    add_text(stacks, "step", "JOB[.STEP]", given.stacks.step, "Such as 812, 812_5 or 812.3")
+        ->required();
+    add_count(stacks, "--timeout", given.stacks.timeout, 1, stacks::kMaxTimeoutSeconds,
+              "Longest wait for a node or a rank that does not answer")
+        ->type_name("SECONDS");
+    // Hidden: the command starts itself with this on each node.
+    stacks.add_option("--on-node", given.stacks.on_node)->delimiter(',')->group("");
 }
 
 Result<std::string> describe_node(const Site& site) {
@@ -135,6 +147,7 @@ Result<std::string> describe_node(const Site& site) {
 }
 
 Result<Answer> run(const std::string& command, const Arguments& given) {
+    if (command == "stacks") return stacks::run_stacks(given.stacks);
     const Environment environment = read_environment();
     const auto site = read_site(environment, given.plugstack);
     if (command == "doctor") return doctor_answer(examine(site), given.doctor);

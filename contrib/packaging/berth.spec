@@ -18,6 +18,7 @@ BuildRequires:  cmake >= 3.20
 BuildRequires:  gcc-c++ >= 11
 BuildRequires:  asio-devel
 BuildRequires:  cli11-devel
+BuildRequires:  elfutils-devel
 BuildRequires:  expected-devel
 BuildRequires:  fmt-devel
 BuildRequires:  hwloc-devel

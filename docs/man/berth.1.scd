@@ -11,7 +11,8 @@ berth - plan, show and check fabric reservations for Slurm job steps
 *berth explain* _JOB_[._STEP_] [_LOG_...]++
 *berth report* [*--since* _TIME_] [*--until* _TIME_] [*--all*] [_LOG_...]++
 *berth doctor* [*--quiet*] [*--errors-only*] [*--skip* | *--only* _CHECK_,...]++
-*berth inventory*
+*berth inventory*++
+*berth stacks* _JOB_[._STEP_] [*--timeout* _SECONDS_]
 
 # DESCRIPTION
 
@@ -132,14 +133,30 @@ metrics file.
 Prints this node's cores, devices and network addresses as one line of JSON, for
 *plan*.
 
+# STACKS
+
+Reads the stack of each rank of one of your running jobs, under srun or any
+mpirun, and groups the ranks that are in the same place, smallest group first. It
+also names ranks that have exited or are stopped, and nodes that do not answer.
+_JOB_ may be a task of an array, or any component of a heterogeneous job.
+
+It runs a step named *berth-stacks* on the job's nodes, which overlaps the others
+and takes no contexts. A rank is held only while the top of its stack is copied.
+That needs the right to *ptrace*(2) it, and where that is refused, the output says
+why and what to do. No server is asked for symbols.
+
+*--timeout* _SECONDS_
+	Give up on the nodes that are left once none has spoken for this long, and on
+	a rank whose memory or files take this long. The default is 15.
+
 # EXIT STATUS
 
 *0*
-	Success. The step fits, or the node is healthy.
+	Success. The step fits, the node is healthy, or a stack was read.
 
 *1*
-	An input could not be used, or *explain* found no decision. From *doctor*,
-	there is a warning.
+	An input could not be used, *explain* found no decision, or *stacks* read no
+	stack. From *doctor*, there is a warning.
 
 *2*
 	From *doctor*, there is an error.

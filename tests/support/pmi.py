@@ -39,16 +39,20 @@ def conda_mpi_flags(mpi):
     return [f"-I{headers}", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
 
 
-@functools.cache
-def mpi_client(mpi):
-    """Compiles mpi_client.c for one of MPIS or for "intel", and returns the program."""
-    program = TEST_BIN / f"mpi_client_{mpi}"
-    words = [SOURCES / "mpi_client.c", "-o", program]
+def compile_with(mpi, source, *flags):
+    """Compiles a C file for one of MPIS or for "intel", and returns the program."""
+    program = TEST_BIN / f"{source.stem}_{mpi}"
+    words = [*flags, source, "-o", program]
     if mpi in DEBIAN_MPIS:
         subprocess.run([DEBIAN_MPIS[mpi], *words], check=True)
     else:
         subprocess.run(["cc", *words, *conda_mpi_flags(mpi)], check=True)
     return program
+
+
+@functools.cache
+def mpi_client(mpi):
+    return compile_with(mpi, SOURCES / "mpi_client.c")
 
 
 def results(output, action):

@@ -8,7 +8,7 @@ import pytest
 from support.lab import BIN, BUILD, ROOT, needs_root
 from support.manual import PRELUDE, blocks, page
 
-COMMANDS = ["status", "plan", "explain", "report", "doctor", "inventory"]
+COMMANDS = ["status", "plan", "explain", "report", "doctor", "inventory", "stacks"]
 AS_USER = ["setpriv", "--reuid=user1", "--regid=user1", "--clear-groups"]
 
 
@@ -98,6 +98,7 @@ def test_the_man_pages_have_every_option_and_key():
         ("plan --format = o", ["openmpi"]),
         ("doctor --skip le", ["ledger"]),
         ("plan --hostfile h", []),
+        ("stacks --t", ["--timeout"]),
     ],
 )
 def test_bash_completes(line, offered):

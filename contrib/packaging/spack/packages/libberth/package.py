@@ -26,7 +26,15 @@ class Libberth(CMakePackage):
     depends_on("tl-expected", type="build")
 
     # The project is configured as a whole, so these must be found. libberth links none of them.
-    for name in ("asio", "cli11", "hwloc@2:", "libsodium", "nlohmann-json@3.9:", "slurm"):
+    for name in (
+        "asio",
+        "cli11",
+        "elfutils",
+        "hwloc@2:",
+        "libsodium",
+        "nlohmann-json@3.9:",
+        "slurm",
+    ):
         depends_on(name, type="build")
 
     conflicts("%gcc@:10", msg="Berth needs C++20")
