@@ -1,9 +1,9 @@
 """Unmodified MPI libraries and programs, all under the same srun line."""
 
 import re
-import shutil
 
 import pytest
+from support.hpcc import OVER_PSM2, assert_hpcc_passes
 from support.pmi import MPIS, PMI2, SRUN, mpi_client
 
 CLIENTS = [*MPIS, "pmi2"]
@@ -89,9 +89,6 @@ def test_a_crashed_rank_ends_a_step_that_waits_for_it_inside_mpi(lab, mpi):
     assert "ok" not in done.stdout
 
 
-OVER_PSM2 = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "psm2"}
-
-
 def test_netpipe_finds_every_byte_intact_over_psm2(lab):
     words = ["NPopenmpi", "-i", "-n", "3", "-u", "1048576", "-o", lab.new_path()]
     done = lab.run(*SRUN, "-N2", "-n2", *words, env=OVER_PSM2)
@@ -102,16 +99,4 @@ def test_netpipe_finds_every_byte_intact_over_psm2(lab):
 
 
 def test_hpcc_passes_over_psm2(lab):
-    folder = lab.new_path()
-    folder.mkdir(mode=0o777)
-    folder.chmod(0o777)
-    settings = shutil.copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", folder / "hpccinf.txt")
-    # The smallest problem that it takes: 1 x 3 ranks and a matrix of order 96.
-    lines = settings.read_text().splitlines()
-    lines[5], lines[7], lines[10], lines[11] = "96 Ns", "16 NBs", "1 Ps", "3 Qs"
-    settings.write_text("\n".join(lines) + "\n")
-    lab.run(*SRUN, "-N3", "-n3", "hpcc", cwd=folder, env=OVER_PSM2, timeout=280)
-    summary = (folder / "hpccoutf.txt").read_text()
-    assert "Success=1\n" in summary
-    assert "CommWorldProcs=3\n" in summary
-    assert "FAILED" not in summary
+    assert_hpcc_passes(lab, [*SRUN, "-N3", "-n3"], rows=1, columns=3)
