@@ -25,19 +25,21 @@ add_library(berth_pmi_hub STATIC
   hub/watchdog.cpp)
 target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol)
 
-add_library(berth_pmi_service STATIC
+# The agent's decisions, apart from its sockets and hooks so that a unit test can link them.
+add_library(berth_pmi_node STATIC
   node/directory.cpp
   node/grant_keys.cpp
   node/modex_server.cpp
   node/node_values.cpp
-  node/router.cpp
-  node/service.cpp
-  node/socket_hooks.c
+  node/rank_monitor.cpp
   node/spawn_check.cpp
   node/task_variables.cpp
   node/waits.cpp
   node/wire_server.cpp)
-target_link_libraries(berth_pmi_service PUBLIC berth_pmi_protocol berth_rank_grant ${CMAKE_DL_LIBS})
+target_link_libraries(berth_pmi_node PUBLIC berth_pmi_protocol berth_rank_grant)
+
+add_library(berth_pmi_service STATIC node/router.cpp node/service.cpp node/socket_hooks.c)
+target_link_libraries(berth_pmi_service PUBLIC berth_pmi_node ${CMAKE_DL_LIBS})
 
 # The agent finds these two in its own folder.
 add_library(berth_pmix MODULE

@@ -2,8 +2,10 @@
 #include "pmi_server/hub.hpp"
 
 #include "common/text.hpp"
+#include "pmi_server/hub/child_srun.hpp"
 #include "pmi_server/hub/finished_members.hpp"
 #include "pmi_server/hub/names.hpp"
+#include "pmi_server/hub/peer_hubs.hpp"
 #include "pmi_server/hub/spawner.hpp"
 #include "pmi_server/hub/step_start.hpp"
 #include "pmi_server/hub/watchdog.hpp"
@@ -26,26 +28,27 @@ constexpr auto kPeerTimeout = 60s;
 constexpr size_t kMaxAnnouncedDeaths = 1024;
 constexpr size_t kMaxNotices = 100;
 
-class StepHub final : public Hub {
+class StepHub final : public Hub, private SpawnHost {
   public:
     StepHub(Loop& loop, std::vector<LinkPtr> members, HubSetup setup)
         : loop_(loop),
+          scheduler_(loop),
           setup_(std::move(setup)),
           members_(std::move(members)),
           origin_(read_spawn_origin(setup_.environment)),
           mail_({step_id(setup_.secret), kHub}, transmitter()),
           finished_(mail_.self(), transmitter()),
           peers_(loop, mail_.self(), peers_setup()),
-          names_(loop, mail_,
+          names_(scheduler_, mail_,
                  [this](const auto& done) {
                      peers_.join(layout_, [this, done] { done(peers_.present()); });
                  }),
-          watchdog_(loop, mail_,
+          watchdog_(scheduler_, mail_,
                     {[this](StepId step) { return layout_of(step); },
                      [this](bool waiting) { watch_members(waiting); },
                      [this](const Notice& notice) { notify(notice, true); },
                      [this](const std::string& text) { say(text); }}),
-          spawner_(loop, mail_, peers_, names_, setup_, layout_) {
+          spawner_(scheduler_, mail_, *this, setup_) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
             on_hello(header.from.member, std::move(hello));
         });
@@ -190,7 +193,26 @@ class StepHub final : public Hub {
         watchdog_.forget(request.from.member);
     }
 
-    const Layout* layout_of(StepId step) const {
+    void join_peers(Task done) override { peers_.join(layout_, std::move(done)); }
+    std::vector<StepId> peer_steps() const override { return peers_.present(); }
+    bool has_open_lookup(const Address& agent) const override {
+        return names_.keeps_waiting(agent);
+    }
+
+    std::optional<std::string> reachable_at() const override {
+        return peers_.is_open() ? std::optional(peers_.folder()) : std::nullopt;
+    }
+
+    Result<Signaller> start_srun(std::vector<std::string> arguments, const Environment& environment,
+                                 std::function<void(int)> on_exit) override {
+        auto srun = ChildSrun::start(loop_, std::move(arguments), environment, std::move(on_exit));
+        if (!srun) return pass_on(srun);
+        return [owner = std::shared_ptr<ChildSrun>(std::move(*srun))](int number) {
+            owner->signal(number);
+        };
+    }
+
+    const Layout* layout_of(StepId step) const override {
         return step == mail_.self().step ? &layout_ : peers_.layout_of(step);
     }
 
@@ -305,6 +327,7 @@ class StepHub final : public Hub {
     }
 
     Loop& loop_;
+    LoopScheduler scheduler_;
     HubSetup setup_;
     std::vector<LinkPtr> members_;  // Null once lost.
     std::optional<SpawnOrigin> origin_;

@@ -14,8 +14,8 @@ size_t cost_of(const Name& name) {
 
 }  // namespace
 
-Names::Names(Loop& loop, Mailbox& mail, WithPeers with_peers)
-    : loop_(loop), mail_(mail), with_peers_(std::move(with_peers)) {
+Names::Names(Scheduler& scheduler, Mailbox& mail, WithPeers with_peers)
+    : scheduler_(scheduler), mail_(mail), with_peers_(std::move(with_peers)) {
     mail.on<Publish>([this](const Header& request, const Publish& given) {
         if (given.name.step_only) return publish(request, given.name, {});
         with_peers_(
@@ -96,11 +96,11 @@ void Names::open_lookup(const Header& request, const Lookup& lookup) {
     const LookupId id{lookup.key, lookups_opened_++};
     OpenLookup& open = lookups_[id] = {request, lookup};
     if (lookup.wait && lookup.timeout > 0) {
-        open.timeout = Timer(loop_, std::chrono::seconds(lookup.timeout),
+        open.timeout = Alarm(scheduler_, std::chrono::seconds(lookup.timeout),
                              [this, id] { close_lookup(id, {Status::timeout}); });
     }
     if (lookup.wait && settings_.stall_milliseconds > 0) {
-        open.stall = Timer(loop_, settings_.stall_time(), [this, key = lookup.key] {
+        open.stall = Alarm(scheduler_, settings_.stall_time(), [this, key = lookup.key] {
             mail_.send(mail_.self(),
                        Notice{fmt::format("{} the name '{}' to be published.",
                                           stall_headline("a lookup", settings_), printable(key))});

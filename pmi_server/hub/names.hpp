@@ -2,8 +2,8 @@
 // hubs ask for it there. So a name that is to be read once is read once.
 #pragma once
 
+#include "pmi_server/protocol/alarm.hpp"
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 
@@ -15,7 +15,7 @@ class Names {
   public:
     // Calls back with the job's other steps, once it knows them.
     using WithPeers = std::function<void(std::function<void(std::vector<StepId>)>)>;
-    Names(Loop& loop, Mailbox& mail, WithPeers with_peers);
+    Names(Scheduler& scheduler, Mailbox& mail, WithPeers with_peers);
 
     // A step has joined that may hold what a lookup is waiting for.
     void look_again();
@@ -29,7 +29,7 @@ class Names {
     struct OpenLookup {
         Header request;
         Lookup lookup;
-        Timer timeout, stall;
+        Alarm timeout, stall;
         bool asking = false;
         bool stale = false;  // Something was published while it was asking.
     };
@@ -45,7 +45,7 @@ class Names {
     void ask_in_turn(std::vector<StepId> peers, const ReadName& wanted, OnReply done);
     void erase(const std::string& key);
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
     WithPeers with_peers_;
     StepSettings settings_;

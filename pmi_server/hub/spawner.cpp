@@ -6,6 +6,7 @@
 
 #include "common/text.hpp"
 #include "pmi_server/exec/variables.hpp"
+#include "pmi_server/hub/child_srun.hpp"
 #include "pmi_server/hub/placement.hpp"
 
 namespace berth::pmi {
@@ -28,9 +29,8 @@ std::optional<SpawnOrigin> read_spawn_origin(const Environment& environment) {
     return SpawnOrigin{*spawn, *parent, text.substr(words[2].data() - text.data())};
 }
 
-Spawner::Spawner(Loop& loop, Mailbox& mail, PeerHubs& peers, const Names& names,
-                 const HubSetup& setup, const Layout& own)
-    : loop_(loop), mail_(mail), peers_(peers), names_(names), setup_(setup), own_(own) {
+Spawner::Spawner(Scheduler& scheduler, Mailbox& mail, SpawnHost& host, const HubSetup& setup)
+    : scheduler_(scheduler), mail_(mail), host_(host), setup_(setup) {
     mail.on<Spawn>(
         [this](const Header& request, Spawn spawn) { accept(request, std::move(spawn)); });
     mail.on<ChildStarted>([this](const Header& request, const ChildStarted& started) {
@@ -46,12 +46,12 @@ void Spawner::accept(const Header& request, Spawn spawn) {
     const uint64_t number = ++spawns_;
     spawn.oversubscribe = spawn.oversubscribe || setup_.environment.contains("SLURM_OVERCOMMIT");
     children_[number] = {request, std::move(spawn),
-                         Timer(loop_, kTimeForSiblingsToEnd, [this, number] {
+                         Alarm(scheduler_, kTimeForSiblingsToEnd, [this, number] {
                              const Child& child = children_.at(number);
                              if (!child.refusal.empty())
                                  refuse(number, Status::no_room, child.refusal);
                          })};
-    peers_.join(own_, [this, number] { launch(number); });
+    host_.join_peers([this, number] { launch(number); });
 }
 
 void Spawner::launch(uint64_t number) {
@@ -66,7 +66,8 @@ void Spawner::launch(uint64_t number) {
 }
 
 Result<> Spawner::start_srun(uint64_t number, Child& child) {
-    if (!peers_.is_open()) return fail("the new step could not reach this one");
+    const auto folder = host_.reachable_at();
+    if (!folder) return fail("the new step could not reach this one");
     // The node's word is for its own component of the job.
     Environment job = child.spawn.allocation;
     job.merge(Environment(setup_.environment));
@@ -78,10 +79,10 @@ Result<> Spawner::start_srun(uint64_t number, Child& child) {
     child.spawn_context = child.spawn.child;
     Environment environment = child_environment(setup_.environment, child.spawn_context.apps);
     environment["SLURM_BERTH_JOB_KEY"] = setup_.job_key;
-    environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, peers_.folder());
+    environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, *folder);
     const std::string job_id = lookup(job, "SLURM_JOB_ID").value_or(std::to_string(setup_.job));
     auto srun =
-        ChildSrun::start(loop_, child_arguments(child.spawn, job_id, *nodes), environment,
+        host_.start_srun(child_arguments(child.spawn, job_id, *nodes), environment,
                          [this, number](int exit_code) { on_child_exit(number, exit_code); });
     if (!srun) return pass_on(srun);
     child.srun = std::move(*srun);
@@ -94,9 +95,9 @@ std::map<std::string, int> Spawner::running_ranks() const {
     const auto count = [&](const Layout& layout) {
         for (const Member& member : layout.members) running[member.node] += member.size();
     };
-    count(own_);
-    for (const StepId step : peers_.present()) {
-        if (!spawned_steps_.contains(step)) count(*peers_.layout_of(step));
+    count(*host_.layout_of(mail_.self().step));
+    for (const StepId step : host_.peer_steps()) {
+        if (!spawned_steps_.contains(step)) count(*host_.layout_of(step));
     }
     for (const auto& [number, child] : children_) {
         for (const std::string& node : child.nodes) ++running[node];
@@ -121,7 +122,7 @@ void Spawner::refuse(uint64_t number, Status status, const std::string& why) {
 
 void Spawner::on_child_started(const Header& request, const ChildStarted& started) {
     const auto child = children_.find(started.spawn);
-    const Layout* layout = peers_.layout_of(request.from.step);
+    const Layout* layout = host_.layout_of(request.from.step);
     if (child == children_.end() || child->second.step || layout == nullptr) {
         return mail_.answer(request, {Status::not_found});
     }
@@ -133,7 +134,7 @@ void Spawner::on_child_started(const Header& request, const ChildStarted& starte
 
 void Spawner::on_child_exit(uint64_t number, int exit_code) {
     Child& child = children_.at(number);
-    child.srun.reset();
+    child.srun = nullptr;
     child.nodes.clear();
     if (on_finished_) {
         children_.erase(number);
@@ -173,10 +174,10 @@ void Spawner::check_for_missing_init(const Child& child) {
             printable(child.spawn.child.apps.front().program), survive_ ? "" : " Ending the step."),
         survive_ ? std::nullopt : std::optional(1)};
     init_timeout_ =
-        Timer(loop_, kTimeForParentToWait,
+        Alarm(scheduler_, kTimeForParentToWait,
               [this, notice, step = *child.step, parent = child.request.from,
                by_mpi = child.spawn.by_mpi] {
-                  if (!connected_steps_.contains(step) && (by_mpi || names_.keeps_waiting(parent)))
+                  if (!connected_steps_.contains(step) && (by_mpi || host_.has_open_lookup(parent)))
                       mail_.send(mail_.self(), notice);
               });
 }
@@ -185,17 +186,17 @@ void Spawner::finish(std::chrono::milliseconds grace, Task done) {
     std::erase_if(children_, [](const auto& child) { return !child.second.srun; });
     if (children_.empty()) return done();
     on_finished_ = std::move(done);
-    escalation_ = Timer(loop_, grace, [this] {
+    escalation_ = Alarm(scheduler_, grace, [this] {
         if (children_.empty()) return;
         setup_.say(fmt::format("ending {} with the parent.",
                                count_of(std::ssize(children_), "spawned step")));
         signal_all(SIGTERM);
-        escalation_ = Timer(loop_, kTimeToTerminate, [this] { signal_all(SIGKILL); });
+        escalation_ = Alarm(scheduler_, kTimeToTerminate, [this] { signal_all(SIGKILL); });
     });
 }
 
 void Spawner::signal_all(int number) {
-    for (const auto& [spawn, child] : children_) child.srun->signal(number);
+    for (const auto& [spawn, child] : children_) child.srun(number);
 }
 
 }  // namespace berth::pmi

@@ -1,13 +1,12 @@
 // Starts the steps that ranks spawn, and ends them with their parent. A spawn succeeds when the new
-// step's hub, which exists only if the step was admitted, calls to say that it has started.
+// step's hub, which exists only if the step was admitted, calls to say that it has started. No I/O.
 #pragma once
 
 #include <set>
 
 #include "pmi_server/hub.hpp"
-#include "pmi_server/hub/child_srun.hpp"
-#include "pmi_server/hub/names.hpp"
-#include "pmi_server/hub/peer_hubs.hpp"
+#include "pmi_server/protocol/alarm.hpp"
+#include "pmi_server/protocol/messages.hpp"
 
 namespace berth::pmi {
 
@@ -19,11 +18,31 @@ struct SpawnOrigin {
 };
 std::optional<SpawnOrigin> read_spawn_origin(const Environment& environment);
 
+// What the spawner needs of its hub.
+class SpawnHost {
+  public:
+    virtual ~SpawnHost() = default;
+
+    // Makes this step reachable by the job's others, if it can be, and then calls `done`.
+    virtual void join_peers(Task done) = 0;
+    // Where a child finds this step. Nothing if it could not be made reachable.
+    virtual std::optional<std::string> reachable_at() const = 0;
+    // The job's other steps that are running.
+    virtual std::vector<StepId> peer_steps() const = 0;
+    // Null if the step is unknown.
+    virtual const Layout* layout_of(StepId step) const = 0;
+    virtual bool has_open_lookup(const Address& agent) const = 0;
+
+    // Sends a signal to an srun. Dropping it kills that srun, whose exit is then not reported.
+    using Signaller = std::function<void(int number)>;
+    virtual Result<Signaller> start_srun(std::vector<std::string> arguments,
+                                         const Environment& environment,
+                                         std::function<void(int exit_code)> on_exit) = 0;
+};
+
 class Spawner {
   public:
-    // `own` is filled in before any rank can spawn.
-    Spawner(Loop& loop, Mailbox& mail, PeerHubs& peers, const Names& names, const HubSetup& setup,
-            const Layout& own);
+    Spawner(Scheduler& scheduler, Mailbox& mail, SpawnHost& host, const HubSetup& setup);
 
     // With `survive`, a child that fails does not end its parent.
     void set_survive(bool survive) { survive_ = survive; }
@@ -37,12 +56,12 @@ class Spawner {
     struct Child {
         Header request;
         Spawn spawn;
-        Timer room_timeout;   // While a sibling that is ending may yet make room.
+        Alarm room_timeout;   // While a sibling that is ending may yet make room.
         std::string refusal;  // Why it is waiting for that.
         uint64_t endings_seen = 0;
         std::vector<std::string> nodes;
         SpawnContext spawn_context;
-        std::unique_ptr<ChildSrun> srun;
+        SpawnHost::Signaller srun;   // While it runs.
         std::optional<StepId> step;  // Once it has started.
     };
 
@@ -57,17 +76,16 @@ class Spawner {
     std::map<std::string, int> running_ranks() const;
     void signal_all(int number);
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
-    PeerHubs& peers_;
-    const Names& names_;
+    SpawnHost& host_;
     const HubSetup& setup_;
-    const Layout& own_;
+
     bool survive_ = false;
     std::map<uint64_t, Child> children_;
     std::set<StepId> spawned_steps_, connected_steps_;
     uint64_t spawns_ = 0, endings_ = 0;
-    Timer escalation_, init_timeout_;
+    Alarm escalation_, init_timeout_;
     Task on_finished_;
 };
 

@@ -15,8 +15,8 @@ constexpr std::chrono::seconds kTimeToAnswer{3};
 
 }  // namespace
 
-Watchdog::Watchdog(Loop& loop, Mailbox& mail, Setup setup)
-    : loop_(loop), mail_(mail), setup_(std::move(setup)) {
+Watchdog::Watchdog(Scheduler& scheduler, Mailbox& mail, Setup setup)
+    : scheduler_(scheduler), mail_(mail), setup_(std::move(setup)) {
     mail.on<Waiting>([this](const Header& header, const Waiting& waiting) {
         add_waiter(header.from.member, waiting);
     });
@@ -36,9 +36,9 @@ void Watchdog::add_waiter(int member, const Waiting& waiting) {
 
     wait.group = waiting.group;
     if (settings_.stall_milliseconds > 0 && !reported_.contains(round)) {
-        wait.stall = Timer(loop_, settings_.stall_time() - kSlowWait, [this, round] {
+        wait.stall = Alarm(scheduler_, settings_.stall_time() - kSlowWait, [this, round] {
             waits_.at(round).answers =
-                Timer(loop_, kTimeToAnswer, [this, round] { report_stall(round); });
+                Alarm(scheduler_, kTimeToAnswer, [this, round] { report_stall(round); });
             probe_everyone(round);
         });
     }
@@ -78,7 +78,7 @@ void Watchdog::probe(const Round& round) {
                   [this, round, from = address](const Reply& reply) { hear(round, from, reply); });
     }
     if (wait.group.operation == Operation::get) return;
-    wait.next_probe = Timer(loop_, kProbeInterval, [this, round] { probe(round); });
+    wait.next_probe = Alarm(scheduler_, kProbeInterval, [this, round] { probe(round); });
 }
 
 void Watchdog::hear(const Round& round, const Address& from, const Reply& reply) {
@@ -122,7 +122,7 @@ void Watchdog::release(const Round& round, int member) {
 // The PMIx library cannot be made to release ranks that wait for another on their own node. In a
 // step that is to outlive its dead, a neighbour that is only late is worth waiting for.
 void Watchdog::await_release(const Round& round, int member) {
-    waits_.at(round).waiters[member] = Timer(loop_, kTimeToGiveUp, [this, round, member] {
+    waits_.at(round).waiters[member] = Alarm(scheduler_, kTimeToGiveUp, [this, round, member] {
         const auto& stragglers = waits_.at(round).stragglers;
         const auto own = stragglers.find({mail_.self().step, member});
         if (settings_.survive && (own == stragglers.end() || !own->second.blocks_release))

@@ -1,12 +1,12 @@
 // Looks into the waits that agents report as slow. It asks the members that have not arrived who is
 // missing, again and again, and so learns both whom to name when the wait stalls and when it can
-// never end because a rank has. While nobody waits, it does nothing.
+// never end because a rank has. While nobody waits, it does nothing. No I/O.
 #pragma once
 
 #include <set>
 
+#include "pmi_server/protocol/alarm.hpp"
 #include "pmi_server/protocol/messages.hpp"
-#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
 
@@ -18,7 +18,7 @@ class Watchdog {
         std::function<void(const Notice&)> notify;
         std::function<void(const std::string&)> report;  // Said even if it has been said before.
     };
-    Watchdog(Loop& loop, Mailbox& mail, Setup setup);
+    Watchdog(Scheduler& scheduler, Mailbox& mail, Setup setup);
 
     void configure(const StepSettings& settings) { settings_ = settings; }
 
@@ -33,9 +33,9 @@ class Watchdog {
     };
     struct Wait {
         Group group;
-        std::map<int, Timer> waiters;  // Each with the time left to give up, once told to.
+        std::map<int, Alarm> waiters;  // Each with the time left to give up, once told to.
         std::map<Address, Straggler> stragglers;
-        Timer next_probe, stall, answers;
+        Alarm next_probe, stall, answers;
         bool failed = false;
         std::string report;  // Once it has stalled.
     };
@@ -50,7 +50,7 @@ class Watchdog {
     void report_stall(const Round& round);
     std::string place_of(const Address& address) const;
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
     Setup setup_;
     StepSettings settings_;

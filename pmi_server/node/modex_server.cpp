@@ -17,13 +17,13 @@ bool seems_to_hold(std::string_view data, const std::string& key) {
 
 }  // namespace
 
-ModexServer::ModexServer(Loop& loop, Mailbox& mail, const LocalRanks& ranks, Read read)
-    : loop_(loop), mail_(mail), ranks_(ranks), read_(std::move(read)) {}
+ModexServer::ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Read read)
+    : scheduler_(scheduler), mail_(mail), ranks_(ranks), read_(std::move(read)) {}
 
 void ModexServer::serve(const Header& request, const Query& query) {
     const HeldId id{query.rank, requests_++};
     const std::chrono::seconds timeout(query.timeout > 0 ? query.timeout : kDefaultTimeoutSeconds);
-    held_[id] = {request, query, Timer(loop_, timeout, [this, id] { try_to_answer(id); })};
+    held_[id] = {request, query, Alarm(scheduler_, timeout, [this, id] { try_to_answer(id); })};
     try_to_answer(id);
 }
 

@@ -10,7 +10,7 @@ class ModexServer {
     // Gets a rank's grant keys, and with `committed` all that it has committed. Each answer has
     // both, because the asker's library shares it among all who want anything of that rank.
     using Read = std::function<void(int rank, bool committed, const std::string& key, OnReply)>;
-    ModexServer(Loop& loop, Mailbox& mail, const LocalRanks& ranks, Read read);
+    ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Read read);
 
     // Holds the request until the rank has committed, and then for a while until it has committed
     // the key.
@@ -32,7 +32,7 @@ class ModexServer {
     struct Held {
         Header request;
         Query query;
-        Timer timeout;
+        Alarm timeout;
     };
     using HeldId = std::pair<int, uint64_t>;  // Starts with the rank.
 
@@ -41,7 +41,7 @@ class ModexServer {
     void answer(const HeldId& id, const Reply& reply);
     void read_within_limit(int rank, const std::string& key, OnReply done);
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
     const LocalRanks& ranks_;
     Read read_;

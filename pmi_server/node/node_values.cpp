@@ -7,9 +7,13 @@
 
 namespace berth::pmi {
 
-NodeValues::NodeValues(Loop& loop, Mailbox& mail, const LocalRanks& ranks, std::string node,
-                       const StepSettings& settings)
-    : loop_(loop), mail_(mail), ranks_(ranks), node_(std::move(node)), settings_(settings) {}
+NodeValues::NodeValues(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks,
+                       std::string node, const StepSettings& settings)
+    : scheduler_(scheduler),
+      mail_(mail),
+      ranks_(ranks),
+      node_(std::move(node)),
+      settings_(settings) {}
 
 void NodeValues::put(const std::string& key, std::string value) {
     while (auto waiter = waiters_.extract(key)) waiter.mapped().done({Status::ok, value});
@@ -22,7 +26,8 @@ void NodeValues::get(int rank, const std::string& key, bool wait, OnReply done) 
     const bool first = !waiters_.contains(key);
     Waiter& waiter = waiters_.emplace(key, Waiter{rank, std::move(done)})->second;
     if (first && settings_.stall_milliseconds > 0)
-        waiter.stall = Timer(loop_, settings_.stall_time(), [this, key] { report_stall(key); });
+        waiter.stall =
+            Alarm(scheduler_, settings_.stall_time(), [this, key] { report_stall(key); });
     if (!check_.pending()) schedule_check();
 }
 
@@ -35,7 +40,7 @@ std::vector<RankReport> NodeValues::not_waiting() const {
 }
 
 void NodeValues::schedule_check() {
-    check_ = Timer(loop_, kSlowWait, [this] {
+    check_ = Alarm(scheduler_, kSlowWait, [this] {
         if (waiters_.empty()) return;
         const std::vector<RankReport> others = not_waiting();
         if (!std::all_of(others.begin(), others.end(), std::mem_fn(&RankReport::ended)))

@@ -7,7 +7,7 @@ namespace berth::pmi {
 
 class NodeValues {
   public:
-    NodeValues(Loop& loop, Mailbox& mail, const LocalRanks& ranks, std::string node,
+    NodeValues(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, std::string node,
                const StepSettings& settings);
 
     void put(const std::string& key, std::string value);
@@ -19,21 +19,21 @@ class NodeValues {
     struct Waiter {
         int rank;
         OnReply done;
-        Timer stall;
+        Alarm stall;
     };
 
     std::vector<RankReport> not_waiting() const;
     void schedule_check();
     void report_stall(const std::string& key);
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
     const LocalRanks& ranks_;
     std::string node_;
     const StepSettings& settings_;
     Environment values_;
     std::multimap<std::string, Waiter> waiters_;
-    Timer check_;
+    Alarm check_;
 };
 
 }  // namespace berth::pmi

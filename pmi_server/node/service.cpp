@@ -14,6 +14,7 @@
 #include "pmi_server/node/task_variables.hpp"
 #include "pmi_server/node/wire_server.hpp"
 #include "pmi_server/pmix/server.hpp"
+#include "rendezvous/net/stream.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -22,8 +23,15 @@ namespace {
 constexpr std::chrono::seconds kLeaveDeadline{10};
 // Lets ranks whose waits have just failed say so, before they are killed.
 constexpr std::chrono::seconds kOrphanGrace{2};
-// After its connection has closed. A task that lasts longer is a wrapper around the rank.
-constexpr std::chrono::seconds kTimeForTaskToEnd{1};
+// Replies that a client has not read: several times the most that it may have asked for.
+constexpr size_t kWireQueueBytes = size_t{8} << 20;
+
+std::vector<int> ranks_of(const ServiceSetup& setup) {
+    std::vector<int> ranks;
+    ranks.reserve(setup.ranks.size());
+    for (const RankGrant& grant : setup.ranks) ranks.push_back(grant.rank);
+    return ranks;
+}
 
 std::string target_of_link(const std::string& link) {
     std::error_code ignored;
@@ -54,37 +62,39 @@ class NodeService final : public Service, private Node {
   public:
     NodeService(Loop& loop, LinkPtr srun, ServiceSetup setup)
         : loop_(loop),
+          scheduler_(loop),
           setup_(std::move(setup)),
           router_(loop, std::move(srun), {step_id(setup_.secret), setup_.member}, setup_.secret),
+          monitor_(scheduler_, mail(), setup_.node, ranks_of(setup_)),
           directory_(mail(),
                      [this](const Layout& layout) { check(pmix_->add_foreign_step(layout)); }),
-          waits_(loop, mail(), directory_, ranks_, setup_.node),
-          node_values_(loop, mail(), ranks_, setup_.node, settings_),
-          modex_(loop, mail(), ranks_,
+          waits_(scheduler_, mail(), directory_, monitor_.ranks(), setup_.node),
+          node_values_(scheduler_, mail(), monitor_.ranks(), setup_.node, settings_),
+          modex_(scheduler_, mail(), monitor_.ranks(),
                  [this](int rank, bool committed, const std::string& key, OnReply done) {
                      pmix_->read_data(rank, committed, key, std::move(done));
                  }) {
-        for (const RankGrant& grant : setup_.ranks) ranks_[grant.rank].rank = grant.rank;
         mail().on<Start>(
             [this](const Header&, Start start) { check(open_step(std::move(start))); });
         mail().on<Query>(
             [this](const Header& header, const Query& query) { serve(header, query); });
         mail().on<Death>([this](const Header&, const Death& death) { pmix_->announce(death); });
         mail().on<Event>([this](const Header&, const Event& event) { pmix_->announce(event); });
-        mail().on<StepGone>([this](const Header&, const StepGone& gone) { on_step_gone(gone); });
+        mail().on<StepGone>([this](const Header&, const StepGone& gone) {
+            mail().give_up_on(gone.step);
+            monitor_.step_gone(gone, settings_.survive);
+        });
     }
 
     // The library starts while the hub gathers the layout.
     Result<> send_hello() {
         const auto contact = router_.listen(setup_.ports);
         if (!contact) return pass_on(contact);
-        std::vector<int> ranks;
-        ranks.reserve(setup_.ranks.size());
-        for (const RankGrant& grant : setup_.ranks) ranks.push_back(grant.rank);
+
         std::vector<std::string> complaints;
         settings_ = read_settings(setup_.environment, complaints);
         mail().send(mail().hub(), Hello{namespace_of(setup_.step_name, mail().self().step),
-                                        {setup_.node, to_runs(ranks)},
+                                        {setup_.node, to_runs(ranks_of(setup_))},
                                         setup_.appnum,
                                         setup_.universe_size,
                                         *contact,
@@ -116,16 +126,9 @@ class NodeService final : public Service, private Node {
 
     void task_exited(int local_index, int wait_status) override {
         const auto rank = rank_at(local_index);
-        if (!rank || ranks_[*rank].wait_status) return;
-        RankReport& report = ranks_[*rank];
-        report.wait_status = wait_status;
+        if (!rank) return;
+        monitor_.task_exited(*rank, wait_status);
         modex_.note_end(*rank);
-        const bool clean = report.state == RankState::finalized ||
-                           (report.state == RankState::absent && wait_status == 0);
-        // One that dropped out long ago has been reported, and only a failure is news.
-        const auto dropout = dropouts_.extract(*rank);
-        const bool known = dropout && !dropout.mapped().pending() && wait_status == 0;
-        if (!clean && !known) report_death(*rank);
     }
 
     void srun_lost(const Error& why) override {
@@ -136,7 +139,7 @@ class NodeService final : public Service, private Node {
         if (on_left_) return finish();
         deadline_ = Timer(loop_, kOrphanGrace, [this] {
             for (const auto& [rank, pid] : pids_) {
-                if (!ranks_[rank].wait_status && pid > 0) ::kill(pid, SIGKILL);
+                if (!monitor_.ranks().at(rank).wait_status && pid > 0) ::kill(pid, SIGKILL);
             }
         });
     }
@@ -165,32 +168,6 @@ class NodeService final : public Service, private Node {
         return setup_.ranks[local_index].rank;
     }
 
-    // Its ranks may be awaited inside MPI, where no PMI server can end the wait.
-    void on_step_gone(const StepGone& gone) {
-        mail().give_up_on(gone.step);
-        if (connected_.erase(gone.step) == 0 || gone.failed_name.empty() || settings_.survive)
-            return;
-        mail().send(
-            mail().hub(),
-            Notice{fmt::format("ending the step, since it is connected to {}, which has failed.",
-                               printable(gone.failed_name)),
-                   1});
-    }
-
-    // Open MPI disconnects with a fence.
-    void note_connections(const Group& group) {
-        for (const auto& [step, ranks] : group.ranks) {
-            if (group.operation == Operation::connect) connected_.insert(step);
-            if (group.operation == Operation::disconnect || group.operation == Operation::fence)
-                connected_.erase(step);
-        }
-    }
-
-    void report_death(int rank) {
-        if (step_ != nullptr)
-            mail().send(mail().hub(), Death{step_->layout.name, setup_.node, ranks_.at(rank)});
-    }
-
     void check(const Result<>& outcome) {
         if (outcome) return;
         fault_ = outcome.error();
@@ -215,8 +192,11 @@ class NodeService final : public Service, private Node {
                                     .size = layout.size(),
                                     .universe = layout.universe,
                                     .spawner = parent.parent_namespace};
-        wire_.emplace(loop_, static_cast<Node&>(*this), **step, identity, parent.keys,
-                      node_values_);
+        wire_.emplace(static_cast<Node&>(*this), **step, identity, parent.keys, node_values_,
+                      [this](int rank, std::string bytes) {
+                          if (sockets_.contains(rank)) sockets_[rank]->write(std::move(bytes));
+                      });
+        monitor_.open_step(layout.name, step_of_namespace(parent.parent_namespace));
         step_ = *step;
         serve_tasks();
         return {};
@@ -234,7 +214,7 @@ class NodeService final : public Service, private Node {
         if (fault_) return tl::unexpected(*fault_);
         auto from_pmix = pmix_->task_variables(rank);
         if (!from_pmix) return pass_on(from_pmix);
-        if (auto attached = wire_->attach(rank, std::move(socket)); !attached)
+        if (auto attached = open_socket(rank, std::move(socket)); !attached)
             return pass_on(attached);
         const App* app =
             spawn_context_ ? &spawn_context_->apps.at(step_->layout.app_of(rank)) : nullptr;
@@ -243,8 +223,23 @@ class NodeService final : public Service, private Node {
         return variables;
     }
 
+    Result<> open_socket(int rank, Fd socket) {
+        const auto on_bytes = [this, rank](std::string_view bytes) {
+            if (!wire_->receive(rank, bytes)) sockets_.erase(rank);
+        };
+        const auto on_end = [this, rank](const Error&) {
+            wire_->closed(rank);
+            sockets_.erase(rank);
+        };
+        auto stream = Stream::open(loop_, std::move(socket), kWireQueueBytes, {on_bytes, on_end});
+        if (!stream) return pass_on(stream);
+        sockets_[rank] = std::move(*stream);
+        return {};
+    }
+
     void serve(const Header& request, const Query& query) {
-        if (!ranks_.contains(query.rank)) return mail().answer(request, {Status::invalid});
+        if (!monitor_.ranks().contains(query.rank))
+            return mail().answer(request, {Status::invalid});
         if (query.subject == Query::Subject::data) return modex_.serve(request, query);
         if (query.subject == Query::Subject::grant_keys) {
             return mail().answer(request, {Status::ok, encode(grant_keys_[query.rank])});
@@ -255,8 +250,8 @@ class NodeService final : public Service, private Node {
     // The hub's reply follows all that it has forwarded here, which must still be answered.
     void leave(std::map<int, std::string> data) {
         Leave last{.completed = waits_.completed(), .data = std::move(data)};
-        for (auto& [rank, report] : ranks_) {
-            report.wait_status = report.wait_status.value_or(0);
+        monitor_.end_all();
+        for (const auto& [rank, report] : monitor_.ranks()) {
             modex_.note_end(rank);
             last.ranks.push_back(report);
         }
@@ -283,16 +278,8 @@ class NodeService final : public Service, private Node {
     }
 
     void set_state(int rank, RankState state) override {
-        ranks_.at(rank).state = state;
+        monitor_.set_state(rank, state);
         if (state != RankState::running) modex_.note_end(rank);
-        dropouts_.erase(rank);
-        if (state == RankState::dropped && !ranks_.at(rank).wait_status) {
-            dropouts_[rank] = Timer(loop_, kTimeForTaskToEnd, [this, rank] { report_death(rank); });
-        }
-        if (spawn_context_ && !std::exchange(told_parent_, true)) {
-            mail().send({step_of_namespace(spawn_context_->parent_namespace).value_or(0), kHub},
-                        ChildConnected{});
-        }
     }
 
     void note_commit(int rank) override { modex_.note_commit(rank); }
@@ -304,7 +291,7 @@ class NodeService final : public Service, private Node {
 
     void collect(const Group& group, Reply share, int timeout, OnReply done) override {
         if (fault_) return done({Status::unreachable});
-        note_connections(group);
+        monitor_.note_collective(group);
         waits_.collect(group, std::move(share), timeout, std::move(done));
     }
 
@@ -332,16 +319,14 @@ class NodeService final : public Service, private Node {
     }
 
     Loop& loop_;
+    LoopScheduler scheduler_;
     ServiceSetup setup_;
     std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-    LocalRanks ranks_;
     std::map<int, pid_t> pids_;
-    std::map<int, Timer> dropouts_;
-    bool told_parent_ = false;
-    std::set<StepId> connected_;
     StepSettings settings_;
     std::map<int, Environment> grant_keys_;
     Router router_;
+    RankMonitor monitor_;
     Directory directory_;
     Waits waits_;
     NodeValues node_values_;
@@ -349,6 +334,7 @@ class NodeService final : public Service, private Node {
     const KnownStep* step_ = nullptr;  // Once tasks can be served.
     std::optional<SpawnContext> spawn_context_;
     std::optional<WireServer> wire_;
+    std::map<int, std::unique_ptr<Stream>> sockets_;  // Each rank's PMI_FD, while it is open.
     std::vector<UnservedTask> unserved_;
     std::optional<Error> fault_;
     Timer deadline_;

@@ -4,10 +4,10 @@
 
 namespace berth::pmi {
 
-Waits::SlowWaitReport::SlowWaitReport(Loop& loop, Mailbox& mail, Round round, Group group)
+Waits::SlowWaitReport::SlowWaitReport(Scheduler& scheduler, Mailbox& mail, Round round, Group group)
     : mail_(mail),
       round_(round),
-      grace_(loop, kSlowWait, [&mail, waiting = Waiting{round, std::move(group)}] {
+      grace_(scheduler, kSlowWait, [&mail, waiting = Waiting{round, std::move(group)}] {
           mail.send(mail.hub(), waiting);
       }) {}
 
@@ -15,9 +15,9 @@ Waits::SlowWaitReport::~SlowWaitReport() {
     if (!grace_.pending()) mail_.send(mail_.hub(), WaitOver{round_});
 }
 
-Waits::Waits(Loop& loop, Mailbox& mail, Directory& directory, const LocalRanks& ranks,
+Waits::Waits(Scheduler& scheduler, Mailbox& mail, Directory& directory, const LocalRanks& ranks,
              std::string node)
-    : loop_(loop),
+    : scheduler_(scheduler),
       mail_(mail),
       directory_(directory),
       ranks_(ranks),
@@ -45,12 +45,12 @@ bool Waits::arrive(const Group& group, int rank, int timeout, Task on_abandoned)
         const std::vector<int> expected = local_part(group);
         gathering.missing = {expected.begin(), expected.end()};
         gathering.on_abandoned = std::move(on_abandoned);
-        gathering.report.emplace(loop_, mail_, collectives_.next_round(key), group);
+        gathering.report.emplace(scheduler_, mail_, collectives_.next_round(key), group);
     }
     if (timeout > 0 && !gathering.expiry.pending()) {
         // The PMIx library has answered the ranks by then.
-        gathering.expiry =
-            Timer(loop_, std::chrono::seconds(timeout), [this, key] { gathering_.erase(key); });
+        gathering.expiry = Alarm(scheduler_, std::chrono::seconds(timeout),
+                                 [this, key] { gathering_.erase(key); });
     }
     gathering.missing.erase(rank);
     if (!gathering.missing.empty()) return false;
@@ -104,9 +104,9 @@ void Waits::open_wait(const Round& round, const Group& group, int timeout, OnRep
     const bool first = !waiting_.contains(round);
     Wait& wait = waiting_.emplace(std::piecewise_construct, std::tie(round), std::tuple())->second;
     wait.done = std::move(done);
-    if (first) wait.report.emplace(loop_, mail_, round, group);
+    if (first) wait.report.emplace(scheduler_, mail_, round, group);
     if (timeout > 0) {
-        wait.timeout = Timer(loop_, std::chrono::seconds(timeout),
+        wait.timeout = Alarm(scheduler_, std::chrono::seconds(timeout),
                              [this, round] { abandon(round, Status::timeout); });
     }
 }

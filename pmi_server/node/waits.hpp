@@ -5,17 +5,16 @@
 #include <set>
 
 #include "pmi_server/node/directory.hpp"
+#include "pmi_server/node/rank_monitor.hpp"
+#include "pmi_server/protocol/alarm.hpp"
 #include "pmi_server/protocol/collectives.hpp"
-#include "rendezvous/net/loop.hpp"
 
 namespace berth::pmi {
-
-using LocalRanks = std::map<int, RankReport>;  // By rank.
 
 // Timeouts are in seconds, and 0 is none.
 class Waits {
   public:
-    Waits(Loop& loop, Mailbox& mail, Directory& directory, const LocalRanks& ranks,
+    Waits(Scheduler& scheduler, Mailbox& mail, Directory& directory, const LocalRanks& ranks,
           std::string node);
 
     // A local rank has entered. True when it is the last one, after which collect() is due. If the
@@ -35,26 +34,26 @@ class Waits {
     // The hub knows of a wait from the moment that it has proved slow until this is destroyed.
     class SlowWaitReport {
       public:
-        SlowWaitReport(Loop& loop, Mailbox& mail, Round round, Group group);
+        SlowWaitReport(Scheduler& scheduler, Mailbox& mail, Round round, Group group);
         SlowWaitReport(const SlowWaitReport&) = delete;
         ~SlowWaitReport();
 
       private:
         Mailbox& mail_;
         Round round_;
-        Timer grace_;
+        Alarm grace_;
     };
 
     struct Gathering {
         std::set<int> missing;
         Task on_abandoned;
         std::optional<SlowWaitReport> report;
-        Timer expiry;
+        Alarm expiry;
     };
 
     struct Wait {
         std::optional<SlowWaitReport> report;
-        Timer timeout;
+        Alarm timeout;
         OnReply done;
     };
 
@@ -65,7 +64,7 @@ class Waits {
     std::vector<RankReport> missing(const Probe& probe) const;
     bool report_dropouts(const Group& group);
 
-    Loop& loop_;
+    Scheduler& scheduler_;
     Mailbox& mail_;
     Directory& directory_;
     const LocalRanks& ranks_;

@@ -6,8 +6,6 @@
 namespace berth::pmi {
 namespace {
 
-// Replies that a client has not read: several times the most that it may have asked for.
-constexpr size_t kWireQueueBytes = size_t{8} << 20;
 // MPICH 4.0 reads a whole reply, with its other fields, into 1,024 bytes.
 constexpr size_t kMaxMappingLength = 960;
 // What the store spends on an entry, beside its text.
@@ -15,46 +13,42 @@ constexpr size_t kEntryOverhead = 128;
 
 }  // namespace
 
-WireServer::WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self,
-                       Environment given, NodeValues& node_values)
-    : loop_(loop),
-      node_(node),
+WireServer::WireServer(Node& node, const KnownStep& step, WireIdentity self, Environment given,
+                       NodeValues& node_values, Write write)
+    : node_(node),
       step_(step),
       self_(std::move(self)),
       values_(std::move(given)),
-      node_values_(node_values) {
+      node_values_(node_values),
+      write_(std::move(write)) {
     values_["universeSize"] = std::to_string(self_.universe);
     if (auto mapping = process_mapping(step.member_of, kMaxMappingLength)) {
         values_["PMI_process_mapping"] = std::move(*mapping);
     }
 }
 
-Result<> WireServer::attach(int rank, Fd socket) {
-    const auto on_end = [this, rank](const Error&) {
-        if (clients_[rank].running) set_state(rank, RankState::dropped);
-        clients_[rank].stream.reset();
-    };
-    auto stream = Stream::open(loop_, std::move(socket), kWireQueueBytes,
-                               {[this, rank](auto bytes) { receive(rank, bytes); }, on_end});
-    if (!stream) return pass_on(stream);
-    WireIdentity identity = self_;
-    identity.rank = rank;
-    identity.app = step_.layout.app_of(rank);
-    clients_[rank] = {std::make_unique<WireSession>(*this, identity), std::move(*stream)};
-    return {};
-}
-
-void WireServer::receive(int rank, std::string_view bytes) {
-    const auto received = clients_[rank].session->receive(bytes);
-    if (received) return;
+bool WireServer::receive(int rank, std::string_view bytes) {
+    auto& session = clients_[rank].session;
+    if (!session) {
+        WireIdentity identity = self_;
+        identity.rank = rank;
+        identity.app = step_.layout.app_of(rank);
+        session = std::make_unique<WireSession>(*this, identity);
+    }
+    const auto received = session->receive(bytes);
+    if (received) return true;
     notify({fmt::format("rank {} on {} sent a malformed PMI message: {}.", rank, self_.node,
                         received.error().message),
             1});
-    clients_[rank].stream.reset();
+    return false;
+}
+
+void WireServer::closed(int rank) {
+    if (clients_[rank].running) set_state(rank, RankState::dropped);
 }
 
 void WireServer::write(int rank, std::string bytes) {
-    if (const auto& stream = clients_[rank].stream) stream->write(std::move(bytes));
+    write_(rank, std::move(bytes));
 }
 
 void WireServer::set_state(int rank, RankState state) {

@@ -1,11 +1,10 @@
-// Serves PMI-1 and PMI-2 on the tasks' sockets, from one key space. A put is visible on its own
-// node at once, and on all others after the next fence.
+// Serves PMI-1 and PMI-2 to a node's ranks from one key space, with no I/O. A put is visible on its
+// own node at once, and on all others after the next fence.
 #pragma once
 
 #include "pmi_server/node/node.hpp"
 #include "pmi_server/node/node_values.hpp"
 #include "pmi_server/wire/session.hpp"
-#include "rendezvous/net/stream.hpp"
 
 namespace berth::pmi {
 
@@ -14,17 +13,23 @@ inline constexpr size_t kMaxWirePutBytes = size_t{256} << 20;
 
 class WireServer final : public WireHost {
   public:
+    // Sends bytes to a rank.
+    using Write = std::function<void(int rank, std::string bytes)>;
     // `self` is any rank's identity. `given` is what the key space holds from the start.
-    WireServer(Loop& loop, Node& node, const KnownStep& step, WireIdentity self, Environment given,
-               NodeValues& node_values);
+    WireServer(Node& node, const KnownStep& step, WireIdentity self, Environment given,
+               NodeValues& node_values, Write write);
 
-    Result<> attach(int rank, Fd socket);
+    // False if the rank broke the protocol. The user is told, and its socket must be closed.
+    bool receive(int rank, std::string_view bytes);
+    // The rank has closed its socket.
+    void closed(int rank);
+
     Reply value_of(const std::string& key) const;
 
   private:
     struct Client {
         std::unique_ptr<WireSession> session;
-        std::unique_ptr<Stream> stream;
+
         bool running = false;
     };
     struct Arrivals {
@@ -45,18 +50,17 @@ class WireServer final : public WireHost {
     void unpublish(int rank, const std::string& key, OnReply done) override;
     void spawn(int rank, Spawn request, OnReply done) override;
 
-    void receive(int rank, std::string_view bytes);
     void get_grant_key(StepId step, int rank, const std::string& key, OnReply done);
     using Release = std::function<void(const std::map<int, OnReply>&, const Reply&)>;
     void enter(Operation operation, int rank, OnReply done, Release release);
 
-    Loop& loop_;
     Node& node_;
     const KnownStep& step_;
     WireIdentity self_;
     std::map<int, Client> clients_;
     Environment values_;
     NodeValues& node_values_;
+    Write write_;
     size_t put_bytes_ = 0;
     std::map<Operation, Arrivals> arrivals_;
 };
