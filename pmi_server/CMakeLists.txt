@@ -8,6 +8,8 @@ add_library(berth_pmi_protocol STATIC
   protocol/mailbox.cpp
   protocol/reports.cpp
   wire/codec.cpp
+  wire/fence_replies.cpp
+  wire/pmix_faults.cpp
   wire/pmix_framer.cpp
   wire/session.cpp
   wire/spawn_request.cpp)

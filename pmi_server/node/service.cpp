@@ -53,7 +53,8 @@ Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& se
     if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
     std::unique_ptr<PmixServer> server(
         reinterpret_cast<MakePmixServer*>(make)(node, setup, settings));
-    berth_set_socket_hooks(server->hooks());
+    if (!berth_set_socket_hooks(server->hooks()))
+        return fail("berth-agent was linked so that the PMIx library cannot see its socket hooks");
     if (auto started = server->start(); !started) return pass_on(started);
     return server;
 }

@@ -19,15 +19,20 @@ enum { kListenerPollSeconds = 2 };
 
 static struct berth_socket_hooks active;
 
-void berth_set_socket_hooks(struct berth_socket_hooks hooks) {
+#define IS_BOUND(name) (dlsym(RTLD_DEFAULT, #name) == (void*)(name))
+
+bool berth_set_socket_hooks(struct berth_socket_hooks hooks) {
     active = hooks;
+    return IS_BOUND(accept) && IS_BOUND(select) && IS_BOUND(recv) && IS_BOUND(read) &&
+           IS_BOUND(writev);
 }
 
 EXPORTED int accept(int listener, __SOCKADDR_ARG address, socklen_t* size) {
     const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
     if (socket < 0 || active.admit == NULL || active.admit(socket)) return socket;
     close(socket);
-    errno = ECONNABORTED;
+    // All releases go on listening after this error. Most close the listener on ECONNABORTED.
+    errno = EAGAIN;
     return -1;
 }
 
@@ -35,7 +40,7 @@ EXPORTED int accept(int listener, __SOCKADDR_ARG address, socklen_t* size) {
 EXPORTED int select(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
                     struct timeval* timeout) {
     NEXT(select);
-    const bool listener = active.admit != NULL && readable != NULL && writable == NULL &&
+    const bool listener = active.block_listener && readable != NULL && writable == NULL &&
                           timeout != NULL && timeout->tv_sec == kListenerPollSeconds;
     return next(count, readable, writable, exceptional, listener ? NULL : timeout);
 }
@@ -55,4 +60,10 @@ EXPORTED ssize_t read(int descriptor, void* bytes, size_t size) {
     }
     errno = error;
     return got;
+}
+
+EXPORTED ssize_t writev(int descriptor, const struct iovec* parts, int count) {
+    NEXT(writev);
+    if (active.before_writev != NULL) active.before_writev(descriptor, parts, count);
+    return next(descriptor, parts, count);
 }

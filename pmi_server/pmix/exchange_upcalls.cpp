@@ -1,5 +1,8 @@
 // Fences, connects, groups and direct modex.
+#include <set>
+
 #include "pmi_server/pmix/host.hpp"
+#include "pmi_server/pmix/tap.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -32,11 +35,13 @@ pmix_status_t on_fence(const pmix_proc_t procs[], size_t proc_count, const pmix_
     const std::unique_ptr<char, decltype(&std::free)> owned(data, std::free);
     const InfoSpan infos(info, info_count);
     const auto group = to_group(Operation::fence, "", {procs, proc_count});
+    const auto status = note_fence_upcall(group ? std::optional(group->key()) : std::nullopt);
+    if (!group) return *status = PMIX_ERR_BAD_PARAM;
     const bool collects = has_flag(infos, PMIX_COLLECT_DATA);
     if (collects && proc_count == 1 && procs[0].rank == PMIX_RANK_WILDCARD) {
         pmix_host.node->post([] { pmix_host.node->note_shared(); });
     }
-    const auto on_result = [size, deliver = data_to(done, context)](Reply reply) {
+    const auto on_result = [size, status, deliver = data_to(done, context)](Reply reply) {
         if (reply.status == Status::too_large) {
             Mailbox& mail = pmix_host.node->mail();
             mail.send(mail.hub(),
@@ -46,6 +51,7 @@ pmix_status_t on_fence(const pmix_proc_t procs[], size_t proc_count, const pmix_
                           "Without PMIX_COLLECT_DATA, values are fetched one rank at a time.",
                           kMaxExchangeBytes, pmix_host.node_name, size)});
         }
+        *status = to_pmix(reply.status);
         deliver(std::move(reply));
     };
     return start_collective(group, infos,
@@ -59,6 +65,23 @@ pmix_status_t on_connection(const pmix_proc_t procs[], size_t proc_count, const 
                             status_to(done, context));
 }
 
+// The library's handles of the destructs that are under way. Only its own thread uses this.
+std::set<void*> destructs;
+
+// A library that calls twice frees the handle at the first answer, so only one call may have one.
+// Answering the first at once would do that too, but the library takes a group with a wildcard rank
+// for local, so its other nodes would be left out.
+pmix_status_t destruct_group_once(const Group& group, InfoSpan infos, pmix_info_cbfunc_t done,
+                                  void* context) {
+    if (!destructs.insert(context).second) return PMIX_SUCCESS;
+    return start_collective(group, infos, "", [=](const Reply& reply) {
+        on_pmix_thread([=, status = reply.status] {
+            destructs.erase(context);
+            done(to_pmix(status), nullptr, 0, context, nullptr, nullptr);
+        });
+    });
+}
+
 // Every member derives the same context id from the group's name and ranks, so none is handed out.
 // A name can be used again only once its group has been destructed.
 pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix_proc_t procs[],
@@ -69,6 +92,8 @@ pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix
         operation == PMIX_GROUP_CONSTRUCT ? Operation::construct_group : Operation::destruct_group,
         name, {procs, proc_count});
     if (!group) return PMIX_ERR_BAD_PARAM;
+    if (operation == PMIX_GROUP_DESTRUCT && pmix_host.faults.repeats_group_destruct)
+        return destruct_group_once(*group, infos, done, context);
     const auto results = std::make_shared<Infos>();
     if (has_flag(infos, PMIX_GROUP_ASSIGN_CONTEXT_ID)) {
         results->add_size(PMIX_GROUP_CONTEXT_ID, group->key() >> 1 | 1);

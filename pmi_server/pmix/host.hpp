@@ -6,6 +6,7 @@
 
 #include "pmi_server/node/node.hpp"
 #include "pmi_server/pmix/values.hpp"
+#include "pmi_server/wire/pmix_faults.hpp"
 
 namespace berth::pmi {
 
@@ -15,6 +16,7 @@ struct PmixHost {
     Address self;
     std::string node_name;
     std::string name;  // The step's namespace.
+    PmixFaults faults;
     std::vector<int> app_sizes;
 };
 

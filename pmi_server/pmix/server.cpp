@@ -18,6 +18,7 @@ const Environment& library_settings() {
         // Every client has this. admit_client() does the real checking.
         {"PMIX_MCA_psec", "native"},
         // A fence within one node must reach the host too, to fail when a rank has died.
+        // FenceReplies counts on that.
         {"PMIX_MCA_pmix_server_fence_localonly_opt", "0"},
         // Compressing a fence's data takes longer than sending it.
         {"PMIX_MCA_pcompress_base_limit", std::to_string(INT_MAX)},
@@ -46,14 +47,22 @@ class OpenPmixServer final : public PmixServer {
     OpenPmixServer(Node& node, const ServiceSetup& setup, const StepSettings& settings)
         : setup_(setup), most_mapped_(settings.most_mapped_ranks) {
         pmix_host = {&node, node.mail().self(), setup.node,
-                     namespace_of(setup.step_name, node.mail().self().step)};
+                     namespace_of(setup.step_name, node.mail().self().step),
+                     faults_of(PMIx_Get_version())};
     }
 
     ~OpenPmixServer() override {
         if (started_) PMIx_server_finalize();
     }
 
-    berth_socket_hooks hooks() const override { return {admit_client, note_handshake, tap_input}; }
+    berth_socket_hooks hooks() const override {
+        return {
+            .admit = admit_client,
+            .before_recv = note_handshake,
+            .after_read = tap_input,
+            .before_writev = pmix_host.faults.loses_fence_status ? correct_fence_reply : nullptr,
+            .block_listener = pmix_host.faults.listener_polls};
+    }
 
     Result<> start() override {
         for (const auto& [name, value] : library_settings()) setenv(name.c_str(), value.c_str(), 1);
@@ -76,7 +85,8 @@ class OpenPmixServer final : public PmixServer {
             .add_flag(PMIX_SERVER_SHARE_TOPOLOGY)
             .add(PMIX_TOPOLOGY, topology_->get(), PMIX_POINTER);
         return checked(PMIx_server_init(&upcalls, infos.data(), infos.size()), "PMIx_server_init")
-            .map([this] { started_ = true; });
+            .map([this] { started_ = true; })
+            .and_then(check_fence_correction);
     }
 
     std::string locality(const std::vector<int>& cpus) const override {

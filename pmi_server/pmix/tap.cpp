@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <cstring>
+
 #include "pmi_server/pmix/host.hpp"
 #include "pmi_server/wire/pmix_framer.hpp"
 
@@ -28,21 +30,32 @@ struct Tap {
 thread_local int handshaking = -1;
 thread_local bool tapping = false;
 std::map<int, Tap> taps;  // By socket.
+FenceReplies fence_replies(PMIX_ERR_TIMEOUT, PMIX_ERR_PARTIAL_SUCCESS);
+static_assert(FenceReplies::kSuccess == PMIX_SUCCESS);
 
-void note_arrival(int rank, Operation operation, Unpacker& message) {
+// Whose encoding a client's messages are in. The server's own serves for PMIx 4 and later.
+const pmix_proc_t* encoding_of(const pmix_proc_t& client) {
+    return pmix_host.faults.client_codec_blocks ? nullptr : &client;
+}
+
+void note_arrival(FenceReplies::RequestId request, int rank, Operation operation,
+                  Unpacker& message) {
     char* name = nullptr;
     if (operation == Operation::construct_group && !message.get(&name, 1, PMIX_STRING)) return;
     const std::unique_ptr<char, decltype(&std::free)> owned(name, std::free);
     const auto procs = message.procs();
-    const auto group =
-        procs ? to_group(operation, name == nullptr ? "" : name, *procs) : std::nullopt;
-    if (!group) return;
+    if (!procs) return;
+    const auto group = to_group(operation, name == nullptr ? "" : name, *procs);
     auto infos = message.infos();
     const int timeout = infos ? find_timeout({infos->data(), infos->size()}) : 0;
+    if (operation == Operation::fence && pmix_host.faults.loses_fence_status)
+        fence_replies.requested(request, group ? std::optional(group->key()) : std::nullopt,
+                                timeout > 0);
+    if (!group) return;
     pmix_host.node->post([=] { pmix_host.node->arrive(*group, rank, timeout, {}); });
 }
 
-void inspect(int socket, int rank, std::string_view body) {
+void inspect(int socket, int rank, uint32_t tag, std::string_view body) {
     static const std::map<uint8_t, Operation> collectives = {
         {kFence, Operation::fence},
         {kConnect, Operation::connect},
@@ -50,24 +63,29 @@ void inspect(int socket, int rank, std::string_view body) {
         {kConstructGroup, Operation::construct_group}};
     if (body.empty()) return;
     const pmix_proc_t client = to_proc(pmix_host.name, rank);
-    Unpacker message(body, &client);
+    Unpacker message(body, encoding_of(client));
     // Overlooking a commit would leave other nodes waiting, so what cannot be read counts as one.
     uint8_t command = kCommit;
     message.get(&command, 1, PMIX_COMMAND);
     if (command == kGet) return;
     if (command == kCommit) pmix_host.node->post([rank] { pmix_host.node->note_commit(rank); });
-    if (collectives.contains(command)) note_arrival(rank, collectives.at(command), message);
+    if (collectives.contains(command))
+        note_arrival({socket, tag}, rank, collectives.at(command), message);
 
     // Some requests get no reply. The client's next one would wait 40 ms for a delayed ACK.
     const int on = 1;
     setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &on, sizeof on);
 }
 
+void remove_tap(int socket) {
+    if (taps.erase(socket) > 0) fence_replies.client_left(socket);
+}
+
 }  // namespace
 
 void note_handshake(int socket) {
     handshaking = socket;
-    if (tapping) taps.erase(socket);
+    if (tapping) remove_tap(socket);
 }
 
 void start_tap(int rank) {
@@ -76,7 +94,12 @@ void start_tap(int rank) {
 }
 
 void stop_tap(int rank) {
-    if (tapping) std::erase_if(taps, [rank](const auto& tap) { return tap.second.rank == rank; });
+    if (!tapping) return;
+    std::vector<int> sockets;
+    for (const auto& [socket, tap] : taps) {
+        if (tap.rank == rank) sockets.push_back(socket);
+    }
+    for (const int socket : sockets) remove_tap(socket);
 }
 
 void tap_input(int descriptor, const char* bytes, size_t size) {
@@ -85,17 +108,55 @@ void tap_input(int descriptor, const char* bytes, size_t size) {
     if (tap == taps.end()) return;
     const int rank = tap->second.rank;
     if (size == 0) {
-        taps.erase(tap);
+        remove_tap(descriptor);
         return pmix_host.node->post(
             [rank] { pmix_host.node->set_state(rank, RankState::dropped); });
     }
     const auto fed = tap->second.framer.feed(
-        {bytes, size}, [=](std::string_view body) { inspect(descriptor, rank, body); });
+        {bytes, size},
+        [=](uint32_t tag, std::string_view body) { inspect(descriptor, rank, tag, body); });
     if (fed) return;
-    taps.erase(tap);
+    remove_tap(descriptor);
     post_to_hub(Notice{fmt::format("rank {} on {} sent a malformed PMIx message: {}.", rank,
                                    pmix_host.node_name, fed.error().message),
                        1});
+}
+
+// The library writes a reply as its header and its body, which starts with the status. That is
+// replaced in the library's own buffer, by one of the same length, so a short write resumes
+// rightly.
+void correct_fence_reply(int descriptor, const iovec* parts, int count) {
+    if (!tapping || count != 2) return;
+    const auto bytes_of = [](const iovec& part) {
+        return std::string_view(static_cast<const char*>(part.iov_base), part.iov_len);
+    };
+    const auto tag = PmixFramer::tag_of(bytes_of(parts[0]));
+    if (!tag || !fence_replies.is_open({descriptor, *tag})) return;
+
+    const pmix_proc_t client = to_proc(pmix_host.name, taps.at(descriptor).rank);
+    pmix_status_t given = PMIX_ERROR;
+    Unpacker(bytes_of(parts[1]), encoding_of(client)).get(&given, 1, PMIX_STATUS);
+    const pmix_status_t truth = fence_replies.answer({descriptor, *tag}, given);
+    if (truth == given) return;
+    const size_t length = pack(&given, 1, PMIX_STATUS, encoding_of(client)).size();
+    for (const pmix_status_t status : {truth, PMIX_ERROR}) {
+        const std::string packed = pack(&status, 1, PMIX_STATUS, encoding_of(client));
+        if (packed.size() != length || length > parts[1].iov_len) continue;
+        std::memcpy(parts[1].iov_base, packed.data(), length);
+        return;
+    }
+}
+
+Result<> check_fence_correction() {
+    if (!pmix_host.faults.loses_fence_status) return {};
+    const pmix_status_t success = PMIX_SUCCESS, failure = PMIX_ERROR;
+    const size_t length = pack(&success, 1, PMIX_STATUS).size();
+    if (length > 0 && pack(&failure, 1, PMIX_STATUS).size() == length) return {};
+    return fail("{} would report a failed fence as a success", PMIx_Get_version());
+}
+
+FenceReplies::HostStatus note_fence_upcall(FenceReplies::FenceKey fence) {
+    return fence_replies.passed_to_host(fence);
 }
 
 }  // namespace berth::pmi

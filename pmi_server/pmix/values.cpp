@@ -144,9 +144,10 @@ std::optional<Group> to_group(Operation operation, std::string tag,
     return group;
 }
 
-std::string pack(const void* items, size_t count, pmix_data_type_t type) {
+std::string pack(const void* items, size_t count, pmix_data_type_t type,
+                 const pmix_proc_t* target) {
     pmix_data_buffer_t buffer{};
-    const pmix_status_t status = PMIx_Data_pack(nullptr, &buffer, const_cast<void*>(items),
+    const pmix_status_t status = PMIx_Data_pack(target, &buffer, const_cast<void*>(items),
                                                 static_cast<int32_t>(count), type);
     const std::unique_ptr<char, decltype(&std::free)> owned(buffer.base_ptr, std::free);
     return status == PMIX_SUCCESS ? std::string(owned.get(), buffer.bytes_used) : "";

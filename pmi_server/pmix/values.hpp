@@ -53,8 +53,10 @@ pmix_status_t to_pmix(Status status);
 std::optional<Group> to_group(Operation operation, std::string tag,
                               std::span<const pmix_proc_t> procs);
 
-// In the library's own encoding. Empty if it cannot pack the type.
-std::string pack(const void* items, size_t count, pmix_data_type_t type);
+// In the library's encoding for `target`, or with null for this server. Empty if it cannot pack the
+// type.
+std::string pack(const void* items, size_t count, pmix_data_type_t type,
+                 const pmix_proc_t* target = nullptr);
 
 // Reads what `source`, or with null this server, has packed. `bytes` must outlive it.
 class Unpacker {

@@ -2,7 +2,9 @@
 // frames them alike, since any client must work with any server.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,9 +20,13 @@ class PmixFramer {
     // A commit holds a value twice, once for this node and once for the others.
     static constexpr size_t kMaxMessageBytes = size_t{2000} << 20;
 
-    // Calls `on_message` with the start of the body of each message that `bytes` complete. After a
-    // failure it must not be fed again.
-    Result<> feed(std::string_view bytes, const std::function<void(std::string_view)>& on_message);
+    // The tag of the message that has this header, or nothing if `header` is not one whole header.
+    static std::optional<uint32_t> tag_of(std::string_view header);
+
+    // Calls `on_message` with the tag and the start of the body of each message that `bytes`
+    // complete. After a failure it must not be fed again.
+    using OnMessage = std::function<void(uint32_t tag, std::string_view body)>;
+    Result<> feed(std::string_view bytes, const OnMessage& on_message);
 
   private:
     std::string header_, body_;

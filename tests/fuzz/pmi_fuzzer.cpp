@@ -42,7 +42,7 @@ void converse_in_pmi2(std::string_view bytes) {
 void frame_pmix(std::string_view bytes) {
     size_t seen = 0;
     // Here and below, refusing the input is as good as taking it.
-    (void)PmixFramer().feed(bytes, [&](std::string_view body) { seen += body.size(); });
+    (void)PmixFramer().feed(bytes, [&](uint32_t, std::string_view body) { seen += body.size(); });
     require(seen <= bytes.size());
 }
 

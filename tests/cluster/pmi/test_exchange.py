@@ -69,14 +69,40 @@ def test_a_fence_that_timed_out_can_be_tried_again(lab):
     assert job.wait(check=True).stdout.count("collect ok") == 6
 
 
+def test_a_fence_that_times_out_within_a_node_fails_for_all_its_ranks(lab):
+    """The library ends this fence by itself, since rank 3 keeps the node from completing it."""
+    go = lab.new_path()
+    actions = ["init", "fence", *(f"{rank}@collect:all:1" for rank in range(3)), f"await:{go}"]
+    job = lab.start(*SRUN, "-N1", "-n4", PMIX, *actions)
+    job.wait_for_output("collect", 3)
+    go.touch()
+    done = job.wait(check=True)
+    assert results(done.stdout, "collect") == dict.fromkeys(range(3), "failed TIMEOUT")
+
+
+def test_a_fence_that_fails_leaves_the_next_one_alone(lab):
+    actions = ["init", "3@finish:0", "collect", "fence:0,1,2"]
+    done = lab.run(*SRUN, "-n4", "-marbitrary", "-wn1,n1,n1,n2", PMIX, *actions)
+    assert results(done.stdout, "collect") == dict.fromkeys(range(3), "failed UNREACHABLE")
+    assert results(done.stdout, "fence") == dict.fromkeys(range(3), "ok")
+
+
 def test_a_group_has_one_context_id_of_its_own(lab):
-    done = pmix(
-        lab, *(f"{rank}@group:a:0,2,4" for rank in (0, 2, 4)), "1@group:b:1,3", "3@group:b:1,3"
-    )
+    groups = {0: "a:0,2,4", 1: "b:1,3", 2: "a:0,2,4", 3: "b:1,3", 4: "a:0,2,4"}
+    actions = [f"{rank}@{verb}:{groups[rank]}" for verb in ("group", "ungroup") for rank in groups]
+    done = pmix(lab, *actions)
     all_ok(done, 5)
     ids = results(done.stdout, "group")
     assert ids[0] == ids[2] == ids[4] != ids[1] == ids[3]
     assert int(ids[0]) > 0
+
+
+@pytest.mark.parametrize(("nodes", "ranks"), [(1, "0,1,2"), (3, "all")])
+def test_a_group_that_openpmix_takes_for_local_is_destructed_again_and_again(lab, nodes, ranks):
+    """OpenPMIx 5 calls its host twice for each of these destructs."""
+    done = pmix(lab, *[f"group:g:{ranks}", "ungroup:g"] * 3, "fence", shape=[f"-N{nodes}", "-n3"])
+    all_ok(done, 3)
+    assert done.stdout.count("ungroup ok") == 9
 
 
 def test_each_component_is_a_process_set(lab):

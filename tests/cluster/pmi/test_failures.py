@@ -27,14 +27,14 @@ def hold_at_the_start(lab, *actions, **options):
 def test_a_stalled_fence_names_the_missing_ranks_once_and_goes_on(lab):
     go, late = lab.new_path(), lab.new_path()
     actions = [f"5@await:{late}", "init", f"await:{go}", f"2@await:{late}", "fence"]
-    job = lab.start(*SIX, PMIX, *actions, env={"BERTH_STALL_SECONDS": "2"})
+    job = lab.start(*SIX, PMIX, *actions, env=QUICK_STALL)
     job.wait_for_output("init size=6", 5)
     go.touch()
     job.wait_for_output("never connected")
     late.touch()
     done = job.wait(check=True)
     assert done.stderr == (
-        "berth: a fence has waited 2 s, and goes on waiting, for:\n"
+        "berth: a fence has waited 1 s, and goes on waiting, for:\n"
         "berth:   rank 2 on n1: running\n"
         "berth:   rank 5 on n2: never connected\n"
     )
@@ -111,6 +111,19 @@ def test_a_killed_rank_fails_the_fence_on_every_node(lab):
     done = hold_at_the_start(lab, "3@die", "fence", env={"BERTH_ON_RANK_DEATH": "continue"}).wait()
     assert results(done.stdout, "fence") == dict.fromkeys([0, 1, 2, 4, 5], "failed UNREACHABLE")
     assert "a fence cannot complete without:\nberth:   rank 3 on n1: died" in done.stderr
+
+
+def test_a_rank_that_is_killed_while_its_neighbours_wait_fails_the_fence_for_all_of_them(lab):
+    """The library ends a fence within one node by itself when it loses a rank."""
+    go = lab.new_path()
+    actions = ["init", "collect", f"3@await:{go}", "3@die", "fence"]
+    env = {**QUICK_STALL, "BERTH_ON_RANK_DEATH": "continue"}
+    job = lab.start(*SRUN, "-N1", "-n4", PMIX, *actions, env=env)
+    job.wait_for_output("for:\nberth:   rank 3 on")
+    go.touch()
+    fences = results(job.wait().stdout, "fence")
+    assert sorted(fences) == [0, 1, 2]
+    assert len(set(fences.values())) == 1 and fences[0].startswith("failed")
 
 
 def test_survivors_get_an_event_and_can_go_on_if_the_user_allows(lab):

@@ -224,7 +224,7 @@ static pmix_status_t do_disconnect(char** words) {
     return PMIx_Disconnect(procs, 2, NULL, 0);
 }
 
-// group:NAME:RANKS constructs a group with a context id, and destructs it.
+// group:NAME:RANKS constructs a group with a context id.
 static pmix_status_t do_group(char** words) {
     pmix_proc_t procs[kMaxProcs];
     const size_t count = read_ranks(words[1], procs);
@@ -237,7 +237,12 @@ static pmix_status_t do_group(char** words) {
     for (size_t i = 0; i < result_count; ++i) {
         if (PMIX_CHECK_KEY(&results[i], PMIX_GROUP_CONTEXT_ID)) show(&results[i].value);
     }
-    return status == PMIX_SUCCESS ? PMIx_Group_destruct(words[0], NULL, 0) : status;
+    return status;
+}
+
+// ungroup:NAME
+static pmix_status_t do_ungroup(char** words) {
+    return PMIx_Group_destruct(words[0], NULL, 0);
 }
 
 // query:KEY[:APP], about the process set of that application.
@@ -351,6 +356,7 @@ static const struct {
     {"connect", do_connect},
     {"disconnect", do_disconnect},
     {"group", do_group},
+    {"ungroup", do_ungroup},
     {"query", do_query},
     {"spawn", do_spawn},
     {"listen", do_listen},
@@ -364,6 +370,22 @@ static const struct {
     {"garble", do_garble},
     {"finish", do_finish},
 };
+
+// PMIx_Error_string() spells these differently from one release to the next.
+static const char* name_of(pmix_status_t status) {
+    static const struct {
+        pmix_status_t status;
+        const char* name;
+    } names[] = {
+        {PMIX_ERR_BAD_PARAM, "BAD-PARAM"}, {PMIX_ERR_DUPLICATE_KEY, "DUPLICATE KEY"},
+        {PMIX_ERR_NOT_FOUND, "NOT-FOUND"}, {PMIX_ERR_OUT_OF_RESOURCE, "OUT-OF-RESOURCE"},
+        {PMIX_ERR_TIMEOUT, "TIMEOUT"},     {PMIX_ERR_UNREACH, "UNREACHABLE"},
+    };
+    for (size_t i = 0; i < sizeof names / sizeof *names; ++i) {
+        if (names[i].status == status) return names[i].name;
+    }
+    return PMIx_Error_string(status);
+}
 
 static pmix_status_t run(char* action) {
     const char* name = strsep(&action, ":");
@@ -384,8 +406,7 @@ int main(int argc, char** argv) {
         action = action == NULL ? argv[i] : action + 1;
         result[0] = '\0';
         const pmix_status_t status = run(action);
-        if (status != PMIX_SUCCESS)
-            snprintf(result, sizeof result, "failed %s", PMIx_Error_string(status));
+        if (status != PMIX_SUCCESS) snprintf(result, sizeof result, "failed %s", name_of(status));
         printf("%ld %s %s\n", rank, action, result[0] == '\0' ? "ok" : result);
         fflush(stdout);
     }

@@ -154,14 +154,16 @@ TEST(PmixFraming, MessagesAreFoundAndALongOneIsCutShort) {
     PmixFramer framer;
     std::vector<size_t> sizes;
     for (size_t at = 0; at < bytes.size(); at += 4099) {
-        ASSERT_TRUE(framer.feed(bytes.substr(at, 4099),
-                                [&](std::string_view body) { sizes.push_back(body.size()); }));
+        ASSERT_TRUE(framer.feed(bytes.substr(at, 4099), [&](uint32_t, std::string_view body) {
+            sizes.push_back(body.size());
+        }));
     }
     EXPECT_THAT(sizes, ElementsAre(3, 0, PmixFramer::kKeptBytes, 4));
 }
 
 TEST(PmixFraming, ALengthPastTheLimitIsRefusedAtItsHeader) {
-    const auto fed = PmixFramer().feed(std::string(16, '\xff'), [](std::string_view) { FAIL(); });
+    const auto fed =
+        PmixFramer().feed(std::string(16, '\xff'), [](uint32_t, std::string_view) { FAIL(); });
     ASSERT_FALSE(fed);
     EXPECT_THAT(fed.error().message, testing::HasSubstr("4294967295 bytes pass the limit"));
 }
