@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,7 @@ WIRE = ["/usr/bin/python3", "-IS", SOURCES / "wire_client.py"]
 SRUN = ["srun", "--berth-pmi"]
 
 CONDA = Path(os.environ.get("BERTH_CLIENTS", "/var/tmp/berth-clients"))
+# These are named for Debian 12. On Debian 13 they are Open MPI 5.0 and MPICH 4.2.
 DEBIAN_MPIS = {"openmpi4": "mpicc.openmpi", "mpich4": "mpicc.mpich"}
 CONDA_MPIS = ["openmpi5", "mpich5", "mvapich"]
 MPIS = [*DEBIAN_MPIS, *CONDA_MPIS]
@@ -53,6 +55,13 @@ def compile_with(mpi, source, *flags):
 @functools.cache
 def mpi_client(mpi):
     return compile_with(mpi, SOURCES / "mpi_client.c")
+
+
+@functools.cache
+def system_release(package):
+    """The system's release of a library that pkg-config knows, such as (4, 2, 2) for "pmix"."""
+    version = subprocess.check_output(["pkg-config", "--modversion", package], text=True)
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def results(output, action):

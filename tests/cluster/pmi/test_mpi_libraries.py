@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.hpcc import OVER_PSM2, assert_hpcc_passes
-from support.pmi import MPIS, PMI2, SRUN, mpi_client
+from support.pmi import MPIS, PMI2, SRUN, mpi_client, system_release
 
 CLIENTS = [*MPIS, "pmi2"]
 LAYOUTS = ["block", "cyclic", "arbitrary", "multi-prog", "heterogeneous"]
@@ -32,6 +32,12 @@ def test_every_client_runs_as_one_job_in_every_layout(lab, client, layout):
     if client != "pmi2":
         assert " nodes=3 " in done.stdout
         assert done.stdout.endswith(f"apps={3 if layout == 'heterogeneous' else 0}\n")
+
+
+def test_debians_mpich_finalizes_on_one_node_with_no_barrier_of_the_clients(lab):
+    assert lab.run(*SRUN, "-N1", "-n3", mpi_client("mpich4")).stdout.startswith(
+        "ok ranks=3 nodes=1"
+    )
 
 
 @pytest.mark.parametrize(("mpi", "client"), [("pmi2", "openmpi4"), ("pmix", "mpich4")])
@@ -73,6 +79,13 @@ def test_a_pmix_client_built_without_munge_connects_with_no_warning(lab):
 
 def test_a_session_makes_a_communicator_across_nodes(lab):
     assert lab.run(*SRUN, "-N3", "-n4", mpi_client("mpich5"), "session").stdout == "ok ranks=4\n"
+
+
+def test_a_session_of_open_mpi_5_makes_a_communicator_across_nodes(lab, request):
+    if system_release("pmix") < (5,):
+        reason = "an OpenPMIx 5 client cannot read a 4.2.2 server's reply to a group's construction"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert lab.run(*SRUN, "-N3", "-n4", mpi_client("openmpi5"), "session").stdout == "ok ranks=4\n"
 
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "mpich4"])

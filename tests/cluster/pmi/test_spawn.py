@@ -4,12 +4,42 @@ import re
 
 import pytest
 from support.lab import wait_until
-from support.pmi import PMIX, SRUN, mpi_client, results
+from support.pmi import PMIX, SRUN, mpi_client, results, system_release
 
 JOB = ["salloc", "-Q", "-N3", "-n9", "--ntasks-per-node=3"]
 PARENT = [*JOB, *SRUN, "-N1", "-n2", "-wn0"]
 SPAWNERS = ["openmpi4", "openmpi5", "mpich5"]
 OVER_PSM2 = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "psm2"}
+
+
+class EmptyPsm2Connect(Exception):
+    """Open MPI 5 has emptied its list of new peers when it counts them for psm2_ep_connect, which
+    refuses an empty one. So it cannot spawn or connect over PSM2, under its own mpirun either."""
+
+
+@pytest.fixture
+def run_mpi(lab, request):
+    """Like lab.run, but expects exactly that fault where Debian's Open MPI has it."""
+
+    def run(*command, env):
+        if env.get("OMPI_MCA_mtl") == "psm2" and system_release("ompi-c") >= (5,):
+            reason = "Open MPI 5 cannot spawn or connect over PSM2"
+            request.applymarker(
+                pytest.mark.xfail(reason=reason, raises=EmptyPsm2Connect, strict=True)
+            )
+        done = lab.run(*command, env=env, check=False)
+        if "connect error: Error in a function parameter" in done.stderr:
+            raise EmptyPsm2Connect(done.stderr)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+def any_transport():
+    """The variables for a test that leaves the transport to Open MPI, unless it would take PSM2 and
+    meet EmptyPsm2Connect."""
+    return {"OMPI_MCA_pml": "ob1"} if system_release("ompi-c") >= (5,) else {}
 
 
 def children(output):
@@ -26,8 +56,8 @@ def children(output):
         ("mpich5", {}),
     ],
 )
-def test_ranks_are_spawned_onto_another_node(lab, mpi, env):
-    done = lab.run(*PARENT, mpi_client(mpi), "spawn", "n2", "3", env=env)
+def test_ranks_are_spawned_onto_another_node(lab, run_mpi, mpi, env):
+    done = run_mpi(*PARENT, mpi_client(mpi), "spawn", "n2", "3", env=env)
     assert "parent ranks=2 others=3\n" in done.stdout
     assert "children ranks=3 others=2\n" in done.stdout
     assert children(done.stdout) == [f"child {r} app=0 on n2: first|:|two words" for r in range(3)]
@@ -36,7 +66,7 @@ def test_ranks_are_spawned_onto_another_node(lab, mpi, env):
 
 @pytest.mark.parametrize("mpi", SPAWNERS)
 def test_several_programs_are_spawned_as_one_world_into_the_free_tasks(lab, mpi):
-    done = lab.run(*PARENT, mpi_client(mpi), "spawn", "any", "2", "1")
+    done = lab.run(*PARENT, mpi_client(mpi), "spawn", "any", "2", "1", env=any_transport())
     assert "parent ranks=2 others=3\n" in done.stdout
     assert children(done.stdout) == [
         "child 0 app=0 on n0: first|:|two words",
@@ -80,6 +110,7 @@ if __name__ == "__main__":
         "-n1",
         "/usr/bin/python3",
         script,
+        env=any_transport(),
     )
     assert done.stdout == "{2} False\n"
 
@@ -181,10 +212,10 @@ def two_steps(first, second):
         ),  # With more transports, its port does not fit its own limit.
     ],
 )
-def test_two_steps_of_a_job_accept_and_connect(lab, mpi, env):
+def test_two_steps_of_a_job_accept_and_connect(lab, run_mpi, mpi, env):
     program, log = mpi_client(mpi), lab.new_path()
     connect = f"until grep -qs published {log}; do sleep 0.05; done; {{}} {program} connect"
-    done = lab.run(*JOB, "bash", "-c", two_steps(f"{program} accept >{log}", connect), env=env)
+    done = run_mpi(*JOB, "bash", "-c", two_steps(f"{program} accept >{log}", connect), env=env)
     assert "connected ranks=3 others=2\n" in done.stdout
     assert "accepted ranks=2 others=3\n" in log.read_text()
 

@@ -33,13 +33,17 @@ static int sum(int own, MPI_Comm comm) {
     return total;
 }
 
-static void hello(void) {
+static int count_nodes(void) {
     MPI_Comm node;
     int local = 0;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_rank(node, &local);
     MPI_Comm_free(&node);
-    const int ranks = sum(1, MPI_COMM_WORLD), nodes = sum(local == 0, MPI_COMM_WORLD);
+    return sum(local == 0, MPI_COMM_WORLD);
+}
+
+static void hello(void) {
+    const int ranks = sum(1, MPI_COMM_WORLD), nodes = count_nodes();
     const int apps = sum(attribute(MPI_APPNUM), MPI_COMM_WORLD);
     if (rank == 0)
         printf("ok ranks=%d nodes=%d universe=%d apps=%d\n", ranks, nodes,
@@ -116,10 +120,12 @@ static int session(void) {
 #endif
 }
 
-// Over TCP, MPICH 4.0 hangs in MPI_Finalize if one rank enters it while another is still in an MPI
-// call, under any PMI server. So the ranks first meet outside MPI.
-static void meet_outside_mpi(void) {
+// Over UCX's TCP transport, MPICH 4.0 hangs in MPI_Finalize if one rank enters it while another is
+// still in an MPI call, under its own mpiexec too. No MPI call can prevent that, so ranks on
+// several nodes first pass a PMI barrier. docs/pmi.md says so.
+static void barrier_outside_mpi(void) {
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+    if (count_nodes() == 1) return;
     const char request[] = "cmd=barrier_in\n";
     const int server = number(getenv("PMI_FD"));
     if (write(server, request, strlen(request)) < 0) abort();
@@ -154,6 +160,6 @@ int main(int argc, char** argv) {
         if (rank == size - 1 && strcmp(mode, "crash") == 0) raise(SIGKILL);
         hello();
     }
-    meet_outside_mpi();
+    barrier_outside_mpi();
     return MPI_Finalize();
 }
