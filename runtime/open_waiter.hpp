@@ -13,8 +13,8 @@ namespace berth::runtime {
 
 class OpenWaiter {
   public:
-    OpenWaiter(Launcher& launcher, std::chrono::milliseconds stall)
-        : launcher_(launcher), report_after_(stall) {}
+    OpenWaiter(Launcher& launcher, std::chrono::milliseconds stall, std::string advice)
+        : launcher_(launcher), report_after_(stall), advice_(std::move(advice)) {}
 
     // Waits until one of `fds` is readable, for at most `milliseconds`. Says who `missing` is if
     // the opening has stalled, unless that is empty. Fails once a rank is known to have died.
@@ -32,9 +32,11 @@ class OpenWaiter {
         if (report_after_.count() == 0 || waited < report_after_) return {};
         report_after_ *= 2;
         if (const std::string names = missing(); !names.empty()) {
-            transport::tell_user(fmt::format(
-                "rank {} on {} has waited {} s to open an endpoint, for {}", me.rank, me.node,
-                std::chrono::floor<std::chrono::seconds>(waited).count(), names));
+            transport::tell_user(
+                fmt::format("rank {} on {} has waited {} s to open an endpoint, for {}", me.rank,
+                            me.node, std::chrono::floor<std::chrono::seconds>(waited).count(),
+                            names),
+                advice_);
         }
         return {};
     }
@@ -53,6 +55,7 @@ class OpenWaiter {
   private:
     Launcher& launcher_;
     std::chrono::milliseconds report_after_;
+    std::string advice_;
     transport::Clock::time_point start_ = transport::Clock::now();
 };
 

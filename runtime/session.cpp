@@ -97,7 +97,7 @@ FaultOr<> Session::open() {
     const Kinds kinds = choose_transports(job_.allowance, me, job_.settings);
     const bool wants_network =
         me.local_ranks.size() < static_cast<size_t>(me.size) || !kinds.has(Kind::kShm);
-    OpenWaiter waiter(*job_.launcher, job_.settings.stall);
+    OpenWaiter waiter(*job_.launcher, job_.settings.stall, job_.settings.stall_advice);
     if (wants_network) job_.launcher->watch_for_deaths();
     // A shared context is free again only when all its ranks have closed their earlier endpoints.
     if (wants_network && serial_ > 0) {
@@ -124,7 +124,7 @@ FaultOr<> Session::open() {
     const auto idling = job_.settings.idling.value_or(crowded ? transport::Idling::kSleep
                                                               : transport::Idling::kAdaptive);
     endpoint_.start(std::move(opened->transports), std::move(*directory),
-                    {idling, job_.settings.stall});
+                    {idling, job_.settings.stall, job_.settings.stall_advice});
     barrier_ = std::make_unique<transport::Barrier>(endpoint_, kinds.has(Kind::kShm));
 
     if (!opened->notice.empty() && me.rank == me.local_ranks.front()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/stall_advice.hpp"
 #include "common/text.hpp"
 
 namespace berth::runtime {
@@ -82,6 +83,12 @@ FaultOr<RuntimeSettings> settings_from(const Environment& environment) {
     }
     settings.tcp_interface = trim(lookup(environment, "BERTH_TCP_INTERFACE").value_or(""));
     settings.verbs_device = trim(lookup(environment, "BERTH_VERBS_DEVICE").value_or(""));
+    if (const auto job = lookup(environment, "SLURM_JOB_ID")) {
+        // The ranks that mpirun starts on the batch script's node are in no numbered step.
+        const auto step = parse_number<int>(lookup(environment, "SLURM_STEP_ID").value_or(""));
+        settings.stall_advice =
+            stall_advice(printable(*job) + (step >= 0 ? fmt::format(".{}", *step) : ""));
+    }
     return settings;
 }
 

@@ -54,6 +54,7 @@ struct RuntimeSettings {
     std::string tcp_interface;                // BERTH_TCP_INTERFACE
     std::string verbs_device;                 // BERTH_VERBS_DEVICE
     bool quiet = false;                       // BERTH_QUIET
+    std::string stall_advice;                 // Empty outside a job of Slurm's.
 };
 
 // kInvalid names the variable and what it may be. An empty variable counts as unset.

@@ -46,6 +46,7 @@ enum class Idling {
 struct WaitOptions {
     Idling idling = Idling::kAdaptive;
     std::chrono::milliseconds stall{60'000};  // 0: never report.
+    std::string stall_advice;                 // Follows each report.
 };
 
 struct Transports {

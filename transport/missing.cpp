@@ -43,8 +43,9 @@ std::string name_ranks(std::vector<int> ranks, const std::function<std::string(i
     return join(parts, ", ");
 }
 
-void tell_user(const std::string& text) {
-    (void)write_all(STDERR_FILENO, "berth: " + text + "\n");
+void tell_user(const std::string& text, const std::string& advice) {
+    const std::string second_line = advice.empty() ? "" : "berth: " + advice + "\n";
+    (void)write_all(STDERR_FILENO, "berth: " + text + "\n" + second_line);
 }
 
 }  // namespace berth::transport

@@ -11,7 +11,7 @@ namespace berth::transport {
 // kAnySource is "any rank".
 std::string name_ranks(std::vector<int> ranks, const std::function<std::string(int)>& node_of);
 
-// Writes "berth: TEXT" to stderr as one line, in one call.
-void tell_user(const std::string& text);
+// Writes "berth: TEXT" to stderr as one line, and any advice as a second, in one call.
+void tell_user(const std::string& text, const std::string& advice = {});
 
 }  // namespace berth::transport

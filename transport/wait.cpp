@@ -128,7 +128,8 @@ void RankEndpoint::report_stall(const Goal& goal, Clock::duration waited) const 
     const std::string stall_text = goal.stall_text(name(goal.missing()));
     if (stall_text.empty()) return;
     tell_user(fmt::format("{} has waited {} s {}", name({rank()}),
-                          std::chrono::floor<std::chrono::seconds>(waited).count(), stall_text));
+                          std::chrono::floor<std::chrono::seconds>(waited).count(), stall_text),
+              options_.stall_advice);
 }
 
 // Returns whether the goal has been reached, which a death may bring about.

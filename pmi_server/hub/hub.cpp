@@ -1,6 +1,7 @@
 // Puts the hub together: routes mail between agents and steps, and decides when the step must end.
 #include "pmi_server/hub.hpp"
 
+#include "common/stall_advice.hpp"
 #include "common/text.hpp"
 #include "pmi_server/hub/child_srun.hpp"
 #include "pmi_server/hub/finished_members.hpp"
@@ -310,6 +311,8 @@ class StepHub final : public Hub, private SpawnHost {
     void say(const std::string& text) const {
         if (killed_) return;
         for (const std::string_view line : split(text, "\n")) setup_.say(std::string(line));
+        if (is_stall_report(text))
+            setup_.say(stall_advice(fmt::format("{}.{}", setup_.job, setup_.step)));
     }
 
     // Many agents may report the same thing, and a step that is ending has said why.

@@ -8,6 +8,11 @@
 #include "common/text.hpp"
 
 namespace berth::pmi {
+namespace {
+
+constexpr std::string_view kGoesOnWaiting = "and goes on waiting, for";
+
+}  // namespace
 
 std::string describe(const RankReport& rank) {
     if (!rank.wait_status) {
@@ -62,8 +67,13 @@ std::string report(std::string headline, const std::vector<std::string>& lines) 
 }
 
 std::string stall_headline(std::string_view waiter, const StepSettings& settings) {
-    return fmt::format("{} has waited {} s, and goes on waiting, for", waiter,
-                       std::chrono::duration<double>(settings.stall_time()).count());
+    return fmt::format("{} has waited {} s, {}", waiter,
+                       std::chrono::duration<double>(settings.stall_time()).count(),
+                       kGoesOnWaiting);
+}
+
+bool is_stall_report(std::string_view text) {
+    return text.find(kGoesOnWaiting) != std::string_view::npos;
 }
 
 std::string report_failure(Operation operation, const std::vector<std::string>& lines) {

@@ -20,6 +20,7 @@ std::string report(std::string headline, const std::vector<std::string>& lines);
 
 // "a fence has waited 60 s, and goes on waiting, for".
 std::string stall_headline(std::string_view waiter, const StepSettings& settings);
+bool is_stall_report(std::string_view text);
 
 // That an operation has failed for want of the ranks in `lines`.
 std::string report_failure(Operation operation, const std::vector<std::string>& lines);

@@ -31,12 +31,14 @@ def test_a_stalled_fence_names_the_missing_ranks_once_and_goes_on(lab):
     job.wait_for_output("init size=6", 5)
     go.touch()
     job.wait_for_output("never connected")
+    step = lab.run("squeue", "--noheader", "--steps", "--format=%i").stdout.strip()
     late.touch()
     done = job.wait(check=True)
     assert done.stderr == (
         "berth: a fence has waited 1 s, and goes on waiting, for:\n"
         "berth:   rank 2 on n1: running\n"
         "berth:   rank 5 on n2: never connected\n"
+        f"berth: `berth stacks {step}` shows where each rank is.\n"
     )
     assert done.stdout.count("fence ok") == 6
 
@@ -75,6 +77,7 @@ def test_a_stalled_lookup_names_its_key(lab):
     actions = ["0@lookup:port:1000", f"1@await:{late}", "1@publish:port:text", "fence:all"]
     job = hold_at_the_start(lab, *actions, env=QUICK_STALL)
     job.wait_for_output("a lookup has waited 1 s, and goes on waiting, for the name 'port'")
+    job.wait_for_output("berth: `berth stacks ")
     late.touch()
     assert results(job.wait(check=True).stdout, "lookup") == {0: "text"}
 
@@ -84,6 +87,7 @@ def test_a_wait_for_a_node_attribute_is_reported_and_ends_with_the_rank_that_owe
     script = f"[ $SLURM_PROCID = 1 ] && exec {PMI2}; until [ -e {end} ]; do sleep 0.05; done"
     job = lab.start(*SRUN, "-n2", "-wn1", "sh", "-c", script, env=QUICK_STALL)
     job.wait_for_output("goes on waiting, for one of:\nberth:   rank 0 on n1: never connected")
+    job.wait_for_output("berth: `berth stacks ")
     end.touch()
     done = job.wait()
     assert done.returncode != 0

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support.runtime import SCENARIO, SURVIVE, srun
+from support.stacks import groups
 
 SHORT_STALL = {"BERTH_STALL_SECONDS": 1}
 
@@ -67,6 +68,8 @@ def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):
     job.wait_for_output(" s in a barrier for rank 0 on n0\n")
     job.wait_for_output(" s in a barrier for rank 5 on n1\n")
     assert "berth: rank 0 on n0 has waited " in job.stderr
+    (step,) = set(re.findall(r"berth: `berth stacks (\d+\.\d+)` shows where", job.stderr))
+    assert [group["ranks"] for group in groups(lab, step)] == [[5], [0], [1, 2, 3, 4]]
     release.touch()
     job.wait(check=True)
 
@@ -75,6 +78,7 @@ def test_a_stalled_opening_names_the_rank_that_has_not_come(lab):
     release = lab.new_path()
     job = lab.start(*srun(1, 3, SCENARIO, "late", release), env=SHORT_STALL)
     job.wait_for_output(" s to open an endpoint, for rank 2 on n")
+    assert "berth: `berth stacks " in job.stderr
     release.touch()
     job.wait(check=True)
 
