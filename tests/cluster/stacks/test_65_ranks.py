@@ -40,7 +40,7 @@ def test_imb_passes_under_intels_mpirun(lab):
 @pytest.mark.timeout(3700)
 def test_hpcc_passes_under_open_mpis_mpirun(lab):
     mpirun = ["salloc", "-Q", *JOB, "mpirun.openmpi", "--bind-to", "none"]
-    # The emulated wire is one process, which must get a CPU among 65 that poll.
+    # Its 65 ranks poll for minutes, and would starve the tests that run beside it.
     assert_hpcc_passes(lab, [*mpirun, "nice", "-n15"], rows=5, columns=13, timeout=3600)
 
 
