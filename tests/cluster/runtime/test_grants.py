@@ -1,6 +1,7 @@
 """libberth within a grant, without one, and beside MPI."""
 
 import re
+import subprocess
 
 import pytest
 from support.lab import BUILD, wait_until
@@ -84,7 +85,7 @@ def test_with_no_grant_it_takes_a_modest_budget_and_says_so_once(lab):
 
 
 def test_under_mpirun_it_stays_within_the_jobs_quota(lab):
-    mpirun = ["mpirun", "-n", 6, CONFORMANCE, "alltoall", "--hold=RELEASE"]
+    mpirun = ["mpirun", "--bind-to", "none", "-n", 6, CONFORMANCE, "alltoall", "--hold=RELEASE"]
     contexts, done = held(lab, ["salloc", "-N2", "--ntasks-per-node=3", "--hfi-quota=1", *mpirun])
     assert contexts == [[1], [1]]
     assert verdict(done) == "ok ranks=6 transports=shm,psm2"
@@ -104,8 +105,20 @@ def test_several_tasks_with_no_pmix_server_are_told_what_to_do(lab):
     assert "run srun with --berth-pmi or --mpi=pmix" in done.stderr
 
 
+MPI_MUST_START_FIRST = pytest.mark.xfail(
+    subprocess.run(["pkg-config", "--atleast-version=5", "ompi-c"]).returncode == 0,
+    reason="Open MPI 5.0.7's MPI_Init fails in any process that has already called PMIx_Init",
+    strict=True,
+)
+
+
 @pytest.mark.parametrize(
-    ("order", "pmi"), [("MBbm", "--berth-pmi"), ("BMmb", "--berth-pmi"), ("MBmb", "--mpi=pmix")]
+    ("order", "pmi"),
+    [
+        ("MBbm", "--berth-pmi"),
+        pytest.param("BMmb", "--berth-pmi", marks=MPI_MUST_START_FIRST),
+        ("MBmb", "--mpi=pmix"),
+    ],
 )
 def test_beside_mpi_each_has_an_endpoint_of_its_own(lab, order, pmi):
     done = lab.run(*srun(2, 4, "--hfi-endpoints-per-task=2", BESIDE_MPI, order, pmi=pmi))

@@ -1,5 +1,6 @@
 """The manual's commands run as written, and its lists match the product."""
 
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -49,7 +50,7 @@ def test_the_troubleshooting_page_has_the_real_error_texts():
     patterns += ["ucx/libuct_ib.so.0", "slurm-wlm/libslurmfull.so"]
     files = [libraries / name for name in patterns]
     files += [*Path("/usr/share/openmpi").glob("help-*.txt"), *BIN.glob("berth-*")]
-    files.append(BUILD / "lib/spank_berth.so")
+    files += [*Path("/usr/share/prte").glob("help-*.txt"), BUILD / "lib/spank_berth.so"]
     sources = [file.read_bytes() for file in files]
     # These are put together when they are printed, or come from what Debian does not have.
     elsewhere = {
@@ -60,6 +61,14 @@ def test_the_troubleshooting_page_has_the_real_error_texts():
         "hfp_gen1_context_open",
         "Failed to create qp for rank",
     }
+    if platform.freedesktop_os_release().get("VERSION_ID") != "12":
+        # The words of Open MPI 4 and MPICH 4.0, which later releases of Debian do not have.
+        elsewhere |= {
+            "PMI_KVS_Put failed",
+            "PMI_KVS_Put returned",
+            "memlock limits are set too low",
+        }
+        elsewhere.add('appears to have been direct launched using "srun"')
     cells = [line.split("|")[1] for line in page("troubleshooting.md").splitlines() if "|" in line]
     texts = set(re.findall(r"`([^`]+)`", " ".join(cells))) - elsewhere
     assert len(texts) > 25

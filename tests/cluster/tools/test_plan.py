@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.lab import BIN, needs_root
+from support.lab import BIN, needs_root, wait_until
 
 # Each rank prints its number, node, the step's contexts there, its sharers, HFIs and CPUs.
 SHOW_GRANT = (
@@ -118,10 +118,15 @@ def test_mpirun_places_ranks_as_the_written_hostfile_says(lab, form, mpirun):
     hostfile = lab.new_path()
     round_robin = lab.write("turns", "n1\nn3\n" * 4 + "n1:3\n")
     plan(lab, "--hostfile", round_robin, "--write-hostfile", hostfile, "--format", form)
-    done = lab.run(
-        "salloc", "-Q", "--exclusive", "-w", "n[1,3]", *mpirun, hostfile, "-n", 11, "hostname"
+    # Open MPI 5.0.7's mpirun may never exit if its ranks end while it is still starting them.
+    release = lab.new_path()
+    rank = ["sh", "-c", f"hostname; until [ -e {release} ]; do sleep 0.1; done"]
+    job = lab.start(
+        "salloc", "-Q", "--exclusive", "-w", "n[1,3]", *mpirun, hostfile, "-n", 11, *rank
     )
-    assert sorted(done.stdout.split()) == ["n1"] * 7 + ["n3"] * 4
+    wait_until(lambda: len(job.stdout.split()) == 11 or not job.running(), lambda: job.stdout)
+    release.touch()
+    assert sorted(job.wait(check=True).stdout.split()) == ["n1"] * 7 + ["n3"] * 4
 
 
 def test_bare_hosts_are_not_rewritten_as_one_slot_each_for_open_mpi(lab):
