@@ -12,11 +12,16 @@ Result<std::pair<Fd, Fd>> socket_pair(int type) {
     return std::pair(Fd(ends[0]), Fd(ends[1]));
 }
 
-std::optional<uid_t> peer_user(int socket) {
+std::optional<ucred> peer_of(int socket) {
     ucred peer{};
     socklen_t size = sizeof peer;
     if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-    return peer.uid;
+    return peer;
+}
+
+std::optional<uid_t> peer_user(int socket) {
+    const auto peer = peer_of(socket);
+    return peer ? std::optional(peer->uid) : std::nullopt;
 }
 
 }  // namespace berth

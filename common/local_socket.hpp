@@ -37,7 +37,8 @@ class LocalName {
 // Two connected ends of this type, such as SOCK_STREAM. They close on exec.
 Result<std::pair<Fd, Fd>> socket_pair(int type);
 
-// The effective user of the process at the other end, as it was when the two were connected.
+// The process at the other end and its effective user, as they were when the two were connected.
+std::optional<ucred> peer_of(int socket);
 std::optional<uid_t> peer_user(int socket);
 
 }  // namespace berth

@@ -67,6 +67,12 @@ std::optional<std::string> from_hex(std::string_view digits) {
     return bytes;
 }
 
+uint64_t fingerprint(std::string_view text) {
+    uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which every build computes alike.
+    for (const char each : text) hash = (hash ^ static_cast<uint8_t>(each)) * 0x100000001b3;
+    return hash;
+}
+
 std::string count_of(long long count, std::string_view noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

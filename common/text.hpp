@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,9 @@ std::string printable(std::string_view text);
 // Two digits for each byte.
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view digits);
+
+// A hash of the text, for names that all ranks must arrive at. It is no secret.
+uint64_t fingerprint(std::string_view text);
 
 // "1 context", "2 contexts".
 std::string count_of(long long count, std::string_view noun);

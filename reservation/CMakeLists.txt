@@ -5,10 +5,11 @@ target_link_libraries(berth_rank_grant PUBLIC berth_common)
 
 # Decisions, as pure functions.
 add_library(berth_planner STATIC
-  environment/exports.cpp environment/marks.cpp environment/psm2_settings.cpp ledger/holdings.cpp
+  environment/device_settings.cpp environment/exports.cpp environment/marks.cpp environment/psm2_settings.cpp ledger/holdings.cpp
   planner/contexts.cpp planner/cores.cpp planner/grant.cpp planner/launcher.cpp planner/options.cpp
   planner/planner.cpp planner/policy.cpp planner/quota.cpp planner/refusal.cpp planner/seating.cpp
-  planner/verbs_budget.cpp)
+  planner/verbs_budget.cpp
+  planner/occupancy.cpp planner/queue.cpp planner/step_kind.cpp)
 target_link_libraries(berth_planner PUBLIC berth_rank_grant)
 
 # What is read from a node or stored on it.

@@ -1,8 +1,8 @@
 # The decisions and the exchange, apart from the C ABI so that unit tests can link them.
 add_library(berth_runtime STATIC
-            allowance.cpp devices.cpp exchange.cpp job.cpp launcher.cpp node_exchange.cpp
+            allowance.cpp claim.cpp devices.cpp exchange.cpp job.cpp launcher.cpp node_exchange.cpp
             roster.cpp session.cpp settings.cpp)
-target_link_libraries(berth_runtime PUBLIC berth_transport berth_verbs berth_rank_grant
+target_link_libraries(berth_runtime PUBLIC berth_transport berth_verbs berth_rank_grant berth_claim_client
                       PRIVATE PkgConfig::pmix)
 
 add_library(libberth SHARED api_errors.cpp api_job.cpp api_messages.cpp api_native.cpp)

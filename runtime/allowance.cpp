@@ -56,12 +56,6 @@ void take_modest_contexts(Allowance& allowance, const Devices& devices, const Id
 
 }  // namespace
 
-uint64_t fingerprint(std::string_view text) {
-    uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which every build computes alike.
-    for (const char each : text) hash = (hash ^ static_cast<uint8_t>(each)) * 0x100000001b3;
-    return hash;
-}
-
 Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
                            const Identity& identity, const RuntimeSettings& settings,
                            const Environment& environment) {

@@ -51,7 +51,4 @@ std::string describe_unreserved(const Allowance& allowance);
 Kinds choose_transports(const Allowance& allowance, const Identity& identity,
                         const RuntimeSettings& settings);
 
-// A hash of the text, for names that all ranks must arrive at. It is no secret.
-uint64_t fingerprint(std::string_view text);
-
 }  // namespace berth::runtime

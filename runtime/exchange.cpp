@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/file.hpp"
+#include "common/text.hpp"
 #include "runtime/node_exchange.hpp"
 
 namespace berth::runtime {

@@ -26,11 +26,17 @@ Devices survey_devices(const RuntimeSettings& settings, bool has_grant) {
 FaultOr<Job> join_job(const Environment& environment) {
     const auto settings = settings_from(environment);
     if (!settings) return pass_on(settings);
-    const auto grant = rank_grant_from(environment);
+    auto grant = rank_grant_from(environment);
     if (!grant) return fault(Code::kInvalid, "the grant is damaged: {}", grant.error().message);
     auto launcher = Launcher::connect(environment);
     if (!launcher) return pass_on(launcher);
 
+    auto claim = std::make_unique<Claim>();
+    const Environment claimed = claim->ask();
+    if (auto answered = rank_grant_from(claimed).value_or(std::nullopt)) {
+        answered->rank = (*launcher)->identity().rank;
+        grant = std::move(answered);
+    }
     const Devices devices = survey_devices(*settings, grant->has_value());
     if (!*grant && !devices.verbs && !settings->verbs_device.empty()) {
         return fault(Code::kUnavailable,
@@ -39,6 +45,9 @@ FaultOr<Job> join_job(const Environment& environment) {
     }
     Job job{*settings, std::move(*launcher)};
     job.allowance = decide_allowance(*grant, devices, job.identity(), job.settings, environment);
+    job.allowance.psm2.library =
+        lookup(claimed, BERTH_CLAIM_HOOK).value_or(job.allowance.psm2.library);
+    job.claim = std::move(claim);
     job.budget = std::make_shared<transport::Budget>(limits_of(job.allowance));
     job.grant_path = lookup(environment, "BERTH_GRANT").value_or("");
     for (const auto& [name, value] : environment) {

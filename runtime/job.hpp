@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/allowance.hpp"
+#include "runtime/claim.hpp"
 #include "runtime/launcher.hpp"
 
 namespace berth::runtime {
@@ -17,6 +18,7 @@ struct Job {
     std::string
         server;  // Tells this node's PMIx server from any other that uses the same job name.
     std::shared_ptr<transport::Budget> budget;
+    std::unique_ptr<Claim> claim;
 
     const Identity& identity() const { return launcher->identity(); }
 };

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/affinity.hpp"
+#include "common/text.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/exchange.hpp"
 #include "transport/mapping.hpp"

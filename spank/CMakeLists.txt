@@ -27,17 +27,24 @@ target_link_libraries(spank_berth PRIVATE berth_spank berth_pmi_hub)
 target_link_options(spank_berth PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
 
+# The keeper's decisions. They do no I/O but through `Books`.
+add_library(berth_keeper STATIC
+  keeper/booking.cpp keeper/claim_plan.cpp keeper/claim_request.cpp keeper/gate_rule.cpp
+  keeper/launch.cpp keeper/launches.cpp keeper/seats.cpp keeper/starts.cpp keeper/step.cpp
+  keeper/verdict.cpp)
+target_link_libraries(berth_keeper PUBLIC berth_spank berth_reservation)
+
 add_executable(berth-keeper
-  keeper/booking.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
-  keeper/main.cpp keeper/rdma_cgroup.cpp keeper/step.cpp keeper/voter.cpp)
-target_link_libraries(berth-keeper PRIVATE berth_spank berth_reservation berth_rendezvous)
+  keeper/claim_server.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
+  keeper/main.cpp keeper/node_books.cpp keeper/rdma_cgroup.cpp keeper/voter.cpp)
+target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
 
 add_executable(berth-probe probe/main.cpp slurm/controller.cpp)
 target_include_directories(berth-probe SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 target_link_libraries(berth-probe PRIVATE
   berth_spank berth_reservation berth_topology ${SLURM_LIBRARY})
 
-add_dependencies(spank_berth berth-keeper berth-probe berth-agent)
+add_dependencies(spank_berth berth-keeper berth-probe berth-agent berth_claim_hook)
 install(TARGETS spank_berth DESTINATION ${BERTH_PLUGIN_DIR} COMPONENT plugin)
 install(TARGETS berth-keeper berth-probe DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth
         COMPONENT plugin)

@@ -1,9 +1,42 @@
 #include "spank/invitation.hpp"
 
+#include <algorithm>
 #include "common/text.hpp"
+#include "reservation/environment/exports.hpp"
 #include "spank/slurm_text.hpp"
 
 namespace berth::spank {
+
+namespace {
+
+template <class T>
+std::string to_hex(const T& message) {
+    std::string text;
+    for (const char byte : encode(message))
+        text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    return text;
+}
+
+template <class T>
+Result<T> from_hex(std::string_view text) {
+    std::string bytes;
+    for (size_t at = 0; at + 1 < text.size(); at += 2) {
+        bytes += static_cast<char>(parse_number<uint8_t>(text.substr(at, 2), 16).value_or(0));
+    }
+    return decode<T>(bytes);
+}
+
+}  // namespace
+
+bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environment& environment) {
+    const auto is_option = [](const std::string& word) {
+        const std::string name = word.substr(0, word.find('='));
+        return name == "--mpi" || name == "--mp";
+    };
+    const auto type = lookup(environment, "SLURM_MPI_TYPE");
+    return std::any_of(arguments.begin(), arguments.end(), is_option) ||
+           (type && type != lookup(environment, kStepMpiTypeVariable));
+}
 
 SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environment& environment) {
     const auto chooses_masks = [](std::string_view value) {
@@ -33,25 +66,41 @@ SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environmen
     return flags;
 }
 
-std::string to_text(const Invitation& invitation) {
-    std::string text;
-    for (const char byte : encode(invitation))
-        text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-    return text;
+Environment to_environment(const Invitation& invitation) {
+    return {{kInvitationVariable, to_hex(invitation)},
+            {kExtrasVariable, to_hex(invitation.extras)}};
 }
 
 Invitation invitation_in(const Environment& environment) {
     const auto text = lookup(environment, kInvitationVariable);
     if (!text) return {.problem = "srun has not loaded Berth's plugin"};
-    std::string bytes;
-    for (size_t at = 0; at + 1 < text->size(); at += 2) {
-        bytes += static_cast<char>(parse_number<uint8_t>(text->substr(at, 2), 16).value_or(0));
-    }
-    const auto invitation = decode<Invitation>(bytes);
+    auto invitation = from_hex<Invitation>(*text);
     if (!invitation || invitation->protocol != vote::kProtocol) {
         return {.problem = "srun has loaded another release of Berth's plugin"};
     }
+    invitation->extras =
+        from_hex<InvitationExtras>(lookup(environment, kExtrasVariable).value_or(""))
+            .value_or(InvitationExtras{.chose_mpi_type = true});
     return *invitation;
+}
+
+bool carries_key(const Environment& environment, const Invitation& invitation) {
+    const Environment keys = key_variables(invitation.job_key);
+    return std::any_of(keys.begin(), keys.end(), [&](const auto& key) {
+        return lookup(environment, key.first) == key.second;
+    });
+}
+
+Environment users_environment(Environment environment) {
+    const Invitation invitation = invitation_in(environment);
+    environment = without_exports(std::move(environment));
+    for (const auto& [name, value] : key_variables(invitation.job_key)) {
+        if (lookup(environment, name) == value) environment.erase(name);
+    }
+    environment.erase(kInvitationVariable);
+    environment.erase(kExtrasVariable);
+    if (invitation.set_step_gres) environment.erase("SLURM_STEP_GRES");
+    return environment;
 }
 
 }  // namespace berth::spank

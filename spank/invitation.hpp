@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <chrono>
 #include "common/codec.hpp"
 #include "common/environment.hpp"
 #include "rendezvous/vote/messages.hpp"
@@ -27,6 +28,29 @@ struct SrunFlags {
 // `arguments` are srun's own, without the command.
 SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environment& environment);
 
+// Unix time, by which steps and launches take their turns.
+inline int64_t now_ms() {
+    return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+}
+
+// These travel in a variable of their own, so that an srun and a node can differ in having them.
+inline constexpr const char* kExtrasVariable = "SLURM_BERTH_EXTRAS";
+
+struct InvitationExtras {
+    // Unix time. An srun that sends none awaits the votes of every step that may be parallel.
+    std::optional<int64_t> started_ms;
+    bool chose_mpi_type = false;
+    int job_tasks = 0;  // The most that the allocation has on one node. 0: not known.
+
+    BERTH_FIELDS(started_ms, chose_mpi_type, job_tasks)
+};
+
+// Slurm gives each task its step's MPI type, where an srun that the task starts would take it for
+// the user's choice. This variable holds the same value, and so tells the two apart.
+inline constexpr const char* kStepMpiTypeVariable = "BERTH_STEP_MPI_TYPE";
+
+bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environment& environment);
+
 struct Invitation {
     int protocol = vote::kProtocol;
     uint16_t port = 0;  // 0: srun could not listen, and `problem` says why.
@@ -41,14 +65,22 @@ struct Invitation {
     bool expects_votes = false;
     bool set_step_gres = false;
     SrunFlags flags;
+    InvitationExtras extras;
 
     BERTH_FIELDS(protocol, port, problem, secret, job_key, first_port, last_port, own_allocation,
                  expects_votes, set_step_gres, flags)
 };
 
-std::string to_text(const Invitation& invitation);
+Environment to_environment(const Invitation& invitation);
 
 // Never fails: what is missing or wrong becomes the `problem` of an invitation with no port.
 Invitation invitation_in(const Environment& environment);
+
+// srun gives the key of a step that does not vote to the tasks itself, so that they have the same
+// one even on a node where Berth does nothing.
+bool carries_key(const Environment& environment, const Invitation& invitation);
+
+// A step's environment without all that srun's plugin or an enclosing step has put there.
+Environment users_environment(Environment environment);
 
 }  // namespace berth::spank

@@ -55,7 +55,8 @@ int slurm_spank_init(spank_t handle, int count, char** words) {
 }
 
 int slurm_spank_init_post_opt(spank_t handle, int /*count*/, char** /*words*/) {
-    return in(Context::allocator, spank::given_options) | in(Context::srun, spank::prepare_launch) |
+    return in(Context::allocator, spank::prepare_allocation) |
+           in(Context::srun, spank::prepare_launch) |
            in(Context::stepd, [&] { return spank::start_keeper(Handle(handle)); });
 }
 

@@ -22,6 +22,13 @@ std::string program_beside_this(const char* name) {
     return std::filesystem::path(program_invocation_name).replace_filename(name);
 }
 
+Result<std::string> find_hook_beside(const std::string& program) {
+    const std::string folder = std::filesystem::path(program).replace_filename("claim");
+    if (::access((folder + "/libpsm2.so.2").c_str(), R_OK) != 0)
+        return fail_errno("cannot read {}/libpsm2.so.2", folder);
+    return folder;
+}
+
 Environment helper_environment() {
     Environment environment = read_environment();
     std::erase_if(environment, [](const auto& variable) {

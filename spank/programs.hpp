@@ -14,6 +14,9 @@ Result<std::string> find_keeper();
 // In the keeper: berth-agent or berth-probe.
 std::string program_beside_this(const char* name);
 
+// The folder of the claim hook, which is in that of `program`.
+Result<std::string> find_hook_beside(const std::string& program);
+
 // What the helpers need of slurmd's own environment. Nothing of a user's is in it.
 Environment helper_environment();
 

@@ -13,7 +13,7 @@
 namespace berth::spank {
 
 // A plugin that was loaded before an upgrade may start the new keeper, which then steps aside.
-inline constexpr int kKeeperProtocol = 1;
+inline constexpr int kKeeperProtocol = 2;
 
 enum Type : uint16_t {
     kStep = 1,    // StepFacts. It comes first.
@@ -74,8 +74,10 @@ struct Start {
     std::vector<std::string> unset;
     std::vector<int> cpus;  // Empty: the mask stays.
     bool pmi = false;       // The agent speaks next, on the same socket.
+    bool hides_slurms_pmi = false;
+    std::string hook;  // The folder of the claim hook. Empty: the task gets none.
 
-    BERTH_FIELDS(exit_code, say, set, unset, cpus, pmi)
+    BERTH_FIELDS(exit_code, say, set, unset, cpus, pmi, hides_slurms_pmi, hook)
 };
 
 // No task waits longer than this, whatever happens. srun gives up on a launch after 600 s.

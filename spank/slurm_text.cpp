@@ -16,8 +16,12 @@ TaskCounts task_counts(std::string_view tasks_per_node) {
     const auto runs = parse_count_runs(tasks_per_node);
     if (!runs || runs->empty()) return {};
     long long total = 0;
-    for (const CountRun& run : *runs) total += 1LL * run.count * run.nodes;
-    return {runs->front().count, static_cast<int>(std::min<long long>(total, INT32_MAX))};
+    int most = 0;
+    for (const CountRun& run : *runs) {
+        total += 1LL * run.count * run.nodes;
+        most = std::max(most, run.count);
+    }
+    return {runs->front().count, static_cast<int>(std::min<long long>(total, INT32_MAX)), most};
 }
 
 int allocation_tasks(const Environment& environment) {

@@ -16,6 +16,7 @@ int count_in(const Environment& environment, const char* name, int otherwise);
 struct TaskCounts {
     int first_node = 0;
     int total = 0;
+    int most = 0;  // On any one node.
 };
 TaskCounts task_counts(std::string_view tasks_per_node);
 

@@ -6,7 +6,9 @@
 #include "common/file.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
+#include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
+#include "spank/programs.hpp"
 #include "spank/say.hpp"
 #include "spank/session.hpp"
 #include "spank/settings.hpp"
@@ -71,15 +73,6 @@ bool free_steps_from_gres(const Policy& policy, int job) {
            ::setenv("SLURM_STEP_GRES", requests.begin()->c_str(), 1) == 0;
 }
 
-// Berth tells Hydra to forward no variables, since its proxies get them from srun. So they must.
-void export_all_to_hydra(const Environment& environment) {
-    if (!environment.contains("HYDRA_ENV") || without_exports(environment).contains("HYDRA_ENV"))
-        return;
-    for (const std::string& word : command_line()) {
-        if (word.ends_with("hydra_pmi_proxy")) ::setenv("SLURM_EXPORT_ENV", "ALL", 1);
-    }
-}
-
 // srun reports the highest of its tasks' codes, which is 137 if any was killed. This runs after
 // every plugin's exit hook, and the plugin is linked so that it is still loaded then.
 void correct_exit(int status, void* /*unused*/) {
@@ -94,8 +87,19 @@ void correct_exit(int status, void* /*unused*/) {
     ::_exit(*self.exit_code);
 }
 
+void set_variables(const Environment& variables) {
+    for (const auto& [name, value] : variables) ::setenv(name.c_str(), value.c_str(), 1);
+}
+
 void publish_invitation() {
-    ::setenv(kInvitationVariable, to_text(srun().invitation).c_str(), 1);
+    set_variables(to_environment(srun().invitation));
+}
+
+void publish_key() {
+    const Environment user = without_exports(read_environment());
+    Environment keys = key_variables(srun().invitation.job_key);
+    std::erase_if(keys, [&](const auto& key) { return user.contains(key.first); });
+    set_variables(keys);
 }
 
 void open_session(Invitation& invitation) {
@@ -123,7 +127,25 @@ Policy policy_here() {
 
 void note_allocation() {
     srun().first_environment = read_environment();
-    export_all_to_hydra(srun().first_environment);
+}
+
+// An mpirun in salloc's shell is in no step, and may forward this variable over that of its
+// daemons' step. So the hook must be on it here too.
+Result<> prepare_allocation() {
+    const auto options = given_options();
+    if (!options) return pass_on(options);
+    const SitePolicy& site = settings().policy;
+    const Environment environment = read_environment();
+    const auto hook = find_keeper().and_then(find_hook_beside);
+    if (std::string_view(program_invocation_short_name) != "salloc" || !hook ||
+        !environment.contains("LD_LIBRARY_PATH") || site.observes_anywhere() ||
+        !is_managed(site.in(""), *options)) {
+        return {};
+    }
+    Edits edits;
+    add_hook(edits, environment, *hook);
+    set_variables(edits.set);
+    return {};
 }
 
 Result<> prepare_launch() {
@@ -135,6 +157,12 @@ Result<> prepare_launch() {
     if (self.components++ == 0) {
         invitation.flags = srun_flags(srun_arguments(), self.first_environment);
         invitation.own_allocation = invitation.flags.job == 0;
+        invitation.extras = {
+            .started_ms = now_ms(),
+            .chose_mpi_type = chooses_mpi_type(srun_arguments(), self.first_environment),
+            .job_tasks =
+                task_counts(lookup(self.first_environment, "SLURM_TASKS_PER_NODE").value_or(""))
+                    .most};
         invitation.set_step_gres = free_steps_from_gres(policy_here(), invitation.flags.job);
         open_session(invitation);
     }
@@ -153,25 +181,35 @@ Result<> begin_launch(const slurm::Handle& slurm) {
     const Policy policy = policy_here();
     Invitation& invitation = self.invitation;
     const std::string name = step_name(launch.job, launch.step);
+    const bool pmi = uses_berth_pmi(policy, self.options);
+    bool declared = false;
     if (self.components == 1) {
         invitation.expects_votes =
             is_managed(policy, self.options) &&
             (invitation.expects_votes || environment.contains("SLURM_JOB_PARTITION"));
+        // The job may have waited long in the queue, and its step takes no place from that.
+        invitation.extras.started_ms = now_ms();
         publish_invitation();
         const StepShape shape{.step = launch.step,
                               .command = launch.command.empty() ? "" : launch.command[0],
                               .pty = invitation.flags.pty,
                               .external_launcher = invitation.flags.external_launcher,
                               .has_mpi_type = has_mpi_type(environment),
+                              .chose_mpi_type = invitation.extras.chose_mpi_type,
                               .own_allocation = invitation.own_allocation,
                               .nodes = launch.nodes,
                               .tasks = launch.tasks};
-        if (!is_parallel(shape, self.options)) self.session.reset();
+        const bool parallel = may_be_parallel(shape, self.options);
+        declared = is_declared(shape, self.options);
+        if (parallel && !declared && invitation.expects_votes && launch.tasks > 1) publish_key();
+        // Only the nodes know the job's partition for certain, and with it whose PMI is the
+        // default.
+        const bool may_have_pmi = pmi || settings().policy.depends_on_partition();
+        if (!declared && !(parallel && may_have_pmi)) self.session.reset();
     }
     if (!self.session) return {};
 
-    const bool pmi = uses_berth_pmi(policy, self.options);
-    if (self.components == 1 && (invitation.expects_votes || pmi)) {
+    if (self.components == 1 && ((declared && invitation.expects_votes) || pmi)) {
         self.unheard_message = vote::fault_line(
             name, "no node voted (is the plugin loaded there, and can it reach srun?)", pmi,
             policy.fail_closed);

@@ -1,7 +1,8 @@
 // How a step is treated. srun and every node must come to the same answers.
 #pragma once
 
-#include "reservation/planner/launcher.hpp"
+#include "reservation/planner/policy.hpp"
+#include "reservation/planner/step_kind.hpp"
 #include "spank/invitation.hpp"
 #include "spank/protocol.hpp"
 #include "spank/slurm_text.hpp"
@@ -19,6 +20,7 @@ inline StepShape shape_of(const StepFacts& facts, const Invitation& invitation) 
             .pty = invitation.flags.pty,
             .external_launcher = invitation.flags.external_launcher,
             .has_mpi_type = has_mpi_type(facts.environment),
+            .chose_mpi_type = invitation.extras.chose_mpi_type,
             .own_allocation = invitation.own_allocation,
             .nodes = std::max(facts.nodes, count_in(facts.environment, "SLURM_STEP_NUM_NODES", 1)),
             .tasks = std::max(facts.local_tasks,
@@ -30,7 +32,7 @@ inline bool is_managed(const Policy& policy, const Options& options) {
            (policy.mode == Mode::manage && options.berth != Switch::off);
 }
 
-// For a parallel step. One that is not managed has Berth's PMI only if it asks.
+// For a step that may be parallel. One that is not managed has Berth's PMI only if it asks.
 inline bool uses_berth_pmi(const Policy& policy, const Options& options) {
     return options.pmi.value_or(policy.pmi_by_default && is_managed(policy, options));
 }

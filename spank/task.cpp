@@ -9,6 +9,7 @@
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/wording.hpp"
+#include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
@@ -77,10 +78,10 @@ Start start_alone(const slurm::Handle& slurm, const Environment& environment, co
         settings().policy.in(lookup(environment, "SLURM_JOB_PARTITION").value_or(""));
     const Options options = resolve_options(settings().options, environment).value_or(Options{});
     const StepFacts facts = slurm.step_facts().value_or(StepFacts{});
-    const bool parallel = is_parallel(shape_of(facts, invitation_in(environment)), options);
-    const bool pmi = parallel && uses_berth_pmi(policy, options);
+    const StepShape shape = shape_of(facts, invitation_in(environment));
+    const bool pmi = may_be_parallel(shape, options) && uses_berth_pmi(policy, options);
     if (!pmi && !is_managed(policy, options)) return {};
-    const bool closed = parallel && policy.fail_closed;
+    const bool closed = is_declared(shape, options) && policy.fail_closed;
     Start start{.exit_code = pmi || closed ? vote::kExitBusy : 0};
     if (slurm.task_index() == 0) {
         start.say = {vote::fault_line(step_name(facts.job, facts.step),
@@ -91,7 +92,16 @@ Start start_alone(const slurm::Handle& slurm, const Environment& environment, co
 }
 
 // Slurm's own PMI server may be running too. Its variables go, so that no client finds it.
-Result<> join_pmi(const Fd& socket, Environment& user, Edits& edits) {
+void hide_slurms_pmi(Environment& user) {
+    std::erase_if(user, [](const auto& variable) {
+        const std::string& name = variable.first;
+        return (name.starts_with("PMI_") && name != "PMI_DEBUG") || name.starts_with("SLURM_PMI") ||
+               (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_") &&
+                name != "PMIX_DEBUG");
+    });
+}
+
+Result<> join_pmi(const Fd& socket, Edits& edits) {
     const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
     auto reply = decode<agent::PmiReply>(packet->body);
@@ -99,12 +109,6 @@ Result<> join_pmi(const Fd& socket, Environment& user, Edits& edits) {
     if (!reply->error.empty()) return fail("{}", reply->error);
     const int inherited = ::fcntl(packet->fd.get(), F_DUPFD, 3);
     if (inherited < 0) return fail_errno("cannot keep the PMI socket");
-    std::erase_if(user, [](const auto& variable) {
-        const std::string& name = variable.first;
-        return (name.starts_with("PMI_") && name != "PMI_DEBUG") || name.starts_with("SLURM_PMI") ||
-               (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_") &&
-                name != "PMIX_DEBUG");
-    });
     reply->set["PMI_FD"] = std::to_string(inherited);
     edits.set.merge(reply->set);
     edits.unset.insert(edits.unset.end(), reply->unset.begin(), reply->unset.end());
@@ -135,11 +139,16 @@ void admit_task(const slurm::Handle& slurm) {
     say(start.say);
     if (start.exit_code != 0) ::_exit(start.exit_code);
 
-    Environment user = without_exports(given);
-    user.erase(kInvitationVariable);
-    if (invitation_in(given).set_step_gres) user.erase("SLURM_STEP_GRES");
+    Environment user = users_environment(given);
+    if (start.hides_slurms_pmi) hide_slurms_pmi(user);
     Edits edits{std::move(start.set), std::move(start.unset)};
-    if (const auto joined = start.pmi ? join_pmi(*socket, user, edits) : Result<>(); !joined) {
+    if (const Invitation invitation = invitation_in(given); carries_key(given, invitation)) {
+        for (const auto& [name, value] : key_variables(invitation.job_key)) {
+            if (!user.contains(name)) edits.set[name] = value;
+        }
+    }
+    if (!start.hook.empty()) add_hook(edits, user, start.hook);
+    if (const auto joined = start.pmi ? join_pmi(*socket, edits) : Result<>(); !joined) {
         if (slurm.task_index() == 0) {
             say({fmt::format("the PMI server on {} cannot start: {}",
                              lookup(given, "SLURMD_NODENAME").value_or(""),

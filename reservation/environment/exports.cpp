@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "common/text.hpp"
+#include "reservation/environment/device_settings.hpp"
 #include "reservation/environment/psm2_settings.hpp"
 
 namespace berth {
@@ -20,12 +21,15 @@ struct Subject {
     bool is_private = false;  // There are contexts enough for every endpoint.
     bool several_hfis = false;
     std::vector<int> units;    // Empty: libpsm2 may choose.
-    std::optional<int> index;  // Among those ranks. A launcher has none.
+    std::optional<int> index;  // Among those ranks. What only starts ranks has none.
     std::string key;
     std::optional<int> qps;  // Only when they are fewer than a queue pair for each peer takes.
     bool bound = false;
     bool oversubscribed = false;
-    bool starts_remote_ranks = false;
+    bool several_nodes = false;
+    bool deferred = false;  // It may claim contexts later, though it has no cap.
+    bool wants_none = false;
+    SpareContexts spare = SpareContexts::none;
 
     bool opens() const { return hfi && cap > 0; }
     bool shares() const { return opens() && !is_private; }
@@ -40,8 +44,25 @@ Value only_if(bool condition, std::string value) {
     return value;
 }
 
+// From 11.2.229, libpsm2 then reports no HFI, and libfabric's provider gives up.
+bool stays_on_node(const Subject& s) {
+    return s.hfi && !s.opens() && !s.several_nodes && !s.deferred && !insists_on_ofi_psm2(s.user);
+}
+
+// libpsm2 has no cap of 0, so ranks that must reach other nodes are steered to another transport.
+bool avoids_psm2(const Subject& s) {
+    return s.hfi && s.wants_none && s.several_nodes;
+}
+
+// Open MPI's OFI BTL opens an endpoint of its own in each rank.
+bool keeps_ofi_btl(const Subject& s) {
+    if (s.endpoints > 1 && s.is_private) return true;
+    if (lookup(s.user, "OMPI_MCA_btl").value_or("").empty()) return s.spare == SpareContexts::ample;
+    return s.spare != SpareContexts::none && allows_ofi_btl(s.user);
+}
+
 Value psm2_cap(const Subject& s) {
-    if (!s.opens()) return Leave{};
+    if (!s.opens()) return only_if(s.hfi && !stays_on_node(s), "1");
     // The user's cap stands where it takes no more contexts than Berth's.
     const bool harmless =
         s.psm2.cap && (s.index ? s.is_private && *s.psm2.cap >= s.ranks : *s.psm2.cap <= s.cap);
@@ -63,12 +84,14 @@ Value psm2_sharing(const Subject& s) {
 
 Value psm2_multi_ep(const Subject& s) {
     if (!s.opens() || (s.psm2.multi_ep && s.is_private)) return Leave{};
-    return s.endpoints > 1 && s.is_private ? "1" : "0";
+    if (s.endpoints > 1 && s.is_private) return "1";
+    return only_if(!keeps_ofi_btl(s), "0");
 }
 
 Value psm2_devices(const Subject& s) {
-    if (s.opens() && s.index && s.psm2.without_hfi) return Remove{};
-    return only_if(s.hfi && !s.opens() && !s.psm2.without_hfi, "self,shm");
+    if (s.opens() && s.psm2.without_hfi && !s.key.empty())
+        return Remove{};  // It asked for contexts.
+    return only_if(stays_on_node(s) && !s.psm2.without_hfi, "self,shm");
 }
 
 Value psm2_unit(const Subject& s) {
@@ -99,11 +122,11 @@ Value key_for_open_mpi(const Subject& s) {
     return s.key.substr(0, 16) + "-" + s.key.substr(16);
 }
 
-// Open MPI's OFI BTL would take each rank's only endpoint before the PSM2 MTL can. A list of
+// Without contexts for both, the OFI BTL would take each rank's only endpoint. A list of
 // components is all-or-nothing, so without one of the user's, the two BTLs that distributions
 // also leave out stay out.
 Value open_mpi_btls(const Subject& s) {
-    if (!s.opens() || (s.endpoints > 1 && s.is_private)) return Leave{};
+    if (s.opens() ? keeps_ofi_btl(s) : !avoids_psm2(s)) return Leave{};
     const std::string list = lookup(s.user, "OMPI_MCA_btl").value_or("");
     if (list.empty()) return "^ofi,openib,uct";
     std::vector<std::string> others;
@@ -115,17 +138,6 @@ Value open_mpi_btls(const Subject& s) {
     if (list.starts_with('^')) return only_if(!lists_ofi, list + ",ofi");
     // With only `self` beside it, that BTL is the transport that the user chose.
     return only_if(lists_ofi && others.size() > 1, join(others, ","));
-}
-
-// Hydra would hand the first node's cap to the ranks of every node. Its proxies get the same
-// environment from srun, with their own node's cap.
-Value hydra_forwarding(const Subject& s) {
-    const auto unset_or = [&](const char* name, const char* value) {
-        return lower_case(lookup(s.user, name).value_or(value)) == value;
-    };
-    return only_if(s.hfi && s.starts_remote_ranks && unset_or("HYDRA_LAUNCHER", "slurm") &&
-                       unset_or("HYDRA_BOOTSTRAP", "slurm"),
-                   "none");
 }
 
 Value hint_rank(const Subject& s) {
@@ -150,9 +162,11 @@ Value yield_when_idle(const Subject& s) {
 Value affinity_off(const Subject& s) {
     return only_if(s.bound || s.oversubscribed, "0");
 }
-// One queue pair of each rank goes to its datagrams.
+// One queue pair of each rank goes to its datagrams. Advice never raises a library's own limit.
+template <int own_limit>
 Value connection_limit(const Subject& s) {
-    return only_if(s.qps.has_value(), std::to_string(std::max(1, s.qps.value_or(0) - 1)));
+    const int connections = std::max(1, s.qps.value_or(0) - 1);
+    return only_if(s.qps && connections < own_limit, std::to_string(connections));
 }
 
 // A firm value replaces the user's, with a note. Advice yields to it.
@@ -179,35 +193,50 @@ constexpr Variable kVariables[] = {
     {"MPI_LOCALNRANKS", firm, hint_count},
     {"HFI_NO_CPUAFFINITY", advice, [](const Subject& s) { return only_if(s.hfi && s.bound, "1"); }},
     // libfabric
+    {"FI_PROVIDER", advice, [](const Subject& s) { return only_if(avoids_psm2(s), "^psm2,opx"); }},
     {"FI_PSM2_UUID", advice, key_as_uuid},
-    {"FI_OPX_UUID", advice, key_as_uuid},
+    {"FI_OPX_UUID", advice, [](const Subject& s) { return only_if(!s.key.empty(), s.key); }},
     {"FI_OPX_HFI_SELECT", firm, opx_unit},
     {"FI_OPX_CONTEXT_SHARING", firm, opx_sharing},
     {"FI_OPX_ENDPOINTS_PER_HFI_CONTEXT", firm, opx_sharers},
     // UCX
-    {"UCX_RC_MAX_NUM_EPS", advice, connection_limit},
+    {"UCX_RC_MAX_NUM_EPS", advice, connection_limit<256>},
     // Open MPI
     {"OMPI_MCA_orte_precondition_transports", advice, key_for_open_mpi},
+    {"OMPI_MCA_mtl", advice, [](const Subject& s) { return only_if(avoids_psm2(s), "^psm2,ofi"); }},
     {"OMPI_MCA_btl", firm, open_mpi_btls},
     {"OMPI_MCA_mpi_yield_when_idle", advice, yield_when_idle},
     // MVAPICH
     {"MV2_HYBRID_ENABLE_THRESHOLD", advice,
      [](const Subject& s) { return only_if(s.qps.has_value(), "1"); }},
-    {"MV2_HYBRID_MAX_RC_CONN", advice, connection_limit},
+    {"MV2_HYBRID_MAX_RC_CONN", advice, connection_limit<64>},
     {"MV2_USE_ONLY_UD", advice,
      [](const Subject& s) { return only_if(s.qps && *s.qps <= 1, "1"); }},
     {"MV2_ENABLE_AFFINITY", advice, affinity_off},
     {"MVP_ENABLE_AFFINITY", advice, affinity_off},
     {"MV2_USE_BLOCKING", advice, yield_when_idle},
-    // MPICH and Intel MPI
-    {"HYDRA_ENV", advice, hydra_forwarding},
+    // Intel MPI
 
     {"I_MPI_WAIT_MODE", advice, yield_when_idle},
 };
 
-Exports exports_for(const Subject& subject) {
+// Those that libpsm2 reads in psm2_ep_open(), and not before.
+constexpr std::array kReadAtOpen{"PSM2_MAX_CONTEXTS_PER_JOB",
+                                 "PSM2_RANKS_PER_CONTEXT",
+                                 "PSM2_SHAREDCONTEXTS",
+                                 "PSM2_DEVICES",
+                                 "PSM2_MULTIRAIL",
+                                 "PSM2_MULTIRAIL_MAP",
+                                 "HFI_UNIT",
+                                 "MPI_LOCALRANKID",
+                                 "MPI_LOCALNRANKS"};
+
+Exports exports_for(const Subject& subject, bool at_open = false) {
     Exports exports;
     for (const auto& [name, strength, value_for] : kVariables) {
+        if (at_open &&
+            std::count(kReadAtOpen.begin(), kReadAtOpen.end(), std::string_view(name)) == 0)
+            continue;
         const auto own = lookup(subject.user, name);
         const Value value = value_for(subject);
         const auto* text = std::get_if<std::string>(&value);
@@ -220,11 +249,7 @@ Exports exports_for(const Subject& subject) {
         } else {
             exports.edits.unset.emplace_back(name);
         }
-        if (own) {
-            exports.notes.push_back(
-                fmt::format("your {}={} does not fit the job's {}, so it is overridden", name,
-                            printable(own->substr(0, 100)), subject.index ? "grant" : "quota"));
-        }
+        if (own) exports.notes.push_back(override_note(name, *own));
     }
     return exports;
 }
@@ -233,31 +258,45 @@ std::optional<int> if_below_mesh(std::optional<int> qps, int world) {
     return qps <= world ? qps : std::nullopt;
 }
 
-}  // namespace
-
-Exports rank_exports(const Grant& grant, size_t local_index, const Environment& user) {
+Subject subject_for(const Grant& grant, size_t local_index, const Environment& user) {
     const RankGrant& rank = grant.ranks[local_index];
     const Seat& seat = grant.seats[local_index];
-    Exports exports = exports_for(
-        {.user = user,
-         .psm2 = psm2_settings_in(user),
-         .hfi = grant.node_has_hfi,
-         .cap = seat.contexts,
-         .ranks = seat.ranks,
-         .endpoints = rank.endpoints,
-         .is_private = seat.ranks * rank.endpoints <= seat.contexts,
-         .several_hfis = seat.ranks < std::ssize(grant.ranks),
-         .units = rank.hfi_units,
-         .index = seat.index,
-         .key = rank.job_key,
-         .qps = rank.verbs_device.empty() ? std::nullopt : if_below_mesh(rank.qps, grant.world),
-         .bound = grant.binds,
-         .oversubscribed = rank.oversubscribed});
-    exports.edits.set.merge(to_environment(rank));
+    const int endpoints = std::max(rank.endpoints, 1);
+    return {.user = user,
+            .psm2 = psm2_settings_in(user),
+            .hfi = grant.node_has_hfi,
+            .cap = seat.contexts,
+            .ranks = seat.ranks,
+            .endpoints = endpoints,
+            .is_private = seat.ranks * endpoints <= seat.contexts,
+            .several_hfis = seat.ranks < std::ssize(grant.ranks),
+            .units = seat.units,
+            .index = seat.index,
+            .key = rank.job_key,
+            .qps = rank.verbs_device.empty() ? std::nullopt : if_below_mesh(rank.qps, grant.world),
+            .bound = grant.binds,
+            .oversubscribed = rank.oversubscribed,
+            .several_nodes = grant.several_nodes,
+            .deferred = grant.deferred,
+            .wants_none = seat.contexts == 0 && !grant.deferred,
+            .spare = grant.spare};
+}
+
+}  // namespace
+
+std::string override_note(std::string_view name, std::string_view value) {
+    return fmt::format("your {}={} does not fit the job's contexts, so it is overridden", name,
+                       printable(value.substr(0, 100)));
+}
+
+Exports rank_exports(const Grant& grant, size_t local_index, const Environment& user) {
+    Exports exports = exports_for(subject_for(grant, local_index, user));
+    exports.edits.set.merge(to_environment(grant.ranks[local_index]));
     return exports;
 }
 
-Exports launcher_exports(const LauncherCap& cap, const Environment& user) {
+Exports launcher_exports(const LauncherCap& cap, std::optional<int> index,
+                         const Environment& user) {
     Exports exports = exports_for({.user = user,
                                    .psm2 = psm2_settings_in(user),
                                    .hfi = cap.node_has_hfi,
@@ -266,11 +305,48 @@ Exports launcher_exports(const LauncherCap& cap, const Environment& user) {
                                    .endpoints = cap.endpoints,
                                    .is_private = 1LL * cap.ranks * cap.endpoints <= cap.each_hfi,
                                    .units = cap.unit ? std::vector{*cap.unit} : std::vector<int>{},
+                                   .index = index,
                                    .qps = if_below_mesh(cap.qps_each, cap.world),
                                    .oversubscribed = cap.oversubscribed,
-                                   .starts_remote_ranks = cap.several_nodes});
+                                   .several_nodes = cap.several_nodes,
+                                   .wants_none = cap.wants_none,
+                                   .spare = cap.spare});
     if (cap.node_has_hfi) exports.edits.set["BERTH_HFI_QUOTA"] = std::to_string(cap.quota);
     return exports;
+}
+
+Exports opening_exports(const Grant& grant, size_t seat, Environment user) {
+    // The MPI's own hints are no setting of the user's.
+    user.erase("MPI_LOCALRANKID");
+    user.erase("MPI_LOCALNRANKS");
+    Exports exports = exports_for(subject_for(grant, seat, user), true);
+    Edits& edits = exports.edits;
+    if (grant.seats[seat].contexts == 0) edits.set["PSM2_DEVICES"] = "self,shm";
+    for (const std::string name : kReadAtOpen) {
+        if (edits.set.contains(name) ||
+            std::count(edits.unset.begin(), edits.unset.end(), name) > 0)
+            continue;
+        if (const auto own = lookup(user, name)) {
+            edits.set[name] = *own;
+        } else {
+            edits.unset.push_back(name);
+        }
+    }
+    return exports;
+}
+
+// With a cap of K, rank r of n joins group r % K, and counts n / K ranks in it.
+void steer_to_group(Edits& opening, int group, int sharers, int contexts) {
+    opening.set["PSM2_MAX_CONTEXTS_PER_JOB"] = std::to_string(contexts);
+    opening.set["MPI_LOCALRANKID"] = std::to_string(group);
+    opening.set["MPI_LOCALNRANKS"] = std::to_string(sharers * contexts);
+    if (opening.set.erase("PSM2_RANKS_PER_CONTEXT") > 0)
+        opening.unset.emplace_back("PSM2_RANKS_PER_CONTEXT");
+}
+
+Environment key_variables(const std::string& key) {
+    const Environment none;
+    return exports_for({.user = none, .key = key}).edits.set;
 }
 
 std::vector<std::string> library_variables() {

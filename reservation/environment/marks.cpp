@@ -8,7 +8,12 @@ namespace {
 
 constexpr const char* kMarks = "BERTH_EXPORTED";
 constexpr const char* kSavedPrefix = "BERTH_SAVED_";
-constexpr const char* kContainerPrefix = "APPTAINERENV_";
+constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
+
+std::vector<std::string> with_twin(const std::string& name) {
+    if (name == kLibraryPath) return {name};
+    return {name, "APPTAINERENV_" + name};
+}
 
 // FNV-1a, which every release must compute alike.
 std::string mark_of(const std::optional<std::string>& value) {
@@ -25,7 +30,7 @@ Environment without_exports(Environment environment) {
     for (const std::string_view entry : split(marks, ",")) {
         const std::string name(entry.substr(0, entry.find(':')));
         const std::string_view mark = entry.substr(std::min(name.size() + 1, entry.size()));
-        for (const std::string& variable : {name, kContainerPrefix + name}) {
+        for (const std::string& variable : with_twin(name)) {
             const auto saved = lookup(environment, kSavedPrefix + variable);
             environment.erase(kSavedPrefix + variable);
             if (mark_of(lookup(environment, variable)) != mark) continue;
@@ -42,7 +47,7 @@ Environment without_exports(Environment environment) {
 Environment with_exports(Environment environment, const Edits& edits) {
     std::vector<std::string> marks;
     const auto change = [&](const std::string& name, const std::optional<std::string>& value) {
-        for (const std::string& variable : {name, kContainerPrefix + name}) {
+        for (const std::string& variable : with_twin(name)) {
             if (const auto own = lookup(environment, variable)) {
                 environment[kSavedPrefix + variable] = *own;
                 environment.erase(variable);
@@ -57,6 +62,13 @@ Environment with_exports(Environment environment, const Edits& edits) {
     }
     if (!marks.empty()) environment[kMarks] = join(marks, ",");
     return environment;
+}
+
+void add_hook(Edits& edits, const Environment& user, const std::string& folder) {
+    const std::string path = lookup(user, kLibraryPath).value_or("");
+    if (path == folder || path.starts_with(folder + ':')) return;
+    // An empty element would stand for the current folder.
+    edits.set[kLibraryPath] = path.empty() ? folder : folder + ':' + path;
 }
 
 }  // namespace berth

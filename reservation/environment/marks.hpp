@@ -3,6 +3,7 @@
 //
 // BERTH_EXPORTED lists each name with a hash of Berth's value. A value that Berth replaced is kept
 // in BERTH_SAVED_name. Each export has an APPTAINERENV_ twin, which survives --cleanenv.
+// LD_LIBRARY_PATH has none, as that would replace the container's own.
 #pragma once
 
 #include <string>
@@ -22,5 +23,8 @@ Environment without_exports(Environment environment);
 
 // The user's own `environment` after `edits`, marked.
 Environment with_exports(Environment environment, const Edits& edits);
+
+// Adds the edits that put the claim hook's `folder` first on the library path of `user`.
+void add_hook(Edits& edits, const Environment& user, const std::string& folder);
 
 }  // namespace berth

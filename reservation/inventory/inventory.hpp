@@ -20,6 +20,9 @@ struct Topology {
     std::vector<Core> cores;             // In hwloc's logical order, which is also Slurm's.
     std::vector<std::vector<int>> gpus;  // The CPUs next to each GPU, in PCI order.
 
+    int threads_per_core() const {
+        return cores.empty() ? 1 : static_cast<int>(cores[0].cpus.size());
+    }
     bool operator==(const Topology&) const = default;
 };
 
@@ -46,6 +49,13 @@ struct Inventory {
     // more (config_overrides).
     int schedulable_cores = 0;
     std::vector<Device> devices;
+
+    const Device* find_hfi(int unit) const {
+        for (const Device& device : devices) {
+            if (device.hfi && device.unit == unit) return &device;
+        }
+        return nullptr;
+    }
 };
 
 // The devices under `sysfs`/class/infiniband, by name, without their QP limits.

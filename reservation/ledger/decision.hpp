@@ -1,4 +1,5 @@
-// The decision log: one JSON line for each step on each node, to syslog or to a file.
+// The decision log: one JSON line for each step and each launch on each node, to syslog or to a
+// file.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@ namespace berth {
 
 enum class StepOutcome {
     granted,
-    launcher,
+    launcher,   // It was not declared, and started at once under variables sized to its share.
     busy,       // Refused: others held the capacity.
     never,      // Refused: it could never fit.
     unmanaged,  // It ran without a grant, after a fault.
@@ -23,7 +24,10 @@ enum class StepOutcome {
     off,        // --berth=off
     gate,       // Under `enforce`, a process was refused a context.
     bad_policy,
+    claimed,  // A launch opened PSM2 or libberth, and got its claim.
+    lapsed,   // A grant's contexts went back unopened.
 };
+inline constexpr StepOutcome kLastOutcome = StepOutcome::lapsed;
 const char* name_of(StepOutcome outcome);
 
 // A device's contexts and queue pairs, for all jobs together.
@@ -32,11 +36,14 @@ struct DeviceUse {
     bool active = true;
     int contexts = 0;
     int usable = 0;
-    int quotas = 0;
+    int quotas = 0;  // All that jobs keep from each other.
     int granted = 0;
     int open = 0;  // As the driver counts them.
     int qps = 0;
     int qps_granted = 0;
+    int promised = 0;
+    int claimed = 0;
+    int qps_claimed = 0;
 
     bool operator==(const DeviceUse&) const = default;
 };
@@ -65,6 +72,8 @@ struct Decision {
     std::vector<std::string> options;  // That would have fitted here.
     std::string verdict;               // What srun told the user. It is the user's word.
     std::vector<DeviceUse> devices;    // Just after the decision.
+    int launch = 0;        // For a launch that claims, its number within the step on this node.
+    std::string launcher;  // And the program that started its ranks, such as "orted".
 
     bool operator==(const Decision&) const = default;
 };

@@ -8,14 +8,15 @@ std::string to_json(const Grant& grant) {
     for (size_t i = 0; i < grant.ranks.size(); ++i) {
         const RankGrant& rank = grant.ranks[i];
         const Seat& seat = grant.seats[i];
-        ranks.push_back({{"rank", rank.rank},
-                         {"cpus", rank.cpus},
-                         {"hfi_units", rank.hfi_units},
-                         {"context", seat.contexts > 0 ? Json(seat.index % seat.contexts) : Json()},
-                         {"endpoints", rank.endpoints},
-                         {"sharers", rank.sharers},
-                         {"verbs_device", rank.verbs_device},
-                         {"qps", rank.qps}});
+        ranks.push_back(
+            {{"rank", rank.rank},
+             {"cpus", rank.cpus},
+             {"hfi_units", rank.hfi_units},
+             {"context", !rank.hfi_units.empty() ? Json(seat.index % seat.contexts) : Json()},
+             {"endpoints", rank.endpoints},
+             {"sharers", rank.sharers},
+             {"verbs_device", rank.verbs_device},
+             {"qps", rank.qps}});
     }
     const RankGrant first = grant.ranks.empty() ? RankGrant{} : grant.ranks[0];
     return to_text({{"version", kGrantVersion},

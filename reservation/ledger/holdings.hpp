@@ -1,8 +1,10 @@
-// What the ledger holds, as values: a quota for each job, and a grant or a wait for each step.
+// What the ledger holds, as values: jobs' promises, steps' grants, launches' claims, and waiters.
+// A share is computed when it is needed, and is held nowhere.
 #pragma once
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -33,6 +35,13 @@ struct Resources {
     bool operator==(const Resources&) const = default;
 };
 
+inline constexpr std::array kResourceKinds{&Resources::contexts, &Resources::qps,
+                                           &Resources::verbs_objects};
+
+// Device by device. A difference stops at 0, and neither result lists a device that has none.
+Resources operator+(Resources sum, const Resources& more);
+Resources operator-(Resources rest, const Resources& less);
+
 // A pid with its start time, so that a reused pid is told apart.
 struct Process {
     pid_t pid = 0;
@@ -42,51 +51,86 @@ struct Process {
 };
 
 // A context that the gate let a process open.
-struct Claim {
+struct Opening {
     Process process;
     int fd = -1;
     int unit = 0;
     std::string group;  // Equal among the sharers of a context. Empty for a private one.
 
-    bool operator==(const Claim&) const = default;
+    bool operator==(const Opening&) const = default;
 };
 
+// Only a job with a promise has one, or a job behind the gate.
 struct JobEntry {
     uint32_t job = 0;
     uid_t uid = 0;
-    Resources quota;
+    Resources quota;           // Its promise.
     std::optional<int> asked;  // The job's --hfi-quota.
-    std::vector<Claim> claims;
+    std::vector<Opening> openings;
+    // The slurmstepd and the first task of each of its steps. They tell what it has open, and
+    // whether it is suspended.
+    std::vector<Process> processes;
 
     bool operator==(const JobEntry&) const = default;
 };
 
+// A declared step's grant, or a launch's claim, or the wait for either.
 struct StepEntry {
     uint32_t job = 0;
     uint32_t step = 0;
     uid_t uid = 0;
-    pid_t group = 0;  // The tasks' process group.
-    std::vector<Process> tasks;
-    int64_t since = 0;  // Unix time.
+    pid_t group = 0;             // The tasks' process group. For a claim, claim_group().
+    std::vector<Process> tasks;  // It counts for as long as one of them lives.
+    int64_t since = 0;           // Unix time.
     int ranks = 0;
-    bool waiting = false;  // A step that waits holds nothing.
+    bool waiting = false;  // One that waits holds nothing.
     Resources grant;
     std::vector<int> cpus;  // Those that its ranks are bound to, and its progress cores.
 
+    int launch = 0;         // For a claim, its number within the step on this node, from 1.
+    bool promised = false;  // The user sized the grant's contexts, so they never lapse.
+    bool opened = false;    // A process is known to have opened its contexts.
+    bool lapsed = false;    // Its contexts went back unopened.
+    int64_t queued_ms = 0;  // When it first asked, in Unix time. It orders the waiters.
+    Resources wants;        // The least that a waiter can start on, if this node was short.
+
+    // The driver puts processes on one context if their user, key and group number agree.
+    uint32_t key_hash = 0;
+    std::map<std::string, std::vector<int>> sharing_groups;  // By device.
+
+    bool is_claim() const { return launch > 0; }
+    bool is_same(const StepEntry& other) const {
+        return job == other.job && step == other.step && group == other.group;
+    }
     bool operator==(const StepEntry&) const = default;
 };
+
+// Above every pid, so that the entries of a step and of its launches have different names.
+inline pid_t claim_group(int launch) {
+    return (1 << 22) + launch;
+}
 
 struct Holdings {
     std::vector<JobEntry> jobs;
     std::vector<StepEntry> steps;
 
     const JobEntry* find_job(uint32_t job) const;
+    const StepEntry* find_step(const StepEntry& like) const;
 
-    // The sum of the grants of `job`, or of all jobs.
-    Resources granted(std::optional<uint32_t> job = std::nullopt) const;
+    // Each replaces an earlier entry for the same job, or for the same step or launch.
+    void put(const JobEntry& job);
+    void put(const StepEntry& step);
+    void erase(const StepEntry& step);
 
-    // What each job keeps from the others: its quota, or its grants where those are more. They
-    // are more while a step borrows, and when a step's processes outlive the job.
+    Resources granted() const;
+    Resources claimed() const;
+    // The grants and the claims of one job.
+    Resources taken_by(uint32_t job) const;
+    // The contexts that users asked for, for jobs or for steps, whether they are open or not.
+    Amounts promised() const;
+
+    // What each job keeps from the others: its promise, or its grants and claims where those are
+    // more.
     struct Held {
         uid_t uid = 0;
         Resources resources;

@@ -20,6 +20,12 @@ inline std::string to_text(const Json& json) {
     return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+// For a field that an earlier release did not store.
+template <class T>
+void read_if_present(const Json& json, const char* name, T& field) {
+    if (json.contains(name)) json[name].get_to(field);
+}
+
 // What `read` makes of `text`, if that is a JSON object of format `version`.
 template <class Read>
 auto from_text(std::string_view text, int version, Read read) -> Result<decltype(read(Json()))> {

@@ -32,7 +32,7 @@ struct Reading {
 };
 
 // Whether the file still counts. If so, its entry is added to `holdings`.
-bool read_entry(Holdings& holdings, const std::filesystem::path& file, const std::string& folder,
+bool read_entry(Holdings& holdings, const std::filesystem::path& file,
                 const std::vector<Device>& devices) {
     const std::string name = file.filename();
     const auto text = read_file(file, kMaxEntryBytes);
@@ -46,7 +46,7 @@ bool read_entry(Holdings& holdings, const std::filesystem::path& file, const std
     auto parsed = parse_step(text.value_or(""), boot_id());
     auto step = parsed.value_or(std::nullopt);
     if (!parsed || (step && file_name(*step) != name)) step = step_from_name(name, devices);
-    if (!step || !has_live_process(*step, grant_path(folder, *step))) return false;
+    if (!step || !has_live_process(*step)) return false;
     holdings.steps.push_back(std::move(*step));
     return true;
 }
@@ -56,8 +56,7 @@ Result<Reading> read_entries(const std::string& folder, const std::vector<Device
     std::error_code error;
     for (const auto& file : std::filesystem::directory_iterator(folder + "/ledger", error)) {
         std::error_code ignored;
-        if (!file.is_regular_file(ignored) ||
-            !read_entry(reading.holdings, file.path(), folder, devices)) {
+        if (!file.is_regular_file(ignored) || !read_entry(reading.holdings, file.path(), devices)) {
             reading.obsolete.push_back(file.path());
         }
     }
@@ -67,8 +66,14 @@ Result<Reading> read_entries(const std::string& folder, const std::vector<Device
     auto& [jobs, steps] = reading.holdings;
     std::sort(jobs.begin(), jobs.end(), [](const auto& a, const auto& b) { return a.job < b.job; });
     std::sort(steps.begin(), steps.end(), [](const auto& a, const auto& b) {
-        return std::pair(a.job, a.step) < std::pair(b.job, b.step);
+        return std::tuple(a.job, a.step, a.group, total_of(b.grant.contexts)) <
+               std::tuple(b.job, b.step, b.group, total_of(a.grant.contexts));
     });
+    // An entry that changes its count changes its name, and for a moment has both. The larger
+    // counts.
+    steps.erase(std::unique(steps.begin(), steps.end(),
+                            [](const auto& a, const auto& b) { return a.is_same(b); }),
+                steps.end());
     return reading;
 }
 
@@ -89,8 +94,15 @@ Result<Fd> take_lock(const std::string& path) {
     return lock;
 }
 
-bool same_step(const StepEntry& a, const StepEntry& b) {
-    return a.job == b.job && a.step == b.step && a.group == b.group;
+// Removes the files of `step` in the ledger's `folder`, but for the one named `keep`. The count in
+// a file's name is not known for an entry that was damaged.
+void remove_files_of(const StepEntry& step, const std::string& folder, const std::string& keep) {
+    const std::string prefix = fmt::format("{}.{}.{}.", step.job, step.step, step.group);
+    std::error_code error;
+    for (const auto& file : std::filesystem::directory_iterator(folder + "/ledger", error)) {
+        const std::string name = file.path().filename();
+        if (name.starts_with(prefix) && name != keep) ::unlink(file.path().c_str());
+    }
 }
 
 // Removes the files in `folder` whose names are not in `keep`.
@@ -157,33 +169,26 @@ Result<> Ledger::store(const JobEntry& job) {
     if (before != nullptr && *before == job) return {};
     auto stored =
         replace_file(folder_ + "/ledger/" + file_name(job), entry_text(job, boot_id()), 0644);
-    if (!stored) return stored;
-    std::erase_if(holdings_.jobs, [&](const JobEntry& other) { return other.job == job.job; });
-    holdings_.jobs.push_back(job);
-    return {};
-}
-
-Result<> Ledger::store(const StepEntry& step, std::string_view grant_json) {
-    drop(step);
-    auto stored =
-        grant_json.empty() ? Result<>() : replace_file(grant_path(folder_, step), grant_json, 0644);
-    if (stored) {
-        stored =
-            replace_file(folder_ + "/ledger/" + file_name(step), entry_text(step, boot_id()), 0644);
-    }
-    if (stored) holdings_.steps.push_back(step);
+    if (stored) holdings_.put(job);
     return stored;
 }
 
+Result<> Ledger::store(const StepEntry& step, std::string_view grant_json) {
+    auto stored =
+        grant_json.empty() ? Result<>() : replace_file(grant_path(folder_, step), grant_json, 0644);
+    const std::string name = file_name(step);
+    if (stored)
+        stored = replace_file(folder_ + "/ledger/" + name, entry_text(step, boot_id()), 0644);
+    if (!stored) return stored;
+    if (holdings_.find_step(step) != nullptr) remove_files_of(step, folder_, name);
+    holdings_.put(step);
+    return {};
+}
+
 void Ledger::drop(const StepEntry& step) {
-    const auto is_it = [&](const StepEntry& other) { return same_step(step, other); };
-    if (std::erase_if(holdings_.steps, is_it) == 0) return;
-    // The count in the file's name is not known for an entry that was damaged.
-    const std::string prefix = fmt::format("{}.{}.{}.", step.job, step.step, step.group);
-    std::error_code error;
-    for (const auto& file : std::filesystem::directory_iterator(folder_ + "/ledger", error)) {
-        if (file.path().filename().native().starts_with(prefix)) ::unlink(file.path().c_str());
-    }
+    if (holdings_.find_step(step) == nullptr) return;
+    holdings_.erase(step);
+    remove_files_of(step, folder_, "");
     ::unlink(grant_path(folder_, step).c_str());
 }
 

@@ -1,4 +1,4 @@
-// The ledger: a node's quotas and grants, as one small JSON file each.
+// The ledger: a node's promises, grants and claims, as one small JSON file each.
 //
 //     FOLDER/lock                                    only root can open it
 //     FOLDER/ledger/JOB.job
@@ -8,7 +8,7 @@
 // A file is replaced whole or not at all, so a crash leaves no half entry. Nobody has to release
 // anything: every reader leaves out the steps whose processes have ended. A step's file name
 // repeats what is needed to honour it, so damaged contents cannot lead to a second grant of the
-// same contexts. A damaged quota is dropped, and the job's next step computes it again.
+// same contexts. A damaged promise is dropped, and the job's next step computes it again.
 #pragma once
 
 #include <chrono>
@@ -46,7 +46,8 @@ class Ledger {
     const Holdings& holdings() const { return holdings_; }
 
     Result<> store(const JobEntry& job);
-    // Replaces the step's earlier entry. `grant_json` goes to its grant_path().
+    // Replaces the step's earlier entry. `grant_json`, unless it is empty, goes to its
+    // grant_path().
     Result<> store(const StepEntry& step, std::string_view grant_json = {});
     void drop(const StepEntry& step);
     void drop_job(uint32_t job);

@@ -7,12 +7,25 @@
 namespace berth {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Process, pid, started)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Claim, process, fd, unit, group)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobEntry, job, uid, quota, claims)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Opening, process, fd, unit, group)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobEntry, job, uid, quota)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepEntry, job, step, uid, group, tasks, since, ranks, waiting,
                                    grant, cpus)
 
 namespace {
+
+// The fields of a step that its entry may lack.
+template <class Step, class Visit>
+void visit_optional_fields(Step& step, Visit visit) {
+    visit("launch", step.launch);
+    visit("promised", step.promised);
+    visit("opened", step.opened);
+    visit("lapsed", step.lapsed);
+    visit("queued_ms", step.queued_ms);
+    visit("wants", step.wants);
+    visit("key_hash", step.key_hash);
+    visit("sharing_groups", step.sharing_groups);
+}
 
 std::string stamped(Json entry, const std::string& boot) {
     entry["version"] = kLedgerVersion;
@@ -33,18 +46,24 @@ std::string file_name(const StepEntry& step) {
 
 std::string entry_text(const JobEntry& job, const std::string& boot) {
     Json entry = job;
+    entry["claims"] = job.openings;
+    entry["processes"] = job.processes;
     if (job.asked) entry["asked"] = *job.asked;
     return stamped(std::move(entry), boot);
 }
 
 std::string entry_text(const StepEntry& step, const std::string& boot) {
-    return stamped(step, boot);
+    Json entry = step;
+    visit_optional_fields(step, [&](const char* name, const auto& field) { entry[name] = field; });
+    return stamped(std::move(entry), boot);
 }
 
 Result<std::optional<JobEntry>> parse_job(std::string_view text, const std::string& boot) {
     return from_text(text, kLedgerVersion, [&](const Json& json) -> std::optional<JobEntry> {
         if (json.at("boot") != boot) return std::nullopt;
         auto job = json.get<JobEntry>();
+        json.at("claims").get_to(job.openings);
+        read_if_present(json, "processes", job.processes);
         if (json.contains("asked")) job.asked = json["asked"].get<int>();
         return job;
     });
@@ -53,7 +72,10 @@ Result<std::optional<JobEntry>> parse_job(std::string_view text, const std::stri
 Result<std::optional<StepEntry>> parse_step(std::string_view text, const std::string& boot) {
     return from_text(text, kLedgerVersion, [&](const Json& json) -> std::optional<StepEntry> {
         if (json.at("boot") != boot) return std::nullopt;
-        return json.get<StepEntry>();
+        auto step = json.get<StepEntry>();
+        visit_optional_fields(
+            step, [&](const char* name, auto& field) { read_if_present(json, name, field); });
+        return step;
     });
 }
 

@@ -68,7 +68,7 @@ std::string metrics_text(const std::vector<DeviceUse>& devices, const Holdings& 
     text += heading("decisions_total", "counter", "Decisions, by mode and outcome.");
     for (const Mode mode : {Mode::observe, Mode::manage, Mode::enforce}) {
         // Every series starts at 0, or increase() would miss the first refusal.
-        for (int i = 0; i <= static_cast<int>(StepOutcome::bad_policy); ++i) {
+        for (int i = 0; i <= static_cast<int>(kLastOutcome); ++i) {
             const char* outcome = name_of(static_cast<StepOutcome>(i));
             text += fmt::format("berth_decisions_total{{mode=\"{}\",outcome=\"{}\"}} {}\n",
                                 name_of(mode), outcome, counters.decisions[name_of(mode)][outcome]);

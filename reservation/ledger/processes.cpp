@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <future>
-#include <thread>
 
 #include "common/file.hpp"
 #include "common/text.hpp"
@@ -14,12 +12,13 @@
 namespace berth {
 namespace {
 
-// Linux lets arguments and environment take at most 6 MiB together.
-constexpr size_t kMaxEnvironBytes = 8 << 20;
-
 struct ProcessStat {
     bool ended = false;
     uint64_t started = 0;
+    bool stopped = false;
+    pid_t parent = 0;
+    pid_t group = 0;
+    std::string command;
 };
 
 std::optional<ProcessStat> stat_of(pid_t pid) {
@@ -30,7 +29,13 @@ std::optional<ProcessStat> stat_of(pid_t pid) {
     if (fields.size() < 20) return std::nullopt;
     // A process whose first thread has exited shows as a zombie while the others run.
     const bool ended = (fields[0] == "Z" || fields[0] == "X") && parse_number<int>(fields[17]) <= 1;
-    return ProcessStat{ended, parse_number<uint64_t>(fields[19]).value_or(0)};
+    const size_t name = text->find('(') + 1;
+    return ProcessStat{.ended = ended,
+                       .started = parse_number<uint64_t>(fields[19]).value_or(0),
+                       .stopped = fields[0] == "T",
+                       .parent = parse_number<pid_t>(fields[1]).value_or(0),
+                       .group = parse_number<pid_t>(fields[2]).value_or(0),
+                       .command = text->substr(name, text->rfind(')') - name)};
 }
 
 // Slurm puts the tasks in the first one's process group or, in some releases, each in its own.
@@ -41,56 +46,36 @@ bool group_lives(const Process& leader) {
     return !now || leader.started == 0 || now->started == leader.started;
 }
 
-// The environment of each of `uid`'s processes that is no older than `started`, with a NUL before
-// and after each variable.
-using Environs = std::map<pid_t, std::string>;
-Environs read_environs(uid_t uid, uint64_t started) {
-    Environs environs;
+bool is_frozen(pid_t pid) {
+    const std::string lines = read_file(fmt::format("/proc/{}/cgroup", pid), 65536).value_or("");
+    const auto says = [](const std::string& file, const char* text) {
+        return read_file("/sys/fs/cgroup" + file, 4096).value_or("").find(text) !=
+               std::string::npos;
+    };
+    for (const std::string_view line : split(lines, "\n")) {
+        const std::string path(line.substr(line.find(':', line.find(':') + 1) + 1));
+        if (line.starts_with("0::") && says(path + "/cgroup.events", "frozen 1")) return true;
+        if (line.find(":freezer:") != line.npos &&
+            says("/freezer" + path + "/freezer.state", "FROZEN"))
+            return true;
+    }
+    return false;
+}
+
+bool is_halted(const Process& process) {
+    const auto stat = stat_of(process.pid);
+    return stat && stat->started == process.started && (stat->stopped || is_frozen(process.pid));
+}
+
+std::vector<int> hfi_units_of(pid_t pid) {
+    std::vector<int> units;
     std::error_code error;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-        const auto pid = parse_number<pid_t>(entry.path().filename().native());
-        struct stat owner {};
-        if (!pid || ::stat(entry.path().c_str(), &owner) != 0 || owner.st_uid != uid ||
-            stat_of(*pid).value_or(ProcessStat{}).started < started) {
-            continue;
-        }
-        environs[*pid] = '\0' + read_file(entry.path() / "environ", kMaxEnvironBytes).value_or("");
+    for (auto fd = std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid), error);
+         fd != std::filesystem::directory_iterator(); fd.increment(error)) {
+        const int number = parse_number<int>(fd->path().filename().native()).value_or(-1);
+        if (const auto unit = hfi_unit_open_at(pid, number)) units.push_back(*unit);
     }
-    return environs;
-}
-
-// Reading an environment waits for the process's memory, which a stalled file system can hold for
-// ever. The caller may have the ledger's lock, so it gives up, and does not try again until then.
-std::optional<Environs> environs_of(uid_t uid, uint64_t started) {
-    constexpr std::chrono::seconds kReadTimeout{2};
-    static std::map<uid_t, std::future<Environs>> stalled;
-    if (stalled.contains(uid) &&
-        stalled[uid].wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-        return std::nullopt;
-    }
-    std::packaged_task<Environs(uid_t, uint64_t)> scan(read_environs);
-    std::future<Environs> result = scan.get_future();
-    std::thread scanner(std::move(scan), uid, started);
-    if (result.wait_for(kReadTimeout) == std::future_status::ready) {
-        scanner.join();
-        return result.get();
-    }
-    scanner.detach();
-    stalled[uid] = std::move(result);
-    return std::nullopt;
-}
-
-bool has_variable(const std::string& variables, const std::string& start) {
-    return variables.find('\0' + start) != std::string::npos;
-}
-
-bool any_descendant_carries(const StepEntry& step, const std::string& grant_path) {
-    uint64_t first = step.tasks.empty() ? 0 : UINT64_MAX;
-    for (const Process& task : step.tasks) first = std::min(first, task.started);
-    const auto environs = environs_of(step.uid, first);
-    return !environs || std::any_of(environs->begin(), environs->end(), [&](const auto& process) {
-        return has_variable(process.second, "BERTH_GRANT=" + grant_path + '\0');
-    });
+    return units;
 }
 
 }  // namespace
@@ -105,28 +90,49 @@ bool is_alive(const Process& process) {
     return find_process(process.pid) == process;
 }
 
-bool has_live_process(const StepEntry& step, const std::string& grant_path) {
+bool has_live_process(const StepEntry& step) {
     const auto lives = [](const Process& task) { return group_lives(task) || is_alive(task); };
-    return (step.tasks.empty() ? group_lives({step.group})
-                               : std::any_of(step.tasks.begin(), step.tasks.end(), lives)) ||
-           any_descendant_carries(step, grant_path);
+    return step.tasks.empty() ? group_lives({step.group})
+                              : std::any_of(step.tasks.begin(), step.tasks.end(), lives);
 }
 
-std::map<int, int> hfi_users_without_grant(uid_t uid, uint32_t job) {
-    std::map<int, int> users;
-    for (const auto& [pid, variables] : environs_of(uid, 0).value_or(Environs{})) {
-        if (!has_variable(variables, fmt::format("SLURM_JOB_ID={}", job) + '\0') ||
-            has_variable(variables, "BERTH_GRANT=")) {
-            continue;
-        }
-        std::error_code error;
-        for (auto fd = std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid), error);
-             fd != std::filesystem::directory_iterator(); fd.increment(error)) {
-            const int number = parse_number<int>(fd->path().filename().native()).value_or(-1);
-            if (const auto unit = hfi_unit_open_at(pid, number)) ++users[*unit];
-        }
+bool is_suspended(const Holdings& holdings, uint32_t job) {
+    const JobEntry* entry = holdings.find_job(job);
+    std::vector<Process> known = entry != nullptr ? entry->processes : std::vector<Process>{};
+    for (const StepEntry& step : holdings.steps) {
+        if (step.job == job && !step.tasks.empty()) known.push_back(step.tasks.front());
     }
-    return users;
+    return std::any_of(known.begin(), known.end(), is_halted);
+}
+
+std::vector<Ancestor> ancestry_of(pid_t pid) {
+    std::vector<Ancestor> ancestry;
+    while (pid > 1 && ancestry.size() < kMaxAncestors) {
+        const auto stat = stat_of(pid);
+        if (!stat) break;
+        ancestry.push_back({pid, stat->group, stat->command});
+        pid = stat->parent;
+    }
+    return ancestry;
+}
+
+std::vector<HfiUser> find_hfi_users(const std::set<uid_t>& users) {
+    std::vector<HfiUser> found;
+    std::error_code error;
+    for (auto entry = std::filesystem::directory_iterator("/proc", error);
+         entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+        const auto pid = parse_number<pid_t>(entry->path().filename().native());
+        struct stat owner {};
+        if (!pid || ::stat(entry->path().c_str(), &owner) != 0 || !users.contains(owner.st_uid))
+            continue;
+        const std::vector<int> units = hfi_units_of(*pid);
+        if (units.empty()) continue;
+        std::set<pid_t> lineage;
+        for (const Ancestor& ancestor : ancestry_of(*pid))
+            lineage.insert({ancestor.pid, ancestor.group});
+        for (const int unit : units) found.push_back({owner.st_uid, unit, lineage});
+    }
+    return found;
 }
 
 std::optional<int> hfi_unit_open_at(pid_t pid, int fd) {

@@ -1,10 +1,10 @@
-// Whether the processes behind a grant or a claim still live.
+// What /proc says of the processes behind a grant or a claim.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <set>
 
 #include "reservation/ledger/holdings.hpp"
+#include "reservation/planner/occupancy.hpp"
 
 namespace berth {
 
@@ -12,13 +12,24 @@ namespace berth {
 std::optional<Process> find_process(pid_t pid);
 bool is_alive(const Process& process);
 
-// Whether a task of the step lives, or a descendant of one. A descendant is known by the tasks'
-// process group or, if it has left that, by the BERTH_GRANT that it was started with. Only root
-// and the step's user can see the second kind.
-bool has_live_process(const StepEntry& step, const std::string& grant_path);
+// Whether one of the entry's tasks lives, or a process in a group that one of them started.
+bool has_live_process(const StepEntry& step);
 
-// How many descriptors the job's processes that have no grant hold on each HFI unit.
-std::map<int, int> hfi_users_without_grant(uid_t uid, uint32_t job);
+// Whether the job's processes are stopped or frozen, as Slurm leaves those of a suspended job.
+bool is_suspended(const Holdings& holdings, uint32_t job);
+
+struct Ancestor {
+    pid_t pid = 0;
+    pid_t group = 0;
+    std::string command;  // The kernel's name for it, of at most 15 bytes.
+};
+
+// A process and then its ancestors, as far as kMaxAncestors.
+inline constexpr size_t kMaxAncestors = 64;
+std::vector<Ancestor> ancestry_of(pid_t pid);
+
+// One for each descriptor that a process of these users has on an HFI.
+std::vector<HfiUser> find_hfi_users(const std::set<uid_t>& users);
 
 // The unit of the HFI that descriptor `fd` of `pid` is open on.
 std::optional<int> hfi_unit_open_at(pid_t pid, int fd);

@@ -100,14 +100,15 @@ int ContextNeed::fewest() const {
 
 ContextNeed context_need(const StepRequest& request, const Policy& policy) {
     const Options& options = request.options;
-    ContextNeed need{.ranks = static_cast<int>(request.ranks.size()),
-                     .endpoints = options.endpoints.value_or(1),
-                     .rails = options.rails.value_or(1),
-                     .max_share = options.contexts ? kMaxSharers : policy.max_share,
-                     .exactly = options.contexts};
+    ContextNeed need{
+        .ranks = static_cast<int>(request.ranks.size()),
+        .endpoints = options.endpoints.value_or(1),
+        .rails = options.rails.value_or(1),
+        .max_share = options.contexts || request.may_crowd ? kMaxSharers : policy.max_share,
+        .exactly = options.contexts};
     // libpsm2 shares nothing once a rank has several endpoints. Steps with one key would join
     // each other's shared contexts.
-    if (need.endpoints > 1 || options.job_key) need.max_share = 1;
+    if (need.endpoints > 1 || request.multi_ep || options.job_key) need.max_share = 1;
     return need;
 }
 
@@ -160,7 +161,8 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
     const int ratio = divide_up(need.ranks, total);
     std::vector<int> slots = deal_slots(lanes, demand, std::vector<int>(lanes.size()), total);
     const int floor = divide_up(need.ranks, kMaxSharers);
-    if (ratio > 1 &&
+    // A claim's hints are set as the endpoint opens, after the MPI's own.
+    if (ratio > 1 && request.asking == Asking::grant &&
         std::any_of(slots.begin(), slots.end(), [&](int n) { return n > 0 && n < floor; })) {
         if (auto safe = deal_for_node_wide_hints(lanes, demand, total, floor)) {
             slots = std::move(*safe);
@@ -183,7 +185,8 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
         seat.ranks = seated[l];
         seat.contexts = slots[l] * need.endpoints;
         RankGrant& rank = grant.ranks[r];
-        for (const Device* rail : lanes[l].rails) rank.hfi_units.push_back(rail->unit);
+        for (const Device* rail : lanes[l].rails) seat.units.push_back(rail->unit);
+        rank.hfi_units = seat.units;
         rank.endpoints = need.endpoints;
         rank.sharers = divide_up(seat.ranks - seat.index % slots[l], slots[l]);
     }

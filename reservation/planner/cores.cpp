@@ -133,15 +133,7 @@ CorePlan plan_cores(const Topology& topology, const StepRequest& request, const 
     plan.progress_cpus = cpus_between(progress, 0, progress.size());
 
     std::vector<Cpus> masks(unbound, cpus_between(cores, 0, cores.size()));
-    if (bind && unbound > 0 && !cores.empty()) {
-        const size_t threads = cores[0].size();
-        const size_t needed = unbound * ((request.cpus_per_task + threads - 1) / threads);
-        size_t idle = 0;
-        for (size_t core = 0; core < cores.size(); ++core) idle += load(core) == 0 ? 1 : 0;
-        // A step that overlaps takes no more than it needs, and leaves the rest to the next one.
-        const size_t count = request.overlaps ? needed : std::max(needed, idle);
-        masks = divide(take_cheapest(cores, std::min(count, cores.size()), load), unbound);
-    }
+    if (bind && unbound > 0 && !cores.empty()) masks = divide(cores, unbound);
 
     std::set<int> used;
     size_t next = 0;

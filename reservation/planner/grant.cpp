@@ -25,12 +25,13 @@ std::string Grant::summary() const {
     for (const auto& [device, count] : resources.contexts) {
         parts.push_back(fmt::format("{} on {}", count_of(count, "context"), device));
     }
-    if (parts.empty()) parts.emplace_back("no contexts");
+    if (parts.empty())
+        parts.emplace_back(deferred ? "no contexts until it opens one" : "no contexts");
     if (sharers() > 1) parts.push_back(fmt::format("up to {} ranks on each", sharers()));
     for (const auto& [device, count] : resources.qps) {
         parts.push_back(fmt::format("{} on {}", count_of(count, "queue pair"), device));
     }
-    parts.push_back("CPUs " + format_ranges(cpus()));
+    if (binds) parts.push_back("CPUs " + format_ranges(cpus()));
     return fmt::format("{}: {}", count_of(std::ssize(ranks), "rank"), join(parts, ", "));
 }
 

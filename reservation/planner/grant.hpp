@@ -1,4 +1,4 @@
-// What a step gets on one node.
+// What a step or a launch gets on one node.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,19 @@ namespace berth {
 // Where libpsm2 puts a rank: on context `index` % `contexts` of those that the step has on the
 // rank's HFI.
 struct Seat {
-    int index = 0;     // Among the step's ranks on that HFI.
-    int ranks = 0;     // How many those are.
-    int contexts = 0;  // 0: the rank may open none.
+    int index = 0;           // Among the step's ranks on that HFI.
+    int ranks = 0;           // How many those are.
+    int contexts = 0;        // 0: the rank may open none.
+    std::vector<int> units;  // Its HFIs, one for each rail.
 
     bool operator==(const Seat&) const = default;
+};
+
+// Whether each rank of a launch could have a second endpoint, as Open MPI's OFI BTL takes.
+enum class SpareContexts {
+    none,
+    enough,  // They would fit on an idle node.
+    ample,   // They fit in the job's quota, or in a quarter of the node's contexts.
 };
 
 struct Grant {
@@ -30,6 +38,11 @@ struct Grant {
     std::vector<RankGrant> ranks;  // In local order.
     std::vector<Seat> seats;       // Likewise.
     bool node_has_hfi = false;
+    // No context is reserved, as the step may well open none. The seats size its variables, and it
+    // claims if it does.
+    bool deferred = false;
+    bool several_nodes = false;
+    SpareContexts spare = SpareContexts::none;
     bool binds = false;  // Whether Berth sets the masks in `ranks`.
     // What the user should hear, without this node's name, so that srun can say each thing once.
     std::vector<std::string> notes;

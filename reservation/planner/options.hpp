@@ -28,7 +28,8 @@ struct Options {
     // From SLURM_BERTH_JOB_KEY: the step shares its key with another, so that they can connect.
     std::optional<std::string> job_key;
 
-    bool asks_for_contexts() const { return contexts || endpoints || rails || job_key; }
+    bool sizes_contexts() const { return contexts || endpoints || rails; }
+    bool asks_for_contexts() const { return sizes_contexts() || job_key; }
 };
 
 struct OptionSpec {

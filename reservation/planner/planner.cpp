@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/text.hpp"
+#include "reservation/environment/device_settings.hpp"
 #include "reservation/planner/contexts.hpp"
 #include "reservation/planner/refusal.hpp"
 #include "reservation/planner/verbs_budget.hpp"
@@ -11,43 +12,81 @@
 namespace berth {
 namespace {
 
-bool has_hfi(const Inventory& inventory) {
-    return std::any_of(inventory.devices.begin(), inventory.devices.end(),
-                       [](const Device& device) { return device.hfi; });
+// Only an HFI with an active port counts, though one that asks for contexts hears of a dead one.
+bool has_hfi_for(const Inventory& inventory, const Options& options) {
+    return std::any_of(
+        inventory.devices.begin(), inventory.devices.end(), [&](const Device& device) {
+            return device.hfi && (device.active || options.sizes_contexts() || options.quota);
+        });
 }
 
-// Such a step can do without the fabric.
+// Such a step can do without the fabric, so it is never held up by it.
 bool may_use_shared_memory(const StepRequest& request) {
-    return request.nodes == 1 && !request.options.asks_for_contexts() && !request.options.qps;
+    return request.asking == Asking::grant && request.nodes == 1 &&
+           !request.options.asks_for_contexts() && !request.options.qps;
 }
 
-ContextNeed preferred_need(const Situation& at, const Allowance& allowance,
-                           const StepRequest& request) {
-    return with_user_settings(context_need(request, at.policy),
-                              psm2_settings_in(request.environment),
-                              static_cast<int>(allowance.ever.contexts.size()));
+bool is_kept_off_hfi(const StepRequest& request) {
+    return request.asking == Asking::grant && !request.options.sizes_contexts() &&
+           keeps_off_hfi(request.environment);
+}
+
+bool needs_qps(const StepRequest& request) {
+    if (request.asking != Asking::grant) return request.asking == Asking::qps;
+    return request.options.qps || !keeps_off_verbs(request.environment);
+}
+
+// What a request takes: its need, out of a supply, and more than the least only up to `fair_share`.
+struct Choice {
+    ContextNeed need;
+    const Supply* supply = nullptr;
+    int fair_share = 0;
+};
+
+// The user's own settings stand where they fit in the quota. Beyond it a launch takes the least
+// that it can run on, and a program that asks for several endpoints cannot run on less.
+std::optional<Choice> choose_contexts(const Situation& at, const Allowance& allowance,
+                                      const StepRequest& request, const Supply* beyond) {
+    const Psm2Settings user = psm2_settings_in(request.environment);
+    const ContextNeed plain = context_need(request, at.policy);
+    const ContextNeed preferred =
+        with_user_settings(plain, user, static_cast<int>(allowance.ever.contexts.size()));
+    // Ranks pass max_share no further than they must.
+    const int least =
+        request.may_crowd ? (plain.ranks + at.policy.max_share - 1) / at.policy.max_share : 0;
+    const int share = std::max(least, part_of(allowance.quota, request, at.job));
+    // A cap of the user's own takes the place of the step's part of the quota.
+    const bool capped = preferred.each_hfi && *preferred.each_hfi <= allowance.share.most;
+    const Supply* within = request.may_crowd ? nullptr : &allowance.share;
+    for (const Choice& choice :
+         {Choice{preferred, within, capped ? allowance.share.most : share},
+          Choice{preferred, user.multi_ep ? beyond : nullptr}, Choice{plain, within, share},
+          Choice{plain, beyond, least}, Choice{preferred, beyond, least}}) {
+        if (choice.supply != nullptr && contexts_fit(at.inventory, choice.need, *choice.supply))
+            return choice;
+    }
+    return std::nullopt;
 }
 
 Limit first_limit(const Situation& at, const Allowance& allowance, const StepRequest& request,
                   When when) {
     const Options& options = request.options;
     const bool now = when == When::now;
-    if (has_hfi(at.inventory) && options.quota) {
+    const bool has_hfi = request.asking != Asking::qps && has_hfi_for(at.inventory, options);
+    // A launch that claims runs on as much of the promise as the job has.
+    if (has_hfi && options.quota && request.asking == Asking::grant) {
         const int held = total_of(allowance.entry.quota.contexts);
-        if (*options.quota > (now ? held : std::max(held, allowance.ceiling))) return Limit::quota;
+        if (*options.quota > (now ? held : std::max(held, allowance.most_promised)))
+            return Limit::quota;
     }
     if (options.progress_cores >= std::ssize(request.cores)) return Limit::cores;
     if (may_use_shared_memory(request)) return Limit::none;
-    if (has_hfi(at.inventory)) {
-        const auto fits = [&](const ContextNeed& need) {
-            return contexts_fit(at.inventory, need, allowance.now) ||
-                   contexts_fit(at.inventory, need, allowance.borrowable) ||
-                   (!now && contexts_fit(at.inventory, need, allowance.ever));
-        };
-        if (!fits(context_need(request, at.policy)) &&
-            !fits(preferred_need(at, allowance, request)))
-            return Limit::contexts;
+    if (has_hfi && !is_kept_off_hfi(request) &&
+        !choose_contexts(at, allowance, request, &allowance.now) &&
+        (now || !choose_contexts(at, allowance, request, &allowance.ever))) {
+        return Limit::contexts;
     }
+    if (!needs_qps(request)) return Limit::none;
     if (!qps_fit(request, now ? allowance.qps_now : allowance.qps_ever)) return Limit::qps;
     if (options.qps && locked_memory_shortage(at.inventory, request)) return Limit::locked_memory;
     return Limit::none;
@@ -90,25 +129,31 @@ void note_sharing(Grant& grant, const Policy& policy) {
     }
 }
 
+// Sizes the seats as if the step were alone, and reserves nothing. If it could never fit, its
+// ranks get no seats, and so use shared memory.
+void defer_contexts(Grant& grant, const Situation& at, const Allowance& allowance,
+                    const StepRequest& request) {
+    const auto choice = choose_contexts(at, allowance, request, &allowance.ever);
+    grant.deferred = choice || is_kept_off_hfi(request);
+    if (!grant.deferred && request.ranks.size() > 1) {
+        grant.notes.push_back(fmt::format(
+            "{} ranks need {} and the job may have {}, so they use shared memory",
+            request.ranks.size(), count_of(context_need(request, at.policy).fewest(), "context"),
+            allowance.ever.most));
+    }
+    if (!choice) return;
+    Grant sized = grant;
+    grant_contexts(sized, at.inventory, request, choice->need, *choice->supply, choice->fair_share);
+    grant.seats = std::move(sized.seats);
+}
+
 void add_contexts(Grant& grant, const Situation& at, const Allowance& allowance,
                   const StepRequest& request) {
     const Inventory& inventory = at.inventory;
-    const ContextNeed plain = context_need(request, at.policy);
-    const ContextNeed preferred = preferred_need(at, allowance, request);
-    const int share = step_share(total_of(allowance.entry.quota.contexts), request, at.job);
-
-    if (contexts_fit(inventory, preferred, allowance.now)) {
-        // A cap of the user's own takes the place of the step's share.
-        const bool capped = preferred.each_hfi && *preferred.each_hfi <= allowance.now.most;
-        grant_contexts(grant, inventory, request, preferred, allowance.now,
-                       capped ? allowance.now.most : share);
-    } else if (contexts_fit(inventory, plain, allowance.now)) {
-        grant_contexts(grant, inventory, request, plain, allowance.now, share);
-    } else if (!may_use_shared_memory(request)) {
-        const bool plain_fits = contexts_fit(inventory, plain, allowance.borrowable);
-        grant_contexts(grant, inventory, request, plain_fits ? plain : preferred,
-                       allowance.borrowable, 0);
-    }
+    const auto choice = choose_contexts(at, allowance, request,
+                                        may_use_shared_memory(request) ? nullptr : &allowance.now);
+    if (!choice || is_kept_off_hfi(request)) return defer_contexts(grant, at, allowance, request);
+    grant_contexts(grant, inventory, request, choice->need, *choice->supply, choice->fair_share);
     note_sharing(grant, at.policy);
     for (const Device& device : inventory.devices) {
         if (!device.renamed() || !grant.resources.contexts.contains(device.name)) continue;
@@ -116,11 +161,6 @@ void add_contexts(Grant& grant, const Situation& at, const Allowance& allowance,
             "warning: the HFI {} has been renamed from hfi1_{}, and libpsm2 cannot see it; an "
             "admin can run `berth doctor` for the fix",
             device.name, device.unit));
-    }
-    if (grant.resources.contexts.empty() && preferred.exactly != 0 && request.ranks.size() > 1) {
-        grant.notes.push_back(fmt::format(
-            "{} ranks need {} and the job has {} free, so they use shared memory",
-            request.ranks.size(), count_of(plain.fewest(), "context"), allowance.now.most));
     }
 }
 
@@ -131,14 +171,18 @@ Grant make_grant(const Situation& at, const Allowance& allowance, const StepRequ
                 .uid = at.job.uid,
                 .world = request.world,
                 .seats = std::vector<Seat>(request.ranks.size()),
-                .node_has_hfi = has_hfi(at.inventory),
-                .binds = at.policy.bind};
+                .node_has_hfi = has_hfi_for(at.inventory, request.options),
+                .several_nodes = request.nodes > 1,
+                .spare = spare_contexts(at, allowance, request),
+                .binds = at.policy.bind && request.asking == Asking::grant};
     add_cores(grant, at, request);
-    if (grant.node_has_hfi) add_contexts(grant, at, allowance, request);
-    if (qps_fit(request, allowance.qps_now)) {
+    if (grant.node_has_hfi && request.asking != Asking::qps)
+        add_contexts(grant, at, allowance, request);
+    if (needs_qps(request) && qps_fit(request, allowance.qps_now)) {
         grant_qps(grant, at.inventory, request, allowance, at.job);
     }
-    if (const auto shortage = locked_memory_shortage(at.inventory, request)) {
+    if (const auto shortage = locked_memory_shortage(at.inventory, request);
+        shortage && needs_qps(request)) {
         grant.notes.push_back("warning: " + *shortage);
     }
     for (RankGrant& rank : grant.ranks) {
@@ -148,8 +192,14 @@ Grant make_grant(const Situation& at, const Allowance& allowance, const StepRequ
     return grant;
 }
 
-Allowance allowance_in(const Situation& at, const StepRequest& request) {
-    return allow(at.inventory, at.policy, at.holdings, at.job, request.options.quota);
+// The least that a busy request could start on, were it alone.
+Resources least_for(const Situation& at, Allowance allowance, StepRequest request, Limit limit) {
+    if (limit == Limit::quota) return {allowance.ever.contexts};
+    allowance.share = {};
+    allowance.now = allowance.ever;
+    allowance.qps_now = allowance.qps_ever;
+    request.part = Fraction{0, 1};
+    return make_grant(at, allowance, request).resources;
 }
 
 }  // namespace
@@ -168,17 +218,28 @@ StepRequest plain_request(int ranks, int cores, int nodes) {
     return request;
 }
 
+SpareContexts spare_contexts(const Situation& situation, const Allowance& allowance,
+                             const StepRequest& request) {
+    const long long wanted = 2LL * request.most_ranks();
+    if (wanted > allowance.ever.most) return SpareContexts::none;
+    const int quarter = usable_contexts(situation.inventory, situation.policy) / 4;
+    return wanted <= std::max(allowance.quota, quarter) ? SpareContexts::ample
+                                                        : SpareContexts::enough;
+}
+
 Limit limit_on(const Situation& situation, const StepRequest& request, When when) {
-    return first_limit(situation, allowance_in(situation, request), request, when);
+    return first_limit(situation, allow(situation, request), request, when);
 }
 
 RankLimit max_ranks(const Situation& situation, const StepRequest& request) {
-    const Allowance allowance = allowance_in(situation, request);
+    const Allowance allowance = allow(situation, request);
     StepRequest trial{.nodes = 2,
                       .options = request.options,
                       .cores = request.cores,
                       .locked_memory = request.locked_memory,
-                      .environment = request.environment};
+                      .environment = request.environment,
+                      .asking = request.asking,
+                      .multi_ep = request.multi_ep};
     // Doubling first keeps the trials, and their memory, in proportion to the answer.
     RankLimit most;
     int too_many = kMaxRanksPerNode + 1;
@@ -197,13 +258,19 @@ RankLimit max_ranks(const Situation& situation, const StepRequest& request) {
 }
 
 Plan plan_step(const Situation& situation, const StepRequest& request) {
-    const Allowance allowance = allowance_in(situation, request);
+    const Allowance allowance = allow(situation, request);
     const Limit now = first_limit(situation, allowance, request, When::now);
-    if (now == Limit::none) return {allowance.entry, make_grant(situation, allowance, request)};
+    Plan plan{allowance.entry, allowance.quota, allowance.verbs_share.verbs_objects};
+    if (now == Limit::none) {
+        plan.outcome = make_grant(situation, allowance, request);
+        return plan;
+    }
     const Limit ever = first_limit(situation, allowance, request, When::ever);
     const bool busy = ever == Limit::none;
-    return {allowance.entry, tl::unexpected(explain_refusal(situation, allowance, request,
-                                                            busy ? now : ever, busy))};
+    Refusal refusal = explain_refusal(situation, allowance, request, busy ? now : ever, busy);
+    if (busy) refusal.wants = least_for(situation, allowance, request, now);
+    plan.outcome = tl::unexpected(std::move(refusal));
+    return plan;
 }
 
 }  // namespace berth

@@ -10,14 +10,6 @@
 
 namespace berth {
 
-// All that is known about a node when a step of `job` arrives.
-struct Situation {
-    const Inventory& inventory;
-    const Policy& policy;
-    const Holdings& holdings;
-    Job job;
-};
-
 enum class Limit { none, quota, contexts, qps, locked_memory, cores };
 const char* name_of(Limit limit);
 
@@ -28,14 +20,21 @@ struct Refusal {
     std::vector<std::string> options;  // Each makes the step fit on this node.
     std::string for_admin;             // A sentence, or empty.
     int max_ranks = 0;
+    Resources wants;  // If it is busy, the least that it could start on.
 };
 
 struct Plan {
-    JobEntry quota;  // To be stored whether or not the step fits.
+    JobEntry promise;       // To be stored whether or not the step fits, if the job has one.
+    int quota = 0;          // The contexts of that promise, or else of the job's share.
+    Amounts verbs_objects;  // The job's share of those.
     tl::expected<Grant, Refusal> outcome;
 };
 
 Plan plan_step(const Situation& situation, const StepRequest& request);
+
+// It does not depend on what else runs, so that like nodes of a launch come to the same answer.
+SpareContexts spare_contexts(const Situation& situation, const Allowance& allowance,
+                             const StepRequest& request);
 
 // What keeps the request from fitting now, or from ever fitting.
 enum class When { now, ever };

@@ -53,7 +53,11 @@ constexpr std::array<KeySpec, 18> kKeySpecs{{
     {"max_share", true, set_key_count<&Policy::max_share, 1, kMaxSharers>},
     {"max_per_job", true, set_key_limit<&Policy::max_per_job, kMaxContexts>},
     {"max_per_user", true, set_key_limit<&Policy::max_per_user, kMaxContexts>},
-    {"borrow", true, set_key_flag<&Policy::borrow>},
+    {"borrow", true,
+     [](Policy& p, std::string_view v) {
+         return read_choice<Borrow>(
+             p.borrow, v, {{"need", Borrow::need}, {"no", Borrow::no}, {"yes", Borrow::yes}});
+     }},
     {"gres", true,
      [](Policy& p, std::string_view v) -> Result<> {
          if (v.empty()) return fail("expected the name of a GRES");
@@ -146,9 +150,16 @@ bool SitePolicy::depends_on_partition() const {
 }
 
 bool SitePolicy::enforces_anywhere() const {
-    return std::any_of(settings_.begin(), settings_.end(), [this](const Setting& setting) {
-        return in(setting.partition).mode == Mode::enforce;
-    });
+    return has_mode_anywhere(Mode::enforce);
+}
+
+bool SitePolicy::observes_anywhere() const {
+    return has_mode_anywhere(Mode::observe);
+}
+
+bool SitePolicy::has_mode_anywhere(Mode mode) const {
+    return std::any_of(settings_.begin(), settings_.end(),
+                       [&](const Setting& setting) { return in(setting.partition).mode == mode; });
 }
 
 }  // namespace berth

@@ -13,13 +13,20 @@ inline constexpr int kMaxSharers = 8;
 enum class Mode { observe, manage, enforce };
 const char* name_of(Mode mode);
 
+// When a job may have more than its share, of what is neither open nor promised.
+enum class Borrow {
+    no,
+    need,  // A launch that cannot run on its share takes the least that it can run on.
+    yes,   // That, and --hfi-quota may be above the share.
+};
+
 struct Policy {
     Mode mode = Mode::manage;
     int keep_free = 0;
     int max_share = 4;  // Debian's libpsm2 11.2.185 can crash at 5 to 8 ranks on a context.
     std::optional<int> max_per_job;
     std::optional<int> max_per_user;
-    bool borrow = false;
+    Borrow borrow = Borrow::need;
     std::string gres;
     std::vector<std::string> verbs_devices;  // Empty: all that are not outclassed.
     std::optional<int> qps;
@@ -47,6 +54,7 @@ class SitePolicy {
 
     bool depends_on_partition() const;
     bool enforces_anywhere() const;
+    bool observes_anywhere() const;
     const std::vector<std::string>& errors() const { return errors_; }
 
   private:
@@ -55,6 +63,8 @@ class SitePolicy {
         std::string partition;
         std::string value;
     };
+    bool has_mode_anywhere(Mode mode) const;
+
     std::vector<Setting> settings_;
     std::vector<std::string> errors_;
 };

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <climits>
+#include "reservation/planner/queue.hpp"
 
 namespace berth {
 namespace {
 
 int share_of(int amount, const Job& job, const Inventory& inventory) {
     if (job.cores >= inventory.schedulable_cores) return amount;
-    return static_cast<int>(static_cast<long long>(amount) * job.cores /
-                            inventory.schedulable_cores);
+    const auto share = static_cast<int>(1LL * amount * job.cores / inventory.schedulable_cores);
+    // Ranks on several nodes cannot do without the fabric.
+    return std::max(share, job.several_nodes ? std::min(amount, 1) : 0);
 }
 
 // Adds contexts one at a time, each to the device of which the job has the least part, so that
@@ -33,25 +35,12 @@ Amounts grown(Amounts quota, int target, const Amounts& usable, const Amounts& r
     return quota;
 }
 
-// What the other jobs leave of each device, and of the user's cap.
-struct Room {
-    Resources devices;
-    int user = INT_MAX;
-};
+Resources lesser(const Resources& a, const Resources& b) {
+    return a - (a - b);
+}
 
-Room room_for(const Job& job, const Resources& usable, const Holdings& holdings,
-              std::optional<int> max_per_user) {
-    Room room{usable, max_per_user.value_or(INT_MAX)};
-    for (const auto& [id, held] : holdings.held_by_job()) {
-        if (id == job.id) continue;
-        for (const auto kind : {&Resources::contexts, &Resources::qps, &Resources::verbs_objects}) {
-            for (auto& [device, left] : room.devices.*kind) {
-                left = std::max(0, left - amount_on(held.resources.*kind, device));
-            }
-        }
-        if (held.uid == job.uid) room.user -= total_of(held.resources.contexts);
-    }
-    return room;
+Supply supply_of(const Amounts& contexts, int most) {
+    return {contexts, std::clamp(most, 0, total_of(contexts))};
 }
 
 Resources usable_resources(const Inventory& inventory, const Policy& policy) {
@@ -66,40 +55,106 @@ Resources usable_resources(const Inventory& inventory, const Policy& policy) {
     return usable;
 }
 
-// Sets the ceiling and its reason, and returns the quota of a job that asks for none.
-int set_ceiling(Allowance& allowance, const Inventory& inventory, const Policy& policy,
-                const Job& job, int usable) {
-    int standard = share_of(usable, job, inventory);
-    if (standard == 0 && job.several_nodes) standard = 1;
-    allowance.ceiling = usable;
-    const auto lower_to = [&](std::optional<int> limit, std::string reason) {
-        if (!limit || *limit >= allowance.ceiling) return;
-        allowance.ceiling = *limit;
-        allowance.reason = std::move(reason);
-    };
+// A bound on the job's contexts, and what sets it.
+struct Bound {
+    int most = 0;
+    std::string reason;
+
+    Bound& lower_to(std::optional<int> limit, std::string why) {
+        if (limit && *limit < most) *this = {*limit, std::move(why)};
+        return *this;
+    }
+};
+
+// Sets the ceilings, and returns the quota of a job that asks for none.
+int set_ceilings(Allowance& allowance, const Situation& at, int usable) {
+    const Policy& policy = at.policy;
+    const Job& job = at.job;
+    const int share = share_of(usable, job, at.inventory);
+    const std::string its_share =
+        fmt::format("its share, with {} of {} cores", job.cores, at.inventory.schedulable_cores);
+    Bound promise{usable};
+    Bound launch{usable};
     if (!policy.gres.empty()) {
-        standard = job.gres;
-        lower_to(standard, fmt::format("its count of GRES {}", policy.gres));
-    } else if (!policy.borrow) {
-        lower_to(standard, fmt::format("its share, with {} of {} cores", job.cores,
-                                       inventory.schedulable_cores));
+        launch = promise.lower_to(job.gres, fmt::format("its count of GRES {}", policy.gres));
+    } else if (policy.borrow != Borrow::yes) {
+        promise.lower_to(share, its_share);
+        if (policy.borrow == Borrow::no) launch = promise;
     }
-    if (job.cores < inventory.schedulable_cores) {
-        lower_to(policy.max_per_job, "the site's max_per_job");
-        lower_to(policy.max_per_user, "the site's max_per_user");
+    // A count of ranks is the user's word, which must not lift enforcement.
+    if (policy.gres.empty() && policy.borrow == Borrow::need && policy.mode == Mode::enforce) {
+        const int ranks = job.cores * at.inventory.topology.threads_per_core();
+        launch.lower_to(std::max(share, (ranks + policy.max_share - 1) / policy.max_share),
+                        "what a rank on each of its CPUs needs, under mode=enforce");
     }
-    return std::min(standard, allowance.ceiling);
+    if (job.cores < at.inventory.schedulable_cores) {
+        for (Bound* bound : {&promise, &launch}) {
+            bound->lower_to(policy.max_per_job, "the site's max_per_job")
+                .lower_to(policy.max_per_user, "the site's max_per_user");
+        }
+    }
+    allowance.ceiling = launch.most;
+    allowance.reason = launch.reason;
+    allowance.most_promised = promise.most;
+    allowance.promise_reason = promise.reason;
+    return std::min(policy.gres.empty() ? share : job.gres, promise.most);
 }
 
-Supply supply_within(const Amounts& limits, int most, const Amounts& granted,
-                     const Inventory& inventory) {
-    Supply supply;
-    for (const Device& device : inventory.devices) {
-        const int left = amount_on(limits, device.name) - amount_on(granted, device.name);
-        if (left > 0 && device.free > 0) supply.contexts[device.name] = std::min(left, device.free);
+// What a job can have beyond that which it keeps from the others already.
+struct Room {
+    Resources held;
+    Resources idle;      // Neither open nor promised, nor needed by one that waits ahead.
+    int user = INT_MAX;  // What the user's other jobs leave of max_per_user.
+};
+
+Room room_for(const Situation& at, const Resources& usable, int64_t queued_ms) {
+    const bool whole_node = at.job.cores >= at.inventory.schedulable_cores;
+    Room room{.user = whole_node ? INT_MAX : at.policy.max_per_user.value_or(INT_MAX)};
+    // What is open outside Berth comes out of keep_free first.
+    Resources capacity = usable;
+    for (const Device& device : at.inventory.devices) {
+        if (!capacity.contexts.contains(device.name)) continue;
+        int& contexts = capacity.contexts[device.name];
+        contexts =
+            std::min(contexts, device.contexts - amount_on(at.occupancy.outside, device.name));
     }
-    supply.most = std::clamp(most - total_of(granted), 0, total_of(supply.contexts));
-    return supply;
+    room.idle = capacity;
+    for (const auto& [id, held] : at.holdings.held_by_job()) {
+        room.idle = std::move(room.idle) - held.resources;
+        if (id == at.job.id) {
+            room.held = held.resources;
+        } else if (held.uid == at.job.uid) {
+            room.user -= total_of(held.resources.contexts);
+        }
+    }
+    for (const JobEntry& job : at.holdings.jobs) capacity = std::move(capacity) - job.quota;
+    room.idle = lesser(room.idle, left_by_waiters(at.holdings, queued_ms, capacity));
+    return room;
+}
+
+// Above `standard`, a job is promised all that it asked for or nothing, so that two cannot starve
+// each other.
+void grow_promise(Amounts& promise, int target, int standard, const Amounts& usable,
+                  const Room& room) {
+    const Amounts within = lesser(room.held + room.idle, {usable}).contexts;
+    const int reachable = std::min(total_of(within), room.user);
+    const int goal = target <= reachable ? target : std::min({target, standard, reachable});
+    promise = grown(promise, goal, usable, within);
+}
+
+void allow_verbs(Allowance& allowance, const Situation& at, const Resources& usable,
+                 const Resources& available, const Resources& taken) {
+    for (const auto kind : {&Resources::qps, &Resources::verbs_objects}) {
+        for (const auto& [device, limit] : usable.*kind) {
+            (allowance.verbs_share.*kind)[device] = share_of(limit, at.job, at.inventory);
+        }
+    }
+    for (const auto& [device, limit] : usable.qps) {
+        const int most = at.policy.borrow == Borrow::no ? allowance.verbs_share.qps[device] : limit;
+        allowance.qps_ever[device] = most;
+        allowance.qps_now[device] =
+            std::clamp(most - amount_on(taken.qps, device), 0, amount_on(available.qps, device));
+    }
 }
 
 }  // namespace
@@ -118,54 +173,65 @@ int usable_qps(const Device& device, const Policy& policy) {
     return device.qps > 0 ? std::min(*policy.qps, device.qps) : *policy.qps;
 }
 
-Allowance allow(const Inventory& inventory, const Policy& policy, const Holdings& holdings,
-                const Job& job, std::optional<int> asked) {
-    const Resources usable = usable_resources(inventory, policy);
-    const bool whole_node = job.cores >= inventory.schedulable_cores;
-    const Room room =
-        room_for(job, usable, holdings, whole_node ? std::nullopt : policy.max_per_user);
-    Resources granted = holdings.granted(job.id);
-    for (const auto& [device, count] : job.launched) granted.contexts[device] += count;
+int usable_contexts(const Inventory& inventory, const Policy& policy) {
+    int usable = 0;
+    for (const Device& device : inventory.devices) usable += usable_contexts(device, policy);
+    return usable;
+}
 
-    const JobEntry* before = holdings.find_job(job.id);
+Allowance allow(const Situation& at, const StepRequest& request) {
+    const Job& job = at.job;
+    const Resources usable = usable_resources(at.inventory, at.policy);
+    const Room room = room_for(at, usable, request.queued_ms);
+    const JobEntry* before = at.holdings.find_job(job.id);
     Allowance allowance{.entry = before != nullptr ? *before : JobEntry{job.id, job.uid}};
-    const int standard = set_ceiling(allowance, inventory, policy, job, total_of(usable.contexts));
-    if (asked && *asked <= allowance.ceiling) allowance.entry.asked = asked;
-    allowance.target = std::min(allowance.entry.asked.value_or(standard), allowance.ceiling);
+    JobEntry& entry = allowance.entry;
+    const int standard = set_ceilings(allowance, at, total_of(usable.contexts));
+    const std::optional<int> asked = request.options.quota;
+    if (asked && *asked <= allowance.most_promised) entry.asked = asked;
+    allowance.quota = std::min(entry.asked.value_or(standard), allowance.most_promised);
 
-    // A port that went down takes its part of the quota with it.
-    Amounts& quota = allowance.entry.quota.contexts;
-    for (auto& [device, count] : quota) count = std::min(count, amount_on(usable.contexts, device));
-    // A job borrows all that it asked for or nothing, so that two cannot starve each other.
-    const int reachable = std::min(total_of(room.devices.contexts), room.user);
-    const int goal = allowance.target <= reachable
-                         ? allowance.target
-                         : std::min({allowance.target, standard, reachable});
-    quota = grown(quota, goal, usable.contexts, room.devices.contexts);
+    // A port that went down takes its part of the promise with it.
+    entry.quota.contexts = lesser(entry.quota, usable).contexts;
+    const bool keeps_to_promise = entry.asked || !at.policy.gres.empty();
+    if (keeps_to_promise)
+        grow_promise(entry.quota.contexts, allowance.quota, standard, usable.contexts, room);
 
-    allowance.now = supply_within(quota, total_of(quota), granted.contexts, inventory);
-    allowance.borrowable = allowance.now;
-    allowance.ever.contexts = grown(quota, allowance.target, usable.contexts, usable.contexts);
-    allowance.ever.most = total_of(allowance.ever.contexts);
-    // A job that named its quota keeps to it.
-    if (policy.borrow && policy.gres.empty() && !allowance.entry.asked) {
-        allowance.borrowable =
-            supply_within(room.devices.contexts, std::min(allowance.ceiling, room.user),
-                          granted.contexts, inventory);
-        allowance.ever = {usable.contexts, std::max(allowance.ceiling, allowance.ever.most)};
+    Resources taken = at.holdings.taken_by(job.id);
+    if (const auto open = at.occupancy.in_promise.find(job.id);
+        open != at.occupancy.in_promise.end()) {
+        taken = std::move(taken) + Resources{open->second};
     }
+    const Resources unspent =
+        lesser(entry.quota - taken, left_by_waiters_of(entry, at.holdings, request.queued_ms));
+    Resources available = unspent + room.idle;
+    if (keeps_to_promise) available.contexts = unspent.contexts;
+    Resources free;
+    for (const Device& device : at.inventory.devices) free.contexts[device.name] = device.free;
+    available.contexts = lesser(available, free).contexts;
 
-    for (const auto kind : {&Resources::qps, &Resources::verbs_objects}) {
-        for (const auto& [device, limit] : usable.*kind) {
-            const int share = std::max(share_of(limit, job, inventory), job.several_nodes ? 1 : 0);
-            int& held = (allowance.entry.quota.*kind)[device];
-            held = std::max(held, std::min(share, amount_on(room.devices.*kind, device)));
-            if (kind != &Resources::qps) continue;
-            allowance.qps_now[device] = std::max(0, held - amount_on(granted.qps, device));
-            allowance.qps_ever[device] = std::max(held, share);
-        }
+    const int contexts_taken = total_of(taken.contexts);
+    if (keeps_to_promise) {
+        allowance.share = allowance.now = supply_of(available.contexts, INT_MAX);
+        allowance.ever = supply_of(
+            grown(entry.quota.contexts, allowance.quota, usable.contexts, usable.contexts),
+            INT_MAX);
+    } else {
+        allowance.now =
+            supply_of(available.contexts, std::min(allowance.ceiling, room.user) - contexts_taken);
+        const int left = std::min(allowance.quota - contexts_taken, allowance.now.most);
+        allowance.share = supply_of(grown({}, left, usable.contexts, available.contexts), INT_MAX);
+        allowance.ever = supply_of(usable.contexts, allowance.ceiling);
     }
+    allow_verbs(allowance, at, usable, available, taken);
     return allowance;
+}
+
+int part_of(int amount, const StepRequest& request, const Job& job) {
+    // `srun --exclusive` narrows its step to the tasks' cores, though it is the job's only one.
+    const int cores = request.own_allocation ? job.cores : static_cast<int>(request.cores.size());
+    const Fraction part = request.part.value_or(Fraction{cores, job.cores});
+    return part.of >= part.in ? amount : static_cast<int>(1LL * amount * part.of / part.in);
 }
 
 }  // namespace berth

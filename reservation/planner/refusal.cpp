@@ -22,53 +22,83 @@ std::string place_of(const Situation& at, Amounts Resources::*kind) {
     return names.empty() ? at.inventory.node : at.inventory.node + " " + join(names, "+");
 }
 
-// " Step 812.2 holds 4 and job 811 holds 2."
-std::string holders_of(const Situation& at, Amounts Resources::*kind) {
-    std::vector<std::string> holders;
+std::string sentence(const std::vector<std::string>& clauses) {
+    std::string text = join(clauses, ", ");
+    if (text.empty()) return "";
+    text[0] = static_cast<char>(std::toupper(text[0]));
+    return " " + text + ".";
+}
+
+struct Holder {
+    std::string name;
+    int count = 0;
+    const char* remark = nullptr;
+};
+
+// The job's own steps first, since the user can do most about those.
+std::vector<Holder> holders_of(const Situation& at, Amounts Resources::*kind) {
+    std::map<uint32_t, int> own;
     for (const StepEntry& step : at.holdings.steps) {
-        const int held = total_of(step.grant.*kind);
-        if (step.job != at.job.id || held == 0) continue;
-        holders.push_back(fmt::format("step {} holds {}", step_name(step.job, step.step), held));
+        if (step.job == at.job.id) own[step.step] += total_of(step.grant.*kind);
+    }
+    std::vector<Holder> holders;
+    for (const auto& [step, count] : own) {
+        if (count > 0)
+            holders.push_back({"step " + step_name(at.job.id, step), count, "is your own"});
     }
     for (const auto& [job, held] : at.holdings.held_by_job()) {
         const int count = total_of(held.resources.*kind);
-        if (job != at.job.id && count > 0) {
-            holders.push_back(fmt::format("job {} holds {}", job, count));
-        }
+        if (job == at.job.id || count == 0) continue;
+        const bool is_named = holders.size() < kMostHoldersNamed;
+        const bool suspended = is_named && at.is_suspended && at.is_suspended(job);
+        holders.push_back({fmt::format("job {}", job), count,
+                           suspended ? "is suspended, and gives nothing back until it ends"
+                           : held.uid == at.job.uid ? "is your own"
+                                                    : nullptr});
     }
-    if (holders.size() > kMostHoldersNamed) {
-        const size_t more = holders.size() - kMostHoldersNamed;
-        holders.resize(kMostHoldersNamed);
-        holders.push_back(fmt::format("{} more hold the rest", more));
-    }
-    if (kind == &Resources::contexts) {
-        int outside = -total_of(at.holdings.granted().contexts);
-        for (const Device& device : at.inventory.devices) outside += device.contexts - device.free;
-        if (outside > 0) {
-            holders.push_back(fmt::format("processes with no grant have {} open", outside));
-        }
-    }
-    if (holders.empty()) return "";
-    holders[0][0] = static_cast<char>(std::toupper(holders[0][0]));
-    return " " + join(holders, ", ") + ".";
+    return holders;
 }
 
-int all_usable_contexts(const Situation& at) {
-    int usable = 0;
-    for (const Device& device : at.inventory.devices) usable += usable_contexts(device, at.policy);
-    return usable;
+// " Step 812.2 holds 4, job 811 holds 2. Step 812.2 is your own."
+std::string who_holds(const Situation& at, const StepRequest& request, Amounts Resources::*kind) {
+    const std::vector<Holder> holders = holders_of(at, kind);
+    std::vector<std::string> counts;
+    std::string remarks;
+    for (const Holder& holder : holders) {
+        if (counts.size() == kMostHoldersNamed) {
+            counts.push_back(fmt::format("{} more hold the rest", holders.size() - counts.size()));
+            break;
+        }
+        counts.push_back(fmt::format("{} holds {}", holder.name, holder.count));
+        if (holder.remark != nullptr) remarks += sentence({holder.name + " " + holder.remark});
+    }
+    int unclaimed = total_of(at.occupancy.outside);
+    if (const auto own = at.occupancy.in_promise.find(at.job.id);
+        own != at.occupancy.in_promise.end()) {
+        unclaimed += total_of(own->second);
+    }
+    if (kind == &Resources::contexts && unclaimed > 0) {
+        counts.push_back(fmt::format("processes with no grant have {} open", unclaimed));
+    }
+    const auto ahead = std::count_if(
+        at.holdings.steps.begin(), at.holdings.steps.end(), [&](const StepEntry& step) {
+            return step.waiting && step.queued_ms < request.queued_ms &&
+                   !(step.wants.*kind).empty();
+        });
+    if (ahead > 0)
+        remarks += sentence({fmt::format("{} asked first", count_of(ahead, "waiting step"))});
+    return sentence(counts) + remarks;
 }
 
 // "has 6", or "the job's quota is 3 of 6 (its share, with 8 of 16 cores)".
-std::string limit_phrase(const Situation& at, const Allowance& allowance, int most) {
-    const int usable = all_usable_contexts(at);
+std::string limit_phrase(const Situation& at, int most, const std::string& reason) {
+    const int usable = usable_contexts(at.inventory, at.policy);
     if (most >= usable) {
         const int kept = at.policy.keep_free;
         return fmt::format("has {}{}", usable,
                            kept > 0 ? fmt::format(" (keep_free={})", kept) : "");
     }
-    return fmt::format("the job may have {} of its {} ({})", most, usable,
-                       most < allowance.ceiling ? "its --hfi-quota" : allowance.reason);
+    return fmt::format("the job may have {} of its {} ({})", most, usable, reason);
 }
 
 std::string context_reason(const Situation& at, const Allowance& allowance,
@@ -77,8 +107,10 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
     const std::string place = place_of(at, &Resources::contexts);
     std::string why = need.endpoints > 1        ? fmt::format("{} endpoints each", need.endpoints)
                       : request.options.job_key ? "private ones, as the step shares a key"
-                      : need.exactly            ? "PSM2 puts at most 8 on a context"
-                                                : fmt::format("max_share={}", need.max_share);
+                      : request.multi_ep        ? "private ones, under PSM2_MULTI_EP"
+                      : need.exactly || request.may_crowd
+                          ? "PSM2 puts at most 8 on a context"
+                          : fmt::format("max_share={}", need.max_share);
     if (need.rails > 1) why += fmt::format(", on {} rails", need.rails);
     const std::string ranks = count_of(need.ranks, "rank");
     if (need.exactly && *need.exactly < need.fewest()) {
@@ -86,9 +118,11 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
                            count_of(need.fewest(), "context"), ranks, why, *need.exactly);
     }
     const int wanted = need.exactly.value_or(need.fewest());
-    const Supply& supply = busy ? allowance.borrowable : allowance.ever;
-    std::string have = busy ? fmt::format("the job has {} free", supply.most)
-                            : limit_phrase(at, allowance, supply.most);
+    const Supply& supply = busy ? allowance.now : allowance.ever;
+    std::string have =
+        busy ? fmt::format("the job has {} free", supply.most)
+             : limit_phrase(at, supply.most,
+                            supply.most < allowance.ceiling ? "its --hfi-quota" : allowance.reason);
     if (wanted <= supply.most) {
         have += fmt::format(", of which {} can serve ranks of that shape",
                             context_capacity(at.inventory, need, supply));
@@ -104,7 +138,8 @@ std::string qp_reason(const Situation& at, const Allowance& allowance, const Ste
     const std::string have =
         asked < ranks ? fmt::format("--verbs-qps is {}", asked)
         : busy        ? fmt::format("the job has {} free", total_of(allowance.qps_now))
-                      : fmt::format("the job's share is {}", total_of(allowance.qps_ever));
+               : fmt::format("{} {}", at.policy.borrow == Borrow::no ? "the job's share is" : "has",
+                             total_of(allowance.qps_ever));
     return fmt::format("{} needs {} for {}, and {}.", place_of(at, &Resources::qps),
                        count_of(std::max(asked, ranks), "queue pair"), count_of(ranks, "rank"),
                        have);
@@ -124,7 +159,7 @@ std::string reason_for(const Situation& at, const Allowance& allowance, const St
     }
     if (limit == Limit::qps) {
         return qp_reason(at, allowance, request, busy) +
-               (busy ? holders_of(at, &Resources::qps) : "");
+               (busy ? who_holds(at, request, &Resources::qps) : "");
     }
     std::string reason =
         limit == Limit::contexts
@@ -133,8 +168,8 @@ std::string reason_for(const Situation& at, const Allowance& allowance, const St
                   "{} needs {} for --hfi-quota, and {}.", place_of(at, &Resources::contexts),
                   count_of(request.options.quota.value_or(0), "context"),
                   busy ? fmt::format("the job has {}", total_of(allowance.entry.quota.contexts))
-                       : limit_phrase(at, allowance, allowance.ceiling));
-    if (busy) reason += holders_of(at, &Resources::contexts);
+                       : limit_phrase(at, allowance.most_promised, allowance.promise_reason));
+    if (busy) reason += who_holds(at, request, &Resources::contexts);
     for (const Device& device : at.inventory.devices) {
         if (device.hfi && !device.active) reason += fmt::format(" {} is down.", device.name);
     }
@@ -165,10 +200,10 @@ void suggest_counts(std::vector<std::string>& found, const Situation& at,
         if (asked.*field) suggest_count(found, at, request, when, name, field, most, least);
     };
     const int ranks = static_cast<int>(request.ranks.size());
-    const int contexts = (now ? allowance.borrowable : allowance.ever).most;
+    const int contexts = (now ? allowance.now : allowance.ever).most;
     const long long endpoints = 1LL * ranks * asked.endpoints.value_or(1) * asked.rails.value_or(1);
     const int qps = total_of(now ? allowance.qps_now : allowance.qps_ever);
-    const int quota = now ? total_of(allowance.entry.quota.contexts) : allowance.ceiling;
+    const int quota = now ? total_of(allowance.entry.quota.contexts) : allowance.most_promised;
     const int cores = static_cast<int>(request.cores.size());
     suggest("hfi-contexts", &Options::contexts,
             static_cast<int>(std::min<long long>(
@@ -188,7 +223,7 @@ void suggest_allocations(std::vector<std::string>& found, const Situation& at,
                          const StepRequest& request, int max_here) {
     const Holdings empty;
     Situation larger{at.inventory, at.policy, empty, at.job};
-    larger.job.gres = all_usable_contexts(at);
+    larger.job.gres = usable_contexts(at.inventory, at.policy);
     std::string option = fmt::format("--gres={}:{}", at.policy.gres, larger.job.gres);
     if (at.policy.gres.empty()) {
         larger.job.cores = at.inventory.schedulable_cores;
@@ -216,16 +251,18 @@ Refusal explain_refusal(const Situation& situation, const Allowance& allowance,
                     .reason = reason_for(situation, allowance, request, limit, busy),
                     .max_ranks = max_ranks(situation, request).ranks};
     suggest_counts(refusal.options, situation, allowance, request, busy ? When::now : When::ever);
-    if (busy) return refusal;
-    suggest_allocations(refusal.options, situation, request, refusal.max_ranks);
+    if (!busy) suggest_allocations(refusal.options, situation, request, refusal.max_ranks);
     if (limit != Limit::contexts) return refusal;
+
+    // A launch that claims has opened PSM2, so it is no such program.
     StepRequest without = request;
     without.options.contexts = 0;
-    if (allowance.ever.most == 0 && limit_on(situation, without, When::ever) == Limit::none) {
+    if (request.asking == Asking::grant &&
+        limit_on(situation, without, busy ? When::now : When::ever) == Limit::none) {
         refusal.options.emplace_back("--hfi-contexts=0 if the program does not use Omni-Path");
     }
-    const int usable = all_usable_contexts(situation);
-    if (usable > 0 && usable < situation.inventory.schedulable_cores) {
+    const int usable = usable_contexts(situation.inventory, situation.policy);
+    if (!busy && usable > 0 && usable < situation.inventory.schedulable_cores) {
         refusal.for_admin = "An admin can raise num_user_contexts.";
     }
     return refusal;

@@ -10,7 +10,7 @@ namespace berth {
 namespace {
 
 // A rank that asks for nothing gets at most a queue pair for every peer and these few more, so
-// that the rest of the quota stays for the job's other steps.
+// that the rest of the share stays for the job's other steps.
 constexpr int kSpareQps = 16;
 
 // Slurm gives a task its submitter's limits only after the plugin's last hook. Until then the one
@@ -23,12 +23,6 @@ uint64_t locked_memory_limit(const StepRequest& request) {
 }
 
 }  // namespace
-
-int step_share(int amount, const StepRequest& request, const Job& job) {
-    // `srun --exclusive` narrows its step to the tasks' cores, though it is the job's only one.
-    if (request.own_allocation || std::ssize(request.cores) >= job.cores) return amount;
-    return static_cast<int>(amount * std::ssize(request.cores) / job.cores);
-}
 
 bool qps_fit(const StepRequest& request, const Amounts& supply) {
     if (supply.empty() || request.options.qps == 0) return true;
@@ -66,11 +60,11 @@ void grant_qps(Grant& grant, const Inventory& inventory, const StepRequest& requ
 
     std::vector<int> qps(devices.size());
     for (size_t d = 0; d < devices.size(); ++d) {
-        const int quota = amount_on(allowance.entry.quota.qps, devices[d]->name);
+        const int quota = amount_on(allowance.verbs_share.qps, devices[d]->name);
         const long long wanted =
             request.options.qps ? 1LL * seated[d] * each
                                 : std::min<long long>(1LL * seated[d] * (request.world + kSpareQps),
-                                                      step_share(quota, request, job));
+                                                      part_of(quota, request, job));
         qps[d] = static_cast<int>(std::clamp<long long>(wanted, seated[d], room[d]));
     }
     if (request.options.qps) {
@@ -91,9 +85,9 @@ void grant_qps(Grant& grant, const Inventory& inventory, const StepRequest& requ
         RankGrant& rank = grant.ranks[r];
         rank.verbs_device = devices[d]->name;
         rank.qps = qps[d] / seated[d] + (served[d]++ < qps[d] % seated[d] ? 1 : 0);
-        const auto& objects = allowance.entry.quota.verbs_objects;
+        const auto& objects = allowance.verbs_share.verbs_objects;
         if (objects.contains(rank.verbs_device)) {
-            const int limit = step_share(objects.at(rank.verbs_device), request, job);
+            const int limit = part_of(objects.at(rank.verbs_device), request, job);
             rank.verbs_objects = std::max(1, limit / seated[d]);
         }
     }

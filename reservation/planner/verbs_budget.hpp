@@ -25,7 +25,4 @@ void grant_qps(Grant& grant, const Inventory& inventory, const StepRequest& requ
 std::optional<std::string> locked_memory_shortage(const Inventory& inventory,
                                                   const StepRequest& request);
 
-// The part of `amount` that goes with the step's part of the job's cores.
-int step_share(int amount, const StepRequest& request, const Job& job);
-
 }  // namespace berth

@@ -84,7 +84,7 @@ int berth_size(const berth_job* job);
 
 /* This rank's part of the step's grant. Pointers last as long as the job. */
 typedef struct berth_grant {
-    int reserved;       /* 0: Slurm made no grant, and this is a modest budget from the devices. */
+    int reserved;       /* 0: no grant and no claim, so this is a modest budget from the devices. */
     int psm2_endpoints; /* Each takes a context, or a share of one, on every rail. */
     int hfi_rails;
     int context_sharers; /* Ranks on its context, itself included. 0 if it has none. */

@@ -1,284 +1,202 @@
 #include "spank/keeper/booking.hpp"
 
-#include <syslog.h>
-
-#include <algorithm>
-#include <ctime>
-#include <set>
-
-#include "common/file.hpp"
-#include "reservation/ledger/metrics.hpp"
-#include "reservation/ledger/processes.hpp"
-#include "spank/keeper/facts.hpp"
+#include "common/text.hpp"
 #include "spank/keeper/warn.hpp"
-#include "spank/slurm_text.hpp"
 
 namespace berth::keeper {
-namespace {
 
-// Jobs that hold a quota and have no step running or waiting.
-std::vector<uint32_t> idle_jobs(const Holdings& holdings) {
-    std::set<uint32_t> idle;
-    for (const JobEntry& job : holdings.jobs) {
-        if (total_of(job.quota.contexts) + total_of(job.quota.qps) > 0) idle.insert(job.job);
-    }
-    for (const StepEntry& step : holdings.steps) idle.erase(step.job);
-    return {idle.begin(), idle.end()};
+LauncherCap idle_cap(const Step& step) {
+    const Holdings none;
+    const Situation idle{step.inventory, step.policy, none, step.job};
+    const StepRequest request = unbound_request(step, expected_ranks(step));
+    return plan_launcher(idle, allow(idle, request), request);
 }
 
-int contexts_claimed(const std::vector<Claim>& claims, int unit) {
-    std::set<std::string> shared;
-    int contexts = 0;
-    for (const Claim& claim : claims) {
-        if (claim.unit == unit && (claim.group.empty() || shared.insert(claim.group).second))
-            ++contexts;
-    }
-    return contexts;
+Result<> keep_promise(Transaction& transaction, const JobEntry& promise) {
+    const bool has_entry = transaction.situation().holdings.find_job(promise.job) != nullptr;
+    if (!has_entry && !promise.asked && promise.quota == Resources{}) return {};
+    return transaction.store(promise);
 }
 
-void refresh_metrics(const Policy& policy, const std::vector<Device>& devices,
-                     const Decision* decision) {
-    if (const auto updated = update_metrics(policy, devices, decision); !updated) {
-        ::syslog(LOG_WARNING, "%s", updated.error().message.c_str());
+Decision decision_for(const Result<Plan>& attempt) {
+    if (!attempt) return {.outcome = StepOutcome::unmanaged, .reason = attempt.error().message};
+    if (const auto& grant = attempt->outcome) {
+        std::vector<std::string> account{grant->summary()};
+        account.insert(account.end(), grant->notes.begin(), grant->notes.end());
+        return {.outcome = StepOutcome::granted,
+                .quota = attempt->quota,
+                .grant = grant->resources,
+                .sharers = grant->sharers(),
+                .reason = join(account, "; ")};
     }
-}
-
-}  // namespace
-
-Result<Ledger> Booking::open() {
-    if (step_.fault) return tl::unexpected(*step_.fault);
-    auto ledger = Ledger::open(folder_, step_.inventory.devices);
-    if (!ledger) return ledger;
-    // Read after the ledger, so that the contexts of a step that has left it show as free.
-    const auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    for (Device& known : step_.inventory.devices) {
-        const auto now = std::find_if(devices->begin(), devices->end(), [&](const Device& device) {
-            return device.name == known.name;
-        });
-        known.active = now != devices->end() && now->active;
-        // Under `observe` the jobs take what they like, which they would not have under Berth.
-        known.free = !known.active                        ? 0
-                     : step_.policy.mode == Mode::observe ? known.contexts
-                                                          : now->free;
-    }
-    use_ = device_use(step_.inventory.devices, step_.policy, ledger->holdings());
-    return ledger;
-}
-
-// A quota is returned by its job's epilog. Should one have been missed, the first job that it
-// leaves short has the controller confirm that, and takes it over.
-Result<Ledger> Booking::open_for_quota() {
-    std::vector<uint32_t> suspects;
-    {
-        auto ledger = open();
-        if (!ledger || std::exchange(checked_for_stale_quotas_, true) ||
-            ledger->holdings().find_job(step_.job.id) != nullptr) {
-            return ledger;
-        }
-        const Allowance allowance = allow(step_.inventory, step_.policy, ledger->holdings(),
-                                          step_.job, step_.options.quota);
-        const Resources& quota = allowance.entry.quota;
-        const bool is_short = total_of(quota.contexts) < allowance.target ||
-                              total_of(quota.qps) < total_of(allowance.qps_ever);
-        if (is_short) suspects = idle_jobs(ledger->holdings());
-        if (suspects.empty()) return ledger;
-    }
-    for (const uint32_t job : ended_jobs(step_.facts.node, suspects)) {
-        warn_on_failure(end_job(step_.policy, job),
-                        fmt::format("ended job {} keeps its quota", job));
-    }
-    return open();
-}
-
-Situation Booking::situation(const Holdings& holdings) const {
-    return {step_.inventory, step_.policy, holdings, step_.job};
+    const Refusal& refusal = attempt->outcome.error();
+    return {.outcome = refusal.busy ? StepOutcome::busy : StepOutcome::never,
+            .quota = attempt->quota,
+            .limit = name_of(refusal.limit),
+            .reason = refusal.reason,
+            .options = refusal.options};
 }
 
 Booking::Capped Booking::cap_launcher(const StepRequest& request) {
     if (step_.fault) return {{}, step_.fault};
-    auto ledger = open_for_quota();
-    const Holdings holdings = ledger ? ledger->holdings() : Holdings{};
-    const Allowance allowance =
-        allow(step_.inventory, step_.policy, holdings, step_.job, step_.options.quota);
-    quota_ = allowance.entry.quota;
-    const auto stored = ledger.and_then([&](Ledger& open) { return open.store(allowance.entry); });
-    if (stored) use_ = device_use(step_.inventory.devices, step_.policy, ledger->holdings());
-
-    const Environment& environment = step_.facts.environment;
-    const auto counts =
-        spank::task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
-    const bool is_batch = step_.facts.step == kBatchStep;
-    StepRequest launched = request;
-    // The job's, so that the batch step and mpirun's daemons expect the same ranks.
-    launched.cpus_per_task = std::max(1, spank::count_in(environment, "SLURM_CPUS_PER_TASK", 1));
-    launched.world =
-        is_batch ? counts.total
-                 : step_.job.cores *
-                       std::min(spank::count_in(environment, "SLURM_JOB_NUM_NODES", 1), 1 << 16);
-    Capped capped{plan_launcher(situation(holdings), allowance, launched,
-                                is_batch ? std::optional(counts.first_node) : std::nullopt)};
-    if (!stored) capped.fault = stored.error();
+    const Holdings none;
+    const Situation idle{step_.inventory, step_.policy, none, step_.job};
+    Allowance allowance = allow(idle, request);
+    const auto promise = [&]() -> Result<Amounts> {
+        const auto transaction = books_.begin();
+        if (!transaction) return pass_on(transaction);
+        const JobEntry entry = allow((*transaction)->situation(), request).entry;
+        return keep_promise(**transaction, entry).map([&] { return entry.quota.contexts; });
+    };
+    Capped capped;
+    if (allowance.entry.asked || !allowance.entry.quota.contexts.empty()) {
+        auto promised = promise();
+        if (promised && total_of(*promised) < allowance.quota && books_.drop_ended_jobs())
+            promised = promise();
+        if (!promised) {
+            capped.fault = promised.error();
+        } else if (total_of(*promised) < allowance.quota) {
+            // Its launches wait for the rest, and what does not claim keeps to this part.
+            allowance.quota = total_of(*promised);
+            if (allowance.quota > 0) allowance.ever.contexts = *promised;
+            allowance.ever.most = std::max(allowance.quota, 1);
+        }
+    }
+    quota_ = allowance.quota;
+    verbs_objects_ = allowance.verbs_share.verbs_objects;
+    capped.cap = plan_launcher(idle, allowance, request);
     return capped;
 }
 
-void Booking::identify(const std::vector<spank::Hello>& tasks) {
+void Booking::identify(std::vector<Process> tasks, pid_t group, int64_t since) {
     entry_ = {.job = step_.facts.job,
               .step = step_.facts.step,
               .uid = step_.facts.uid,
-              .group = tasks.front().pid,
-              .since = std::time(nullptr),
-              .ranks = static_cast<int>(tasks.size())};
-    for (const spank::Hello& task : tasks) {
-        if (task.pid == tasks.front().group) entry_.group = task.pid;
-        if (const auto process = find_process(task.pid)) entry_.tasks.push_back(*process);
-    }
+              .group = group,
+              .tasks = std::move(tasks),
+              .since = since,
+              .ranks = step_.facts.local_tasks,
+              .queued_ms = step_.queued_ms};
 }
 
-// What mpirun has opened comes out of the same quota, though no grant records it.
-void Booking::count_launched() {
-    step_.job.launched.clear();
-    const auto devices = read_devices().value_or(std::vector<Device>{});
-    const auto in_use = [](const Device& device) { return device.free < device.contexts; };
-    if (!step_.managed || std::none_of(devices.begin(), devices.end(), in_use)) return;
-    const std::map<int, int> users = hfi_users_without_grant(step_.job.uid, step_.job.id);
-    for (const Device& device : devices) {
-        if (device.hfi && users.contains(device.unit)) {
-            step_.job.launched[device.name] =
-                std::min(users.at(device.unit), device.contexts - device.free);
-        }
-    }
-}
-
-Result<Plan> Booking::reserve(const StepRequest& request) {
-    count_launched();
-    auto ledger = open_for_quota();
-    if (!ledger) return pass_on(ledger);
-    Plan plan = plan_step(situation(ledger->holdings()), request);
+Result<Plan> Booking::try_to_reserve(const StepRequest& request) {
+    const auto transaction = books_.begin();
+    if (!transaction) return pass_on(transaction);
+    Plan plan = plan_step((*transaction)->situation(), request);
     if (step_.bad_option) {
         plan.outcome = tl::unexpected(
             Refusal{.reason = fmt::format("{}: {}.", step_.facts.node, step_.bad_option->message),
                     .options = {"another value"}});
     }
-    quota_ = plan.quota.quota;
-    auto stored = ledger->store(plan.quota);
+    quota_ = plan.quota;
+    verbs_objects_ = plan.verbs_objects;
+    auto stored = keep_promise(**transaction, plan.promise);
     if (stored && plan.outcome) {
-        entry_.waiting = false;
-        entry_.grant = plan.outcome->resources;
-        entry_.cpus = plan.outcome->cpus();
-        stored = ledger->store(entry_, to_json(*plan.outcome));
+        StepEntry granted = entry_;
+        granted.waiting = false;
+        granted.grant = plan.outcome->resources;
+        granted.cpus = plan.outcome->cpus();
+        granted.promised = request.options.sizes_contexts();
+        stored = (*transaction)->store(granted, to_json(*plan.outcome));
+        stored_ = true;
+        if (stored) {
+            entry_ = std::move(granted);
+            grant_ = *plan.outcome;
+        }
+    } else if (stored && plan.outcome.error().busy) {
+        entry_.waiting = true;
+        entry_.wants = plan.outcome.error().wants;
+        stored = (*transaction)->store(entry_, {});
         stored_ = true;
     }
     // A proven shortage refuses even when the ledger cannot be written.
     if (!stored && plan.outcome) return pass_on(stored);
-    use_ = device_use(step_.inventory.devices, step_.policy, ledger->holdings());
     return plan;
 }
 
+Result<Plan> Booking::reserve(const StepRequest& request) {
+    auto plan = try_to_reserve(request);
+    const bool is_busy = plan && !plan->outcome && plan->outcome.error().busy;
+    return is_busy && books_.drop_ended_jobs() ? try_to_reserve(request) : plan;
+}
+
 bool Booking::would_fit(const StepRequest& request) {
-    count_launched();
-    const auto ledger = open();
-    if (!ledger) return true;  // The next round reports the fault.
-    const Situation now = situation(ledger->holdings());
+    const auto transaction = books_.begin();
+    if (!transaction) return true;  // The next round reports the fault.
+    const Situation now = (*transaction)->situation();
     return limit_on(now, request, When::now) == Limit::none ||
            limit_on(now, request, When::ever) != Limit::none;
 }
 
+Result<> Booking::store_entry() {
+    stored_ = true;
+    return books_.begin().and_then(
+        [this](const auto& transaction) { return transaction->store(entry_, {}); });
+}
+
+// It keeps its place in the queue only on the nodes that have been short for it.
 void Booking::wait() {
-    if (stored_ && entry_.waiting) return;
-    entry_.waiting = true;
+    if (!stored_ || !entry_.waiting) {
+        grant_.reset();
+        entry_.waiting = true;
+        entry_.promised = false;
+        entry_.grant = {};
+        entry_.cpus = {};
+        warn_on_failure(store_entry(),
+                        fmt::format("step {} may hold its grant while it waits", step_.name()));
+    }
+    books_.update_metrics();
+}
+
+bool Booking::release() {
+    grant_.reset();
     entry_.grant = {};
-    entry_.cpus = {};
-    if (auto ledger = open()) stored_ = ledger->store(entry_).has_value();
-    refresh_metrics(step_.policy, step_.inventory.devices, nullptr);
+    if (!std::exchange(stored_, false)) return false;
+    const auto transaction = books_.begin();
+    warn_on_failure(transaction,
+                    fmt::format("step {} stays in the ledger until its tasks end", step_.name()));
+    if (transaction) (*transaction)->drop(entry_);
+    return true;
 }
 
-void Booking::release() {
-    if (!std::exchange(stored_, false)) return;
-    if (auto ledger = open()) {
-        ledger->drop(entry_);
-        use_ = device_use(step_.inventory.devices, step_.policy, ledger->holdings());
+void Booking::note_use(Asking kind) {
+    if (kind == Asking::qps) {
+        qps_in_use_ = true;
+    } else if (!std::exchange(entry_.opened, true)) {
+        use_is_stored_ = false;
     }
 }
 
-void Booking::close() {
-    if (!stored_) return;
-    // Opening removes the entries of ended steps.
-    warn_on_failure(
-        open(), fmt::format("step {} stays in the ledger until it is next opened", step_.name()));
-    refresh_metrics(step_.policy, step_.inventory.devices, nullptr);
+void Booking::store_use() {
+    if (std::exchange(use_is_stored_, true) || !grant_) return;
+    warn_on_failure(store_entry(),
+                    fmt::format("step {} is not known to have opened its grant", step_.name()));
 }
 
-bool Booking::processes_live() const {
-    return has_live_process(entry_, grant_file());
+bool Booking::may_lapse(Asking kind) const {
+    if (kind == Asking::qps) return !entry_.grant.qps.empty() && !step_.options.qps && !qps_in_use_;
+    return !entry_.grant.contexts.empty() && !entry_.promised && !entry_.opened;
 }
 
-Result<std::optional<int>> Booking::claim_context(const Claim& claim) {
-    auto ledger = open();
-    if (!ledger) return pass_on(ledger);
-    const Holdings& holdings = ledger->holdings();
-    JobEntry job =
-        allow(step_.inventory, step_.policy, holdings, step_.job, step_.options.quota).entry;
-    std::erase_if(job.claims, [&](const Claim& old) {
-        return (old.process == claim.process && old.fd == claim.fd) || !is_alive(old.process) ||
-               hfi_unit_open_at(old.process.pid, old.fd) != old.unit;
-    });
-    const int before = contexts_claimed(job.claims, claim.unit);
-    job.claims.push_back(claim);
-
-    int limit = 0;
-    for (const Device& device : step_.inventory.devices) {
-        if (!device.hfi || device.unit != claim.unit) continue;
-        limit = std::max(amount_on(job.quota.contexts, device.name),
-                         amount_on(holdings.granted(job.job).contexts, device.name));
+// The entry stays, for the cores and for the file that BERTH_GRANT names.
+void Booking::lapse(Asking kind) {
+    const bool contexts = may_lapse(Asking::contexts);
+    const bool qps = kind != Asking::contexts && may_lapse(Asking::qps);
+    if (!contexts && !qps) return;
+    const StepEntry before = entry_;
+    if (contexts) entry_.grant.contexts.clear();
+    if (qps) entry_.grant.qps.clear();
+    entry_.lapsed |= contexts;
+    if (const auto stored = store_entry(); !stored) {
+        entry_ = before;
+        return warn_on_failure(stored,
+                               fmt::format("step {} keeps its unopened grant", step_.name()));
     }
-    if (contexts_claimed(job.claims, claim.unit) > std::max(limit, before)) return limit;
-    return ledger->store(job).map([] { return std::optional<int>(); });
-}
-
-void Booking::record(Decision decision) {
-    decision.time = std::time(nullptr);
-    decision.node = step_.facts.node;
-    decision.job = step_.facts.job;
-    decision.step = step_.facts.step;
-    const Environment& environment = step_.facts.environment;
-    decision.run = spank::count_in(environment, "SLURM_RESTART_COUNT", 0);
-    if (const int array = spank::count_in(environment, "SLURM_ARRAY_JOB_ID", 0)) {
-        decision.array_task =
-            fmt::format("{}_{}", array, spank::count_in(environment, "SLURM_ARRAY_TASK_ID", 0));
-    }
-    decision.uid = step_.facts.uid;
-    decision.partition = step_.partition;
-    decision.mode = step_.policy.mode;
-    decision.nodes = step_.shape.nodes;
-    decision.ranks = step_.facts.local_tasks;
-    decision.quota = total_of(quota_.contexts);
-    decision.devices = use_;
-    log_decision(step_.policy.log, decision);
-    refresh_metrics(step_.policy, step_.inventory.devices, &decision);
-}
-
-Result<std::optional<uid_t>> end_job(const Policy& policy, uint32_t job) {
-    ::unlink(job_facts_path(policy.state_dir, job).c_str());
-    const auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    std::optional<uid_t> user;
-    for (const Mode mode : {Mode::manage, Mode::observe}) {
-        const std::string folder = ledger_folder({.mode = mode, .state_dir = policy.state_dir});
-        if (::access((folder + "/ledger").c_str(), F_OK) != 0) continue;
-        auto ledger = Ledger::open(folder, *devices);
-        if (!ledger) return pass_on(ledger);
-        const JobEntry* entry = ledger->holdings().find_job(job);
-        if (entry != nullptr && mode == Mode::manage) user = entry->uid;
-        ledger->drop_job(job);
-    }
-    if (!policy.metrics.empty()) {
-        const auto facts =
-            read_file(node_facts_path(policy.state_dir), kMaxFactsBytes).and_then(parse_node_facts);
-        refresh_metrics(policy, make_inventory("", *devices, facts.value_or(NodeFacts{})).devices,
-                        nullptr);
-    }
-    return user;
+    if (!contexts) return books_.update_metrics();
+    books_.record({.outcome = StepOutcome::lapsed,
+                   .quota = quota_,
+                   .reason = fmt::format("{} went back unopened",
+                                         count_of(total_of(before.grant.contexts), "context"))});
 }
 
 }  // namespace berth::keeper

@@ -1,18 +1,27 @@
-// One step's dealings with the ledger and the decision log. Each call takes the lock briefly.
+// A step's own place in the ledger: its job's promise and, if it is declared, its grant.
 #pragma once
 
-#include "reservation/ledger/decision.hpp"
-#include "reservation/ledger/ledger.hpp"
+#include <chrono>
+#include "reservation/planner/launcher.hpp"
+#include "spank/keeper/books.hpp"
 #include "spank/keeper/step.hpp"
 
 namespace berth::keeper {
 
+// A grant that the user did not size lapses if it is still unopened after this long.
+inline constexpr std::chrono::seconds kLapseAfter{30};
+
+// Nothing announces that a process has died or closed a context, so a waiter looks again, at
+// intervals that double from the first of these to the second.
+inline constexpr std::chrono::milliseconds kFirstLook{20};
+inline constexpr std::chrono::milliseconds kSlowestLook{250};
+
 class Booking {
   public:
-    explicit Booking(Step& step) : step_(step), folder_(ledger_folder(step.policy)) {}
+    Booking(const Step& step, Books& books) : step_(step), books_(books) {}
 
-    // Gives the job its quota. If the ledger cannot be used, the cap is that of an empty one and
-    // `fault` says why.
+    // The variables of a step that has no grant. Only a promise takes the ledger. If that cannot be
+    // used, they are those of an empty node, and `fault` says why.
     struct Capped {
         LauncherCap cap;
         std::optional<Error> fault;
@@ -20,44 +29,53 @@ class Booking {
     Capped cap_launcher(const StepRequest& request);
 
     // Names the processes that a grant will live as long as.
-    void identify(const std::vector<spank::Hello>& tasks);
+    void identify(std::vector<Process> tasks, pid_t group, int64_t since);
 
-    // Plans, and stores the grant if the step fits. An error is a fault of Berth's own.
+    // Plans, and stores the grant if the step fits, or its place in the queue if the node is busy.
+    // An error is a fault of Berth's own.
     Result<Plan> reserve(const StepRequest& request);
     bool would_fit(const StepRequest& request);
     void wait();
-    void release();
+    // Returns whether the step was in the ledger.
+    bool release();
 
-    // Drops the grant, unless a task or a descendant of one still lives.
-    void close();
-    bool processes_live() const;
+    // Its processes use what was granted of this kind, which therefore does not lapse.
+    void note_use(Asking kind);
+    // Brings the ledger up to date with that. It is apart so that no rank waits for it.
+    void store_use();
+    // Gives back what is neither promised nor in use, of contexts alone or of all kinds.
+    void lapse(Asking kind);
+    bool may_lapse(Asking kind) const;
 
-    // Lets `claim` through unless the job would then have more contexts than its quota. Returns
-    // the job's limit on that HFI if it is refused.
-    Result<std::optional<int>> claim_context(const Claim& claim);
-
-    // Fills in what is known of the step, logs the decision and updates the metrics.
-    void record(Decision decision);
-
-    std::string grant_file() const { return grant_path(folder_, entry_); }
-    const Resources& quota() const { return quota_; }
+    // As it was admitted. held() is what has not lapsed of it.
+    const std::optional<Grant>& grant() const { return grant_; }
+    const Resources& held() const { return entry_.grant; }
+    const StepEntry& entry() const { return entry_; }
+    int quota() const { return quota_; }
+    const Amounts& verbs_objects() const { return verbs_objects_; }
 
   private:
-    void count_launched();
-    Result<Ledger> open();
-    Result<Ledger> open_for_quota();
-    Situation situation(const Holdings& holdings) const;
+    Result<Plan> try_to_reserve(const StepRequest& request);
+    Result<> store_entry();
 
-    Step& step_;
-    std::string folder_;
+    const Step& step_;
+    Books& books_;
     StepEntry entry_;
+    std::optional<Grant> grant_;
     bool stored_ = false;
-    bool checked_for_stale_quotas_ = false;
-    Resources quota_;
-    std::vector<DeviceUse> use_;  // As of the last call.
+    bool use_is_stored_ = true;
+    bool qps_in_use_ = false;
+    int quota_ = 0;
+    Amounts verbs_objects_;  // The job's share.
 };
 
-// The job is over on this node. Returns its user, if it had a quota.
-Result<std::optional<uid_t>> end_job(const Policy& policy, uint32_t job);
+// The variables of a step that is alone on its node.
+LauncherCap idle_cap(const Step& step);
+
+// A job with no promise needs no entry.
+Result<> keep_promise(Transaction& transaction, const JobEntry& promise);
+
+// The log's account of a plan.
+Decision decision_for(const Result<Plan>& attempt);
 
 }  // namespace berth::keeper

@@ -2,9 +2,11 @@
 
 #include <ctime>
 
+#include "common/affinity.hpp"
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
 #include "common/text.hpp"
+#include "reservation/ledger/ledger.hpp"
 #include "spank/keeper/warn.hpp"
 #include "spank/programs.hpp"
 
@@ -25,8 +27,6 @@ Result<std::string> probe(std::vector<std::string> words) {
     }
     return answer;
 }
-
-}  // namespace
 
 Result<NodeFacts> node_facts(const std::string& state_dir, const std::string& node,
                              const std::vector<Device>& devices) {
@@ -52,6 +52,7 @@ Result<NodeFacts> node_facts(const std::string& state_dir, const std::string& no
     return facts;
 }
 
+// Asks the controller once for each job on this node.
 Result<JobFacts> job_facts(const std::string& state_dir, const std::string& node, uint32_t job) {
     const std::string path = job_facts_path(state_dir, job);
     if (auto kept = read_file(path, kMaxFactsBytes).and_then(parse_job_facts)) return kept;
@@ -61,6 +62,51 @@ Result<JobFacts> job_facts(const std::string& state_dir, const std::string& node
                         "the job's next step asks the controller again");
     }
     return facts;
+}
+
+Result<> find_inventory(Step& step) {
+    if (auto prepared = prepare_state_folder(step.policy.state_dir); !prepared) return prepared;
+    auto devices = read_devices();
+    if (!devices) return pass_on(devices);
+    const auto facts = node_facts(step.policy.state_dir, step.facts.node, *devices);
+    if (!facts) return pass_on(facts);
+    step.inventory = make_inventory(step.facts.node, std::move(*devices), *facts);
+    return {};
+}
+
+Result<> find_job(Step& step, const SitePolicy& site) {
+    if (step.job.cores == 0) return fail("Slurm names no cores for job {}", step.job.id);
+    if (!site.depends_on_partition() && step.policy.gres.empty() &&
+        !several_nodes_needs_proof(step))
+        return {};
+
+    const auto known = job_facts(step.policy.state_dir, step.facts.node, step.job.id);
+    if (!known) return pass_on(known);
+    step.partition = known->partition;
+    step.policy = site.in(known->partition);
+    step.job.several_nodes = known->several_nodes;
+    step.job.gres = amount_on(known->gres, step.policy.gres);
+    return {};
+}
+
+}  // namespace
+
+Step study_step(spank::StepFacts facts) {
+    const SitePolicy site(facts.policy);
+    Step step = read_step(std::move(facts), spank::now_ms());
+    step.own_cpus = own_cpus();
+    const auto known = find_inventory(step).and_then([&] { return find_job(step, site); });
+    if (!known) {
+        step.fault = known.error();
+        // The user's word for the partition is better than none, now that no quota rests on it.
+        step.policy = site.in(lookup(step.facts.environment, "SLURM_JOB_PARTITION").value_or(""));
+    }
+    classify(step);
+    return step;
+}
+
+Result<> kill_step(uint32_t job, uint32_t step) {
+    return probe({"kill", std::to_string(job), std::to_string(step)}).map([](const auto&) {});
 }
 
 std::vector<uint32_t> ended_jobs(const std::string& node, const std::vector<uint32_t>& jobs) {

@@ -10,6 +10,7 @@
 
 #include "common/text.hpp"
 #include "reservation/ledger/processes.hpp"
+#include "spank/keeper/gate_rule.hpp"
 #include "spank/say.hpp"
 
 namespace berth::keeper {
@@ -81,17 +82,35 @@ std::optional<std::string> Gate::objection(const seccomp_notif& request, pid_t p
     const auto claimant = find_process(process);
     if (!unit || !claimant) return std::nullopt;  // Not an HFI, so no context is at stake.
 
-    const auto limit = booking_.claim_context({*claimant, fd, *unit, sharing_group(request)});
+    if (!claim_) claim_ = launches_.new_entry(spank::now_ms());
+    const auto is_still_open = [](const Opening& old) {
+        return is_alive(old.process) && hfi_unit_open_at(old.process.pid, old.fd) == old.unit;
+    };
+    const bool has_grant = !booking_.held().contexts.empty();
+    const auto limit = ask_gate(step_, books_,
+                                {{*claimant, fd, *unit, sharing_group(request)},
+                                 is_still_open,
+                                 has_grant ? 0 : idle_cap(step_).contexts(),
+                                 *claim_});
     if (!limit) {
         if (!step_.policy.fail_closed) return std::nullopt;
         return fmt::format("{} refused a context (on_fault=closed): {}.", step_.facts.node,
                            limit.error().message);
     }
-    if (!*limit) return std::nullopt;
+    if (limit->first_claim) {
+        books_.record({.outcome = StepOutcome::claimed,
+                       .ranks = 1,
+                       .quota = booking_.quota(),
+                       .grant = *limit->first_claim,
+                       .reason = "the gate claims for a program that went round the hook",
+                       .launch = claim_->launch});
+    }
+    if (limit->passes) return std::nullopt;
     return fmt::format(
         "{} hfi1_{} refused a context: job {} has all {} of its quota open (mode=enforce). Leave "
-        "PSM2_SHAREDCONTEXTS and PSM2_MULTI_EP as Berth sets them, or ask for a larger share.",
-        step_.facts.node, *unit, step_.facts.job, **limit);
+        "PSM2_SHAREDCONTEXTS and PSM2_MULTI_EP as Berth sets them, or ask for more with "
+        "--hfi-contexts.",
+        step_.facts.node, *unit, step_.facts.job, limit->limit);
 }
 
 // The process's stderr can be anything, so it is written to as the user, and not for long.
@@ -102,8 +121,10 @@ void Gate::explain(pid_t process, const std::string& objection) {
         run_as(step_.user(), std::chrono::seconds(1),
                [&] { spank::say({objection}, stream.get()); });
     }
-    booking_.record(
-        {.outcome = StepOutcome::gate, .limit = name_of(Limit::quota), .reason = objection});
+    books_.record({.outcome = StepOutcome::gate,
+                   .quota = booking_.quota(),
+                   .limit = name_of(Limit::quota),
+                   .reason = objection});
 }
 
 }  // namespace berth::keeper

@@ -10,14 +10,14 @@
 
 #include "common/fd.hpp"
 #include "rendezvous/net/loop.hpp"
-#include "spank/keeper/booking.hpp"
+#include "spank/keeper/launches.hpp"
 
 namespace berth::keeper {
 
 class Gate {
   public:
-    Gate(Loop& loop, const Step& step, Booking& booking)
-        : loop_(loop), step_(step), booking_(booking) {}
+    Gate(Loop& loop, const Step& step, Books& books, Booking& booking, Launches& launches)
+        : loop_(loop), step_(step), books_(books), booking_(booking), launches_(launches) {}
 
     bool is_needed() const;
     void guard(Fd listener);
@@ -33,7 +33,10 @@ class Gate {
 
     Loop& loop_;
     const Step& step_;
+    Books& books_;
     Booking& booking_;
+    Launches& launches_;
+    std::optional<StepEntry> claim_;  // For the programs that go round the hook.
     std::map<int, Post> posts_;
     bool has_explained_ = false;
 };

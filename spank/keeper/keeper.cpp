@@ -3,67 +3,60 @@
 #include <random>
 
 #include "common/text.hpp"
-#include "rendezvous/vote/wording.hpp"
+
+#include <algorithm>
+#include <ctime>
+#include "common/local_socket.hpp"
 #include "reservation/inventory/node_facts.hpp"
+#include "reservation/ledger/ledger.hpp"
+#include "runtime/claim/protocol.h"
 #include "spank/keeper/leftovers.hpp"
+#include "spank/keeper/starts.hpp"
 #include "spank/keeper/warn.hpp"
+#include "spank/programs.hpp"
 
 namespace berth::keeper {
-namespace {
-
-std::string summary_of(const LauncherCap& cap) {
-    return fmt::format("a launcher, within the job's quota of {}", count_of(cap.quota, "context"));
-}
-
-Decision launcher_decision(const StepShape& shape, const Booking::Capped& capped) {
-    const auto& [cap, fault] = capped;
-    if (fault) return {.outcome = StepOutcome::unmanaged, .reason = fault->message};
-    Decision decision{.outcome = StepOutcome::launcher};
-    std::vector<std::string> account = cap.notes;
-    if (may_start_ranks(shape)) {
-        decision.sharers = cap.sharers;
-        if (!cap.shortage.empty()) decision.limit = name_of(Limit::contexts);
-        if (!cap.shortage.empty() && account.empty()) account.push_back(cap.shortage);
-    }
-    decision.reason = account.empty() ? summary_of(cap) : join(account, "; ");
-    return decision;
-}
-
-}  // namespace
 
 Keeper::Keeper(Loop& loop, int stepd, Step step, StepCgroup cgroup)
     : loop_(loop),
       stepd_(stepd),
       step_(std::move(step)),
       cgroup_(std::move(cgroup)),
-      booking_(step_),
-      gate_(loop, step_, booking_),
-      tasks_(std::clamp(step_.facts.local_tasks, 1, kMaxRanksPerNode)) {}
+      books_(step_),
+      booking_(step_, books_),
+      launches_(step_, books_, booking_),
+      claims_(loop, step_, books_, launches_),
+      gate_(loop, step_, books_, booking_, launches_),
+      tasks_(std::clamp(step_.facts.local_tasks, 1, kMaxRanksPerNode)),
+      task_pids_(tasks_.size()) {}
 
 Result<> Keeper::run() {
-    if (step_.votes()) {
+    if (step_.votes) {
         const auto on_delay = [this](int seconds) {
             // It fails for a task that has been killed, and slurmstepd reports those.
             for (const auto& [task, socket] : waiting_)
                 (void)send_packet(socket.get(), spank::kMoreTime, encode(seconds));
         };
         voter_.emplace(
-            loop_, step_, booking_,
+            loop_, step_, books_, booking_,
             Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); }});
     }
     if (!step_.policy_errors.empty()) {
-        booking_.record(
+        books_.record(
             {.outcome = StepOutcome::bad_policy, .reason = join(step_.policy_errors, "; ")});
     }
     auto watch = Watch::start(loop_, stepd_, [this] { hear_stepd(); });
     if (!watch) return pass_on(watch);
     watch_ = std::move(*watch);
     auto ran = loop_.run();
+    // From here on, what a daemon of the step's still has open is counted from the driver.
+    claims_.close();
+    if (booking_.release()) books_.update_metrics();
 
     if (voter_) voter_->dismiss_agent();
     if (!scratch_.empty()) remove_scratch(step_.user(), scratch_);
     if (step_.managed) remove_psm2_leftovers(step_.user());
-    booking_.close();
+
     return ran;
 }
 
@@ -102,7 +95,7 @@ void Keeper::hear_stepd() {
 void Keeper::outlive_stepd() {
     watch_.cancel();
     if (voter_) voter_->withdraw();
-    if (arrived_ < tasks_.size() || !booking_.processes_live()) return loop_.stop();
+    if (arrived_ < tasks_.size() || !has_live_process(booking_.entry())) return loop_.stop();
     liveness_timer_ = Timer(loop_, std::chrono::milliseconds(500), [this] { outlive_stepd(); });
 }
 
@@ -110,55 +103,75 @@ void Keeper::greet(spank::Hello task, Fd socket) {
     const int index = task.local_index;
     if (index < 0 || index >= std::ssize(tasks_)) return;
     waiting_[index] = std::move(socket);
-    if (!voter_ && !common_start_) start_launcher(task);
+    if (arrived_ == 0) prepare_tasks(task);
+    task_pids_[index] = task.pid;
     tasks_[index] = std::move(task);
-    if (common_start_) {
-        answer(index, *common_start_);
-        common_start_->say.clear();
+    if (!voter_) {
+        answer(index, start_without_grant(index));
+    } else if (late_start_) {
+        answer(index, *late_start_);
     }
     if (++arrived_ == tasks_.size()) all_have_arrived();
 }
 
-// Also serves a step that Berth only observes or leaves alone, which starts untouched.
-void Keeper::start_launcher(const spank::Hello& task) {
-    common_start_.emplace();
-    if (!step_.managed) return;
-    const Booking::Capped capped = booking_.cap_launcher(make_request(step_, {task}));
-    const auto& [cap, fault] = capped;
-    Exports exports = launcher_exports(cap, step_.facts.environment);
-    common_start_->set = std::move(exports.edits.set);
-    common_start_->unset = std::move(exports.edits.unset);
-    limit_verbs_objects(nullptr);
-    if (step_.parallel) return;  // It runs unmanaged, and has been told.
+void Keeper::prepare_tasks(const spank::Hello& first) {
+    const pid_t stepd = peer_of(stepd_).value_or(ucred{}).pid;
+    std::vector<Process> known;
+    for (const pid_t pid : {stepd, first.pid}) {
+        if (const auto process = find_process(pid)) known.push_back(*process);
+    }
+    books_.set_processes(std::move(known));
 
-    std::vector<std::string>& say = common_start_->say;
-    say = cap.notes;
-    if (task.member == 0) {
-        say.insert(say.end(), exports.notes.begin(), exports.notes.end());
-        if (step_.bad_option) say.push_back("warning: " + step_.bad_option->message);
-        if (fault) {
-            say.push_back(vote::fault_line(
-                step_.name(), fmt::format("on {}, {}", step_.facts.node, fault->message), false,
-                false));
-        }
+    const std::vector<Device>& devices = step_.inventory.devices;
+    if (!step_.managed || step_.fault || devices.empty()) return;
+    const auto folder = claims_.listen(stepd, task_pids_);
+    warn_on_failure(folder, fmt::format("the programs of step {} cannot claim", step_.name()));
+    claim_folder_ = folder.value_or("");
+    if (!folder || std::none_of(devices.begin(), devices.end(),
+                                [](const Device& device) { return device.hfi; }))
+        return;
+    const auto hook = spank::find_hook_beside(program_invocation_name);
+    warn_on_failure(hook,
+                    fmt::format("the programs of step {} cannot claim contexts", step_.name()));
+    hook_ = hook.value_or("");
+    if (hook) launches_.set_hook(hook_ + "/libpsm2.so.2");
+}
+
+// A step that Berth only observes, or leaves alone, starts untouched.
+spank::Start Keeper::start_without_grant(int task) {
+    if (!step_.managed) return {};
+    const bool is_first = !capped_;
+    if (is_first) {
+        capped_ = booking_.cap_launcher(unbound_request(step_, expected_ranks(step_)));
+        limit_verbs_objects(nullptr);
     }
-    if (step_.options.berth == Switch::verbose) {
-        say.push_back(
-            fmt::format("step {} on {}: {}", step_.name(), step_.facts.node, summary_of(cap)));
-    }
-    booking_.record(launcher_decision(step_.shape, capped));
+    spank::Start start = launcher_start(step_, *capped_, task);
+    if (is_first) claims_.set_exported(start.set);
+    // One that was declared runs unmanaged, and has been told.
+    if (is_first && !step_.declared) start.say = launcher_lines(step_, *capped_, tasks_[task]);
+    return start;
 }
 
 void Keeper::all_have_arrived() {
-    booking_.identify(tasks_);
+    std::vector<Process> processes;
+    pid_t group = tasks_.front().pid;
+    for (const spank::Hello& task : tasks_) {
+        if (task.pid == tasks_.front().group) group = task.pid;
+        if (const auto process = find_process(task.pid)) processes.push_back(*process);
+    }
+    booking_.identify(std::move(processes), group, std::time(nullptr));
     if (voter_ && !voter_->decided()) voter_->begin(make_request(step_, tasks_), tasks_[0].member);
-    if (step_.managed) return;
-    if (!step_.recorded()) return booking_.record({.outcome = StepOutcome::off});
-
-    const StepRequest request = make_request(step_, tasks_);
-    booking_.record(step_.parallel
-                        ? decision_for(booking_.reserve(request))
-                        : launcher_decision(step_.shape, booking_.cap_launcher(request)));
+    if (step_.reserves()) return;
+    if (!step_.recorded()) return books_.record({.outcome = StepOutcome::off});
+    if (step_.declared) {
+        const auto plan = booking_.reserve(make_request(step_, tasks_));
+        if (plan && !plan->outcome) booking_.release();  // Under `observe` it does not wait.
+        lapse_timer_ = Timer(loop_, kLapseAfter, [this] { lapse(); });
+        return books_.record(decision_for(plan));
+    }
+    books_.record(launcher_decision(
+        step_,
+        capped_ ? *capped_ : booking_.cap_launcher(unbound_request(step_, expected_ranks(step_)))));
 }
 
 void Keeper::carry_out(const Verdict& verdict) {
@@ -166,18 +179,16 @@ void Keeper::carry_out(const Verdict& verdict) {
     if (order.command == vote::Command::admit) {
         start_ranks(verdict);
     } else {
-        if (order.command == vote::Command::unmanaged) {
-            start_launcher(tasks_[0]);
-        } else {
-            common_start_ = spank::Start{.exit_code = order.exit_code};
-        }
+        const bool is_refused = order.command == vote::Command::refuse;
+        late_start_ = spank::Start{.exit_code = is_refused ? order.exit_code : 0};
         // A thousand nodes that cannot reach srun should not all say so.
-        const bool speaks = order.command == vote::Command::refuse || tasks_[0].member == 0;
-        if (!verdict.srun_has_spoken && speaks && !order.message.empty())
-            common_start_->say = {order.message};
+        bool speaks = (is_refused || tasks_[0].member == 0) && !verdict.srun_has_spoken &&
+                      !order.message.empty();
         while (!waiting_.empty()) {
-            answer(waiting_.begin()->first, *common_start_);
-            common_start_->say.clear();
+            const int task = waiting_.begin()->first;
+            spank::Start start = is_refused ? *late_start_ : start_without_grant(task);
+            if (std::exchange(speaks, false)) start.say = {order.message};
+            answer(task, std::move(start));
         }
     }
     if (scratch_.empty()) voter_->hang_up();
@@ -185,22 +196,38 @@ void Keeper::carry_out(const Verdict& verdict) {
 
 void Keeper::start_ranks(const Verdict& verdict) {
     const std::optional<Grant>& grant = verdict.grant;
-    if (grant) limit_verbs_objects(&*grant);
+    if (grant) {
+        limit_verbs_objects(&*grant);
+        lapse_timer_ = Timer(loop_, kLapseAfter, [this] { lapse(); });
+    }
     // If the agent is gone, each task finds its socket closed, and the user hears of that.
     if (step_.pmi)
         warn_on_failure(start_pmi(verdict), fmt::format("step {} has no PMI server", step_.name()));
     for (int i = 0; i < std::ssize(tasks_); ++i) {
-        spank::Start start{.pmi = step_.pmi};
-        if (grant) {
-            Edits edits = rank_exports(*grant, i, step_.facts.environment).edits;
-            start.set = std::move(edits.set);
-            start.unset = std::move(edits.unset);
-            start.set["BERTH_GRANT"] = booking_.grant_file();
-            if (grant->binds && grant->ranks[i].cpus != tasks_[i].mask)
-                start.cpus = grant->ranks[i].cpus;
-        }
-        answer(i, start);
+        spank::Start start = grant ? rank_start(step_, *grant, tasks_[i]) : start_without_grant(i);
+        if (grant) start.set["BERTH_GRANT"] = grant_file();
+        start.pmi = step_.pmi;
+        start.hides_slurms_pmi |= step_.pmi;
+        answer(i, std::move(start));
     }
+}
+
+// Its programs may have gone round the hook.
+void Keeper::lapse() {
+    if (booking_.may_lapse(Asking::contexts)) {
+        const std::vector<HfiUser> users = find_hfi_users({step_.facts.uid});
+        if (std::any_of(users.begin(), users.end(), [this](const HfiUser& user) {
+                return user.descends_from(booking_.entry().tasks);
+            })) {
+            booking_.note_use(Asking::contexts);
+            booking_.store_use();
+        }
+    }
+    booking_.lapse(Asking::grant);
+}
+
+std::string Keeper::grant_file() const {
+    return grant_path(ledger_folder(step_.policy), booking_.entry());
 }
 
 Result<> Keeper::start_pmi(const Verdict& verdict) {
@@ -221,7 +248,7 @@ Result<> Keeper::start_pmi(const Verdict& verdict) {
                                          [&](int first) { return first > 0 && first <= member; })),
                        .world_size = step_.shape.tasks,
                        .universe_size = std::max(order.universe_size, step_.shape.tasks),
-                       .grant_path = verdict.grant ? booking_.grant_file() : "",
+                       .grant_path = verdict.grant ? grant_file() : "",
                        .first_port = step_.invitation.first_port,
                        .last_port = step_.invitation.last_port,
                        .scratch = scratch_,
@@ -243,13 +270,17 @@ void Keeper::limit_verbs_objects(const Grant* grant) {
         const RankGrant& rank = grant->ranks[i];
         if (rank.verbs_objects > 0) step_objects[rank.verbs_device] += rank.verbs_objects;
     }
-    const auto limited = cgroup_.limit_job(booking_.quota().verbs_objects).and_then([&] {
+    const auto limited = cgroup_.limit_job(booking_.verbs_objects()).and_then([&] {
         return cgroup_.limit_step(step_objects);
     });
     warn_on_failure(limited, fmt::format("step {} has no limit on verbs objects", step_.name()));
 }
 
-void Keeper::answer(int task, const spank::Start& start) {
+void Keeper::answer(int task, spank::Start start) {
+    if (!claim_folder_.empty()) start.set[BERTH_CLAIM_FOLDER] = claim_folder_;
+    start.hook = hook_;
+    if (const auto type = lookup(step_.facts.environment, "SLURM_MPI_TYPE"); type && step_.managed)
+        start.set[spank::kStepMpiTypeVariable] = *type;
     const Fd socket = std::move(waiting_.extract(task).mapped());
     // A task that has been killed needs no answer, and one that gets none decides by itself.
     (void)send_packet(socket.get(), spank::kStart, encode(start));

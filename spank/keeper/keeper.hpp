@@ -3,8 +3,10 @@
 #pragma once
 
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "reservation/environment/exports.hpp"
+
+#include "spank/keeper/claim_server.hpp"
 #include "spank/keeper/gate.hpp"
+#include "spank/keeper/node_books.hpp"
 #include "spank/keeper/rdma_cgroup.hpp"
 #include "spank/keeper/voter.hpp"
 
@@ -20,29 +22,40 @@ class Keeper {
   private:
     void hear_stepd();
     void greet(spank::Hello task, Fd socket);
-    void start_launcher(const spank::Hello& task);
+    void prepare_tasks(const spank::Hello& first);
+    spank::Start start_without_grant(int task);
     void all_have_arrived();
     void carry_out(const Verdict& verdict);
     void start_ranks(const Verdict& verdict);
     Result<> start_pmi(const Verdict& verdict);
     void limit_verbs_objects(const Grant* grant);
-    void answer(int task, const spank::Start& start);
+    void answer(int task, spank::Start start);
+    void lapse();
+    std::string grant_file() const;
     void outlive_stepd();
 
     Loop& loop_;
     int stepd_;
     Step step_;
     StepCgroup cgroup_;
+    NodeBooks books_;
     Booking booking_;
+    Launches launches_;
+    ClaimServer claims_;
     Gate gate_;
     std::optional<Voter> voter_;
     Watch watch_;
-    Timer liveness_timer_;
+    Timer liveness_timer_, lapse_timer_;
 
     std::vector<spank::Hello> tasks_;  // By local index.
     std::map<int, Fd> waiting_;        // The sockets of those that have had no answer.
     size_t arrived_ = 0;
-    std::optional<spank::Start> common_start_;  // Once it is the same for every task.
+    std::vector<pid_t> task_pids_;           // By local index, and 0 until the task has arrived.
+    std::optional<Booking::Capped> capped_;  // The variables of a managed step that has no grant.
+    std::string claim_folder_;               // Empty: its processes cannot claim.
+    std::string hook_;
+    std::optional<spank::Start>
+        late_start_;  // After a verdict other than `admit`, for tasks still to come.
     std::string scratch_;
 };
 

@@ -1,8 +1,8 @@
 // berth-keeper: the part of Berth that runs as root. The plugin starts one for each step on each
 // node, and one when a job ends.
 //
-//     berth-keeper step NAME             hears slurmstepd on descriptor 3
-//     berth-keeper epilog JOB WORD...    writes what went wrong to descriptor 3
+//     berth-keeper step NAME                 hears slurmstepd on descriptor 3
+//     berth-keeper epilog JOB UID WORD...    writes what went wrong to descriptor 3
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -12,6 +12,7 @@
 
 #include "common/file.hpp"
 #include "common/text.hpp"
+#include "spank/keeper/facts.hpp"
 #include "spank/keeper/keeper.hpp"
 #include "spank/keeper/leftovers.hpp"
 #include "spank/keeper/warn.hpp"
@@ -42,12 +43,14 @@ Result<> keep_step() {
 }
 
 Result<> run_epilog(const std::vector<std::string>& words) {
-    const Policy policy = SitePolicy({words.begin() + 2, words.end()}).in("");
-    const auto user = end_job(policy, parse_number<uint32_t>(words[1]).value_or(0));
-    if (!user) return pass_on(user);
-    // For steps whose keeper was killed. Removing a file takes no group.
-    if (*user) remove_psm2_leftovers({**user, 65534, {}});
-    return {};
+    const auto uid = words.size() > 2 ? parse_number<uid_t>(words[2]) : std::nullopt;
+    const auto job = parse_number<uint32_t>(words[1]);
+    if (!uid || !job) return fail("the plugin is of another release than berth-keeper");
+    const SitePolicy site({words.begin() + 3, words.end()});
+    // A keeper that was killed has left its socket, and has not cleaned up. That takes no group.
+    if (remove_claim_sockets(site.in("").state_dir, *job) > 0)
+        remove_psm2_leftovers({*uid, 65534, {}});
+    return end_job(site.in(""), *job);
 }
 
 }  // namespace

@@ -3,113 +3,127 @@
 #include <algorithm>
 #include <set>
 
-#include "common/affinity.hpp"
-#include "reservation/environment/marks.hpp"
-#include "reservation/ledger/ledger.hpp"
+#include "common/text.hpp"
 #include "reservation/planner/cores.hpp"
-#include "spank/keeper/facts.hpp"
 #include "spank/step_shape.hpp"
 
 namespace berth::keeper {
 namespace {
 
+// srun's clock orders a step alike on all its nodes. It is the user's word, so it is taken only as
+// far as clocks and launches can differ.
+constexpr int64_t kMostSkewMs = 30'000;
+
 std::vector<int> cores_in(const std::string& list) {
     return parse_ranges(list).value_or(std::vector<int>{});
 }
 
-Result<> find_inventory(Step& step) {
-    if (auto prepared = prepare_state_folder(step.policy.state_dir); !prepared) return prepared;
-    auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    const auto facts = node_facts(step.policy.state_dir, step.facts.node, *devices);
-    if (!facts) return pass_on(facts);
-    step.inventory = make_inventory(step.facts.node, std::move(*devices), *facts);
-    return {};
-}
-
-// The environment may say that the job has several nodes. Only where that would raise its quota
-// does the controller have to confirm it.
-bool claim_needs_proof(const Step& step) {
-    long long usable = 0;
-    for (const Device& device : step.inventory.devices)
-        usable += usable_contexts(device, step.policy);
-    return step.job.several_nodes && step.facts.nodes <= 1 && usable > 0 &&
-           usable * step.job.cores < step.inventory.schedulable_cores;
-}
-
-Result<> find_job(Step& step, const SitePolicy& site) {
-    const spank::StepFacts& facts = step.facts;
-    step.job = {.id = facts.job,
-                .uid = facts.uid,
-                .cores = static_cast<int>(cores_in(facts.job_cores).size()),
-                .several_nodes = facts.nodes > 1 || facts.environment.contains("SLURM_HET_SIZE") ||
-                                 spank::count_in(facts.environment, "SLURM_JOB_NUM_NODES", 1) > 1};
-    if (step.job.cores == 0) return fail("Slurm names no cores for job {}", facts.job);
-    if (!site.depends_on_partition() && step.policy.gres.empty() && !claim_needs_proof(step))
-        return {};
-
-    const auto known = job_facts(step.policy.state_dir, facts.node, facts.job);
-    if (!known) return pass_on(known);
-    step.partition = known->partition;
-    step.policy = site.in(known->partition);
-    step.job.several_nodes = known->several_nodes;
-    step.job.gres = amount_on(known->gres, step.policy.gres);
-    return {};
+void count_tasks(Step& step) {
+    const Environment& environment = step.facts.environment;
+    const auto most_in = [&](const char* name) {
+        return spank::task_counts(lookup(environment, name).value_or("")).most;
+    };
+    // The job's, so that the batch step and mpirun's daemons expect the same ranks.
+    const int each = std::max(1, spank::count_in(environment, "SLURM_CPUS_PER_TASK", 1));
+    const int cpus = step.job.cores * step.inventory.topology.threads_per_core();
+    const int in_job = step.facts.step == kBatchStep ? most_in("SLURM_TASKS_PER_NODE")
+                                                     : step.invitation.extras.job_tasks;
+    step.slots = std::max(1, in_job > 0 ? std::min(in_job, cpus) : step.job.cores / each);
+    step.most_tasks = may_start_ranks(step.shape) ? std::max(in_job, step.slots)
+                                                  : most_in("SLURM_STEP_TASKS_PER_NODE");
 }
 
 }  // namespace
 
-Step study_step(spank::StepFacts facts) {
+Step read_step(spank::StepFacts facts, int64_t now_ms) {
     const SitePolicy site(facts.policy);
-    facts.environment = without_exports(std::move(facts.environment));
-    Step step{.facts = std::move(facts),
-              .policy_errors = site.errors(),
-              .policy = site.in(""),
-              .own_cpus = berth::own_cpus()};
-    step.invitation = spank::invitation_in(step.facts.environment);
-    step.facts.environment.erase(spank::kInvitationVariable);
+    Step step{.facts = std::move(facts), .policy_errors = site.errors(), .policy = site.in("")};
+    Environment& environment = step.facts.environment;
+    step.invitation = spank::invitation_in(environment);
+
+    environment = spank::users_environment(std::move(environment));
     step.shape = spank::shape_of(step.facts, step.invitation);
-    if (const auto options = resolve_options(step.facts.options, step.facts.environment)) {
+    if (const auto options = resolve_options(step.facts.options, environment)) {
         step.options = *options;
     } else {
         step.bad_option = options.error();
     }
-    const auto known = find_inventory(step).and_then([&] { return find_job(step, site); });
-    if (!known) {
-        step.fault = known.error();
-        // The user's word for the partition is better than none, now that no quota rests on it.
-        step.policy = site.in(lookup(step.facts.environment, "SLURM_JOB_PARTITION").value_or(""));
-    }
-    step.parallel = is_parallel(step.shape, step.options);
-    step.managed = spank::is_managed(step.policy, step.options);
-    step.pmi = step.parallel && spank::uses_berth_pmi(step.policy, step.options);
+    step.queued_ms = std::clamp(step.invitation.extras.started_ms.value_or(now_ms),
+                                now_ms - kMostSkewMs, now_ms);
+    step.job = {.id = step.facts.job,
+                .uid = step.facts.uid,
+                .cores = static_cast<int>(cores_in(step.facts.job_cores).size()),
+                .several_nodes = step.facts.nodes > 1 || environment.contains("SLURM_HET_SIZE") ||
+                                 spank::count_in(environment, "SLURM_JOB_NUM_NODES", 1) > 1};
     return step;
 }
 
-StepRequest make_request(const Step& step, const std::vector<spank::Hello>& tasks) {
-    StepRequest request{.step = step.facts.step,
-                        .nodes = step.shape.nodes,
-                        .world = step.shape.tasks,
-                        .options = step.options,
-                        .job_key = step.invitation.job_key,
-                        .cores = cores_in(step.facts.step_cores),
-                        .cpus_per_task = std::max(1, step.facts.cpus_per_task),
-                        .overlaps = step.invitation.flags.overlap,
-                        .own_allocation = step.invitation.own_allocation,
-                        .locked_memory = tasks.front().locked_memory,
-                        .environment = step.facts.environment};
-    if (request.cores.empty()) request.cores = cores_in(step.facts.job_cores);
+void classify(Step& step) {
+    const bool parallel = may_be_parallel(step.shape, step.options);
+    step.declared = is_declared(step.shape, step.options);
+    step.managed = spank::is_managed(step.policy, step.options);
+    step.pmi = parallel && spank::uses_berth_pmi(step.policy, step.options);
+    const bool is_awaited = step.invitation.expects_votes &&
+                            (step.declared || (parallel && !step.invitation.extras.started_ms));
+    step.votes = step.reserves() || step.pmi || is_awaited;
+    count_tasks(step);
+}
 
-    // A mask that leaves out some of the step's CPUs is one that Slurm or the user chose.
+bool several_nodes_needs_proof(const Step& step) {
+    const long long usable = usable_contexts(step.inventory, step.policy);
+    const bool share_binds = step.policy.borrow == Borrow::no ||
+                             (step.policy.borrow == Borrow::need && step.options.quota);
+    return share_binds && step.job.several_nodes && step.facts.nodes <= 1 && usable > 0 &&
+           usable * step.job.cores < step.inventory.schedulable_cores;
+}
+
+int expected_ranks(const Step& step) {
+    if (!may_start_ranks(step.shape))
+        return std::clamp(step.facts.local_tasks, 1, kMaxRanksPerNode);
+    if (step.facts.step != kBatchStep) return step.slots;
+    const auto counts =
+        spank::task_counts(lookup(step.facts.environment, "SLURM_TASKS_PER_NODE").value_or(""));
+    return counts.first_node > 0 ? std::min(counts.first_node, kMaxRanksPerNode) : step.slots;
+}
+
+StepRequest unbound_request(const Step& step, int ranks) {
+    const bool starts_ranks = may_start_ranks(step.shape);
+    const int job_nodes =
+        std::max(spank::count_in(step.facts.environment, "SLURM_JOB_NUM_NODES", 1),
+                 step.job.several_nodes ? 2 : 1);
+    StepRequest request = plain_request(ranks, 0, starts_ranks ? job_nodes : step.shape.nodes);
+    if (!starts_ranks) request.world = std::max(step.shape.tasks, ranks);
+    request.step = step.facts.step;
+    request.options = step.options;
+    request.options.progress_cores.reset();
+    request.cores = cores_in(starts_ranks ? step.facts.job_cores : step.facts.step_cores);
+    if (request.cores.empty()) request.cores = cores_in(step.facts.job_cores);
+    request.own_allocation = step.invitation.own_allocation;
+    request.environment = step.facts.environment;
+    request.queued_ms = step.queued_ms;
+    request.ranks_elsewhere = step.most_tasks;
+    return request;
+}
+
+StepRequest make_request(const Step& step, const std::vector<spank::Hello>& tasks) {
+    StepRequest request = unbound_request(step, 0);
+    request.options = step.options;
+    request.job_key = step.invitation.job_key;
+    request.cpus_per_task = std::max(1, step.facts.cpus_per_task);
+    request.locked_memory = tasks.front().locked_memory;
+
+    // A mask that leaves out some of the step's CPUs is one that Slurm or the user chose. A rank
+    // that is alone has nobody to divide them with.
+    const bool keeps_masks = step.invitation.flags.cpu_bind ||
+                             (tasks.size() == 1 && step.options.progress_cores.value_or(0) == 0);
     const std::vector<int> allocated = cpus_of(step.inventory.topology, request.cores);
     std::vector<int> reachable;
     std::set_intersection(allocated.begin(), allocated.end(), step.own_cpus.begin(),
                           step.own_cpus.end(), std::back_inserter(reachable));
     std::set<int> cpuset;
     for (const spank::Hello& task : tasks) {
-        const bool chosen =
-            step.invitation.flags.cpu_bind ||
-            !std::includes(task.mask.begin(), task.mask.end(), reachable.begin(), reachable.end());
+        const bool chosen = keeps_masks || !std::includes(task.mask.begin(), task.mask.end(),
+                                                          reachable.begin(), reachable.end());
         request.ranks.push_back({task.rank, chosen ? task.mask : std::vector<int>{}, task.gpus});
         cpuset.insert(task.mask.begin(), task.mask.end());
         if (chosen) cpuset.insert(reachable.begin(), reachable.end());

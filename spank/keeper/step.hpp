@@ -2,7 +2,8 @@
 #pragma once
 
 #include "common/subprocess.hpp"
-#include "reservation/planner/launcher.hpp"
+#include "reservation/planner/planner.hpp"
+#include "reservation/planner/step_kind.hpp"
 #include "spank/invitation.hpp"
 #include "spank/protocol.hpp"
 
@@ -22,7 +23,11 @@ struct Step {
     std::optional<Error> fault;  // Why the policy, the job or the inventory is not to be relied on.
     std::vector<int> own_cpus;   // Those that slurmd may use.
 
-    bool parallel = false;
+    int64_t queued_ms = 0;  // Its place among those that wait.
+    int slots = 1;          // The ranks that an mpirun would start here if it filled the job.
+    int most_tasks = 1;     // The most ranks on any node: the step's, or for an mpirun the job's.
+
+    bool declared = false;
     bool managed = false;
     bool pmi = false;
 
@@ -30,12 +35,27 @@ struct Step {
     Identity user() const { return {facts.uid, facts.gid, facts.groups}; }
     // Whether the ledger has a part in it. Under `observe`, that is a ledger of its own.
     bool recorded() const { return managed || policy.mode == Mode::observe; }
-    bool votes() const { return parallel && (managed || pmi || invitation.expects_votes); }
+    bool reserves() const { return declared && managed; }
+    bool votes =
+        false;  // Berth's PMI gathers its nodes by the vote too, though it reserves nothing.
 };
 
-Step study_step(spank::StepFacts facts);
+// All that follows from the facts alone. `now_ms` is Unix time.
+Step read_step(spank::StepFacts facts, int64_t now_ms);
 
-// `tasks` are all of this node's, in local order. A launcher's request needs only one.
+// Sets how the step is treated, once its policy and its job are known.
+void classify(Step& step);
+
+// The environment may say that the job has several nodes. Only where that would raise a bound on
+// the job does the controller have to confirm it.
+bool several_nodes_needs_proof(const Step& step);
+
+// `tasks` are all of this node's, in local order.
 StepRequest make_request(const Step& step, const std::vector<spank::Hello>& tasks);
+
+// For `ranks` ranks that Berth does not bind: those that the step is likely to have or to start, or
+// those of a launch that claims.
+StepRequest unbound_request(const Step& step, int ranks);
+int expected_ranks(const Step& step);
 
 }  // namespace berth::keeper

@@ -1,58 +1,14 @@
 #include "spank/keeper/voter.hpp"
 
-#include <set>
-
 #include "common/text.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "rendezvous/vote/wording.hpp"
-#include "reservation/environment/exports.hpp"
 #include "spank/programs.hpp"
 
 namespace berth::keeper {
-namespace {
-
 using std::chrono::milliseconds;
 
-// A node gives up on srun this much later than srun gives up on a node.
-constexpr int kSrunGraceSeconds = 5;
-
-// Nothing announces that a process has died or closed a context, so a waiting node looks again.
-constexpr milliseconds kFirstLook{20};
-constexpr milliseconds kSlowestLook{250};
-
-constexpr size_t kMaxLoggedVerdictBytes = 2048;
-
-std::vector<std::string> notes_of(const Grant& grant, const Environment& user) {
-    std::set<std::string> notes(grant.notes.begin(), grant.notes.end());
-    std::set<std::vector<int>> seen;  // Ranks on the same HFIs get the same overrides.
-    for (size_t i = 0; i < grant.ranks.size(); ++i) {
-        if (!seen.insert(grant.ranks[i].hfi_units).second) continue;
-        for (std::string& note : rank_exports(grant, i, user).notes) notes.insert(std::move(note));
-    }
-    return {notes.begin(), notes.end()};
-}
-
-}  // namespace
-
-Decision decision_for(const Result<Plan>& attempt) {
-    if (!attempt) return {.outcome = StepOutcome::unmanaged, .reason = attempt.error().message};
-    if (const auto& grant = attempt->outcome) {
-        std::vector<std::string> account{grant->summary()};
-        account.insert(account.end(), grant->notes.begin(), grant->notes.end());
-        return {.outcome = StepOutcome::granted,
-                .grant = grant->resources,
-                .sharers = grant->sharers(),
-                .reason = join(account, "; ")};
-    }
-    const Refusal& refusal = attempt->outcome.error();
-    return {.outcome = refusal.busy ? StepOutcome::busy : StepOutcome::never,
-            .limit = name_of(refusal.limit),
-            .reason = refusal.reason,
-            .options = refusal.options};
-}
-
-Voter::Voter(Loop& loop, const Step& step, Booking& booking, Handlers handlers)
-    : loop_(loop), step_(step), booking_(booking), handlers_(std::move(handlers)) {
+Voter::Voter(Loop& loop, const Step& step, Books& books, Booking& booking, Handlers handlers)
+    : loop_(loop), step_(step), books_(books), booking_(booking), handlers_(std::move(handlers)) {
     if (const auto started = start_agent(); !started) cut_off_ = started.error().message;
 }
 
@@ -118,62 +74,24 @@ void Voter::begin(StepRequest request, int member) {
 
 void Voter::withdraw() {
     if (decided_) return;
-    vote::Ballot last = ballot(0);
+    vote::Ballot last = ballot_for(step_, standing_, member_, 0);
     last.answer = vote::Answer::withdrawn;
     // Without the agent, srun has lost this node's link, which ends the vote as well.
     if (request_) (void)tell_agent(vote::kBallot, encode(last));
     conclude({.command = vote::Command::refuse, .exit_code = 1}, true);
 }
 
-const Refusal* Voter::refusal() const {
-    return attempt_ && *attempt_ && !(*attempt_)->outcome ? &(*attempt_)->outcome.error() : nullptr;
-}
-
 void Voter::try_to_reserve() {
-    if (!step_.managed || holds_grant_) return;
-    attempt_ = booking_.reserve(*request_);
-    holds_grant_ = *attempt_ && (*attempt_)->outcome;
-}
-
-vote::Ballot Voter::ballot(int round) const {
-    // A round before the wait and one after it must fit in a task's timeout too.
-    const int longest_wait =
-        std::min(kMaxWaitSeconds,
-                 spank::kMaxTaskWaitSeconds - 2 * (step_.policy.vote_timeout + kSrunGraceSeconds));
-    vote::Ballot ballot{
-        .member = member_,
-        .members = step_.shape.nodes,
-        .component = member_ - step_.facts.node_index,
-        .node = step_.facts.node,
-        .node_list =
-            round == 0 ? lookup(step_.facts.environment, "SLURM_STEP_NODELIST").value_or("") : "",
-        .round = round,
-        .wait_seconds = std::min(step_.options.wait.value_or(step_.policy.wait), longest_wait),
-        .fail_closed = step_.managed && step_.policy.fail_closed,
-        .pmi = step_.pmi};
-    if (const Refusal* refused = refusal()) {
-        ballot.answer = refused->busy ? vote::Answer::busy : vote::Answer::never;
-        ballot.reason = refused->reason;
-        ballot.options = refused->options;
-        ballot.for_admin = refused->for_admin;
-        ballot.max_ranks = refused->max_ranks;
-    } else if (holds_grant_) {
-        ballot.reason = (*attempt_)->outcome->summary();
-        ballot.notes = notes_of(*(*attempt_)->outcome, step_.facts.environment);
-        if (step_.options.berth == Switch::off) {
-            ballot.notes.emplace_back("--berth=off is not honoured under mode=enforce");
-        }
-    } else if (attempt_ && !*attempt_) {
-        ballot.answer = vote::Answer::fault;
-        ballot.reason = fmt::format("on {}, {}", step_.facts.node, attempt_->error().message);
-    }
-    return ballot;
+    if (!step_.reserves() || standing_.holds_grant) return;
+    standing_.attempt = booking_.reserve(*request_);
+    standing_.holds_grant = *standing_.attempt && (*standing_.attempt)->outcome;
 }
 
 void Voter::cast(int round) {
     room_.cancel();
     try_to_reserve();
-    const auto sent = tell_agent(vote::kBallot, encode(ballot(round)));
+    const auto sent =
+        tell_agent(vote::kBallot, encode(ballot_for(step_, standing_, member_, round)));
     if (!sent) return decide_alone(sent.error().message);
     allow_silence(0);
 }
@@ -190,10 +108,10 @@ void Voter::obey(const vote::Order& order) {
     if (order.command == vote::Command::retry) return cast(order.round);
     if (order.command != vote::Command::release) return conclude(order, true);
     if (!waiting_since_) waiting_since_ = std::chrono::steady_clock::now();
-    holds_grant_ = false;
-    if (step_.managed) booking_.wait();
+    standing_.holds_grant = false;
+    if (step_.reserves()) booking_.wait();
     allow_silence(std::clamp(order.seconds, 0, kMaxWaitSeconds));
-    if (refusal() != nullptr) watch_for_room(order.round, kFirstLook);
+    if (standing_.refusal() != nullptr) watch_for_room(order.round, kFirstLook);
 }
 
 void Voter::watch_for_room(int round, milliseconds pause) {
@@ -208,59 +126,22 @@ void Voter::watch_for_room(int round, milliseconds pause) {
 void Voter::decide_alone(const std::string& why) {
     if (decided_) return;
     // srun holds a node that it last knew as busy to that answer, so this node must too.
-    if (refusal() == nullptr) try_to_reserve();
-    const bool closed = step_.managed && step_.policy.fail_closed;
-    vote::Order order{.command = vote::Command::unmanaged};
-    if (step_.pmi || closed) order = {.exit_code = vote::kExitBusy, .fault = true};
-    if (step_.pmi || step_.managed) {
-        order.message = vote::fault_line(
-            step_.name(), fmt::format("on {}, {}", step_.facts.node, why), step_.pmi, closed);
-    }
-    conclude(order, false);
+    if (standing_.refusal() == nullptr) try_to_reserve();
+    conclude(order_alone(step_, why), false);
 }
 
 void Voter::conclude(vote::Order order, bool srun_has_spoken) {
     decided_ = true;
     silence_.cancel();
     room_.cancel();
-    const Refusal* refused = refusal();
-    const bool is_told_to_run =
-        order.command == vote::Command::admit || order.command == vote::Command::unmanaged;
-    if (refused != nullptr && (is_told_to_run || !srun_has_spoken)) {
-        order = {.exit_code = refused->busy ? vote::kExitBusy : vote::kExitNever,
-                 .message = fmt::format("step {} refused: {}", step_.name(), refused->reason)};
-        srun_has_spoken = false;
-    } else if (!is_told_to_run) {
-        order.command = vote::Command::refuse;
-        order.exit_code = std::clamp(order.exit_code, 1, 255);
-    } else if (step_.managed && (!holds_grant_ || order.command == vote::Command::unmanaged)) {
-        order.command = vote::Command::unmanaged;
-        if (step_.pmi || step_.policy.fail_closed)
-            order = {.exit_code = vote::kExitBusy, .fault = true};
-    }
-
-    Verdict verdict{order, std::nullopt, srun_has_spoken};
-    if (order.command == vote::Command::admit && holds_grant_) {
-        verdict.grant = *(*attempt_)->outcome;
-    } else {
-        booking_.release();
-    }
-    if (step_.managed) {
-        Decision decision = attempt_ ? decision_for(*attempt_) : Decision{};
-        if (!verdict.grant) {
-            decision.outcome = order.command == vote::Command::unmanaged ? StepOutcome::unmanaged
-                               : order.fault                             ? StepOutcome::fault
-                               : order.exit_code == vote::kExitBusy      ? StepOutcome::busy
-                               : order.exit_code == vote::kExitNever     ? StepOutcome::never
-                                                                         : StepOutcome::cancelled;
-            decision.grant = {};
-            decision.sharers = 0;
-        }
+    Verdict verdict = verdict_for(step_, standing_, std::move(order), srun_has_spoken);
+    if (!verdict.grant) booking_.release();
+    if (step_.reserves()) {
+        Decision decision = decision_for(standing_, verdict);
         const auto now = std::chrono::steady_clock::now();
         decision.waited_ms =
             static_cast<int>((now - waiting_since_.value_or(now)) / milliseconds(1));
-        decision.verdict = order.message.substr(0, kMaxLoggedVerdictBytes);
-        booking_.record(std::move(decision));
+        books_.record(std::move(decision));
     }
     handlers_.on_verdict(std::move(verdict));
 }

@@ -1,18 +1,11 @@
-// This node's side of the vote, through the step's agent. Whatever the agent says, a task starts
-// only if root holds a grant for it, or has found no shortage.
+// This node's side of the vote, through the step's agent.
 #pragma once
 
 #include "common/packet.hpp"
 #include "rendezvous/net/loop.hpp"
-#include "spank/keeper/booking.hpp"
+#include "spank/keeper/verdict.hpp"
 
 namespace berth::keeper {
-
-struct Verdict {
-    vote::Order order;           // admit, unmanaged or refuse.
-    std::optional<Grant> grant;  // With `admit`, unless the step is not managed.
-    bool srun_has_spoken = true;
-};
 
 class Voter {
   public:
@@ -22,7 +15,7 @@ class Voter {
     };
 
     // Starts the agent, which connects while the tasks are still being forked.
-    Voter(Loop& loop, const Step& step, Booking& booking, Handlers handlers);
+    Voter(Loop& loop, const Step& step, Books& books, Booking& booking, Handlers handlers);
     ~Voter() { dismiss_agent(); }
 
     // All tasks have arrived.
@@ -46,11 +39,10 @@ class Voter {
     void allow_silence(int seconds);
     void decide_alone(const std::string& why);
     void conclude(vote::Order order, bool srun_has_spoken);
-    vote::Ballot ballot(int round) const;
-    const Refusal* refusal() const;
 
     Loop& loop_;
     const Step& step_;
+    Books& books_;
     Booking& booking_;
     Handlers handlers_;
     Fd agent_;
@@ -59,14 +51,10 @@ class Voter {
     std::optional<std::string> cut_off_;  // Why srun cannot be heard.
     std::optional<StepRequest> request_;
     int member_ = 0;
-    std::optional<Result<Plan>> attempt_;  // The last one. None for a step that is not managed.
-    bool holds_grant_ = false;
+    Standing standing_;
     bool decided_ = false;
     std::optional<std::chrono::steady_clock::time_point> waiting_since_;
     Timer silence_, room_;
 };
-
-// The log's account of a plan.
-Decision decision_for(const Result<Plan>& attempt);
 
 }  // namespace berth::keeper

@@ -4,6 +4,7 @@
 //     berth-probe node NODE STATE_DIR    the topology and the devices' limits
 //     berth-probe cores NODE             the cores that Slurm schedules
 //     berth-probe job NODE JOB...        what the controller says of each, a line each
+//     berth-probe kill JOB STEP          has the controller kill a step
 #include <span>
 
 #include "common/file.hpp"
@@ -39,6 +40,11 @@ Result<std::string> describe_jobs(const std::string& node, std::span<const std::
 Result<std::string> answer(const std::vector<std::string>& words) {
     if (words.size() == 3 && words[0] == "node") return describe_node(words[2]);
     slurm::start_client();
+    if (words.size() == 3 && words[0] == "kill") {
+        return slurm::kill_step(parse_number<uint32_t>(words[1]).value_or(0),
+                                parse_number<uint32_t>(words[2]).value_or(0))
+            .map([] { return std::string("{}"); });
+    }
     if (words[0] == "job") return describe_jobs(words[1], std::span(words).subspan(2));
     return slurm::ask_schedulable_cores(words[1]).map(
         [](int cores) { return to_json(NodeFacts{.schedulable_cores = cores}); });

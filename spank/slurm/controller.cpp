@@ -3,6 +3,7 @@
 #include <slurm/slurm_errno.h>
 #include <slurm/slurm_version.h>
 
+#include <csignal>
 #include "common/slurm_counts.hpp"
 #include "spank/slurm/hostlist.hpp"
 
@@ -90,6 +91,23 @@ Result<int> ask_schedulable_cores(const std::string& node) {
     // A node's CPUs are its threads, or its cores. The effective ones leave out specialized cores.
     const int cores = record.sockets * record.cores;
     return record.cpus > 0 ? cores * record.cpus_efctv / record.cpus : cores;
+}
+
+Result<> kill_step(uint32_t job, uint32_t step) {
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
+    slurm_step_id_t id{};
+    id.job_id = job;
+    id.step_id = step;
+    id.step_het_comp = NO_VAL;
+    const int done = slurm_kill_job_step(&id, SIGKILL, 0);
+#elif SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(23, 11, 0)
+    const int done = slurm_kill_job_step(job, step, SIGKILL, 0);
+#else
+    const int done = slurm_kill_job_step(job, step, SIGKILL);
+#endif
+    if (done == SLURM_SUCCESS || errno == ESLURM_ALREADY_DONE || errno == ESLURM_INVALID_JOB_ID)
+        return {};
+    return fail("the controller did not kill step {}.{}: {}", job, step, slurm_strerror(errno));
 }
 
 }  // namespace berth::slurm

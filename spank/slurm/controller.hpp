@@ -18,4 +18,6 @@ Result<std::string> ask_gres_request(uint32_t job);
 
 Result<int> ask_schedulable_cores(const std::string& node);
 
+Result<> kill_step(uint32_t job, uint32_t step);
+
 }  // namespace berth::slurm

@@ -105,6 +105,10 @@ uint32_t Handle::job() const {
     return item<uint32_t>(handle_, S_JOB_ID);
 }
 
+uid_t Handle::user() const {
+    return item<uid_t>(handle_, S_JOB_UID);
+}
+
 Launch Handle::launch() const {
     return {job(), item<uint32_t>(handle_, S_JOB_STEPID), count_item(handle_, S_JOB_NNODES),
             count_item(handle_, S_JOB_TOTAL_TASK_COUNT), command_of(handle_)};
@@ -120,7 +124,7 @@ std::optional<spank::StepFacts> Handle::step_facts() const {
                             .node = lookup(read_environment(), "SLURMD_NODENAME").value_or(""),
                             .job = step.job,
                             .step = step.step,
-                            .uid = item<uid_t>(handle_, S_JOB_UID),
+                            .uid = user(),
                             .gid = item<gid_t>(handle_, S_JOB_GID),
                             .groups = {groups, groups + (groups != nullptr ? group_count : 0)},
                             .job_cores = text_item(handle_, S_JOB_ALLOC_CORES),

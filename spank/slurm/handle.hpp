@@ -41,6 +41,7 @@ class Handle {
     void register_options(TakeOption take) const;
 
     uint32_t job() const;
+    uid_t user() const;
     Launch launch() const;  // In srun.
 
     // In slurmstepd, with the policy and the options left empty. Nothing for the extern step.

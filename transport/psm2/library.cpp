@@ -13,7 +13,6 @@
 namespace berth::transport {
 namespace {
 
-constexpr const char* kPsm2Library = "libpsm2.so.2";
 // Peers have all agreed to close by then, so this only bounds the wait for one that died since.
 constexpr int64_t kPsm2CloseNanoseconds = 2'000'000'000;
 
@@ -67,9 +66,9 @@ struct Psm2Library {
         if (initialized_by == ::getpid() && open_endpoints == 0) calls.finalize();
     }
 
-    FaultOr<> initialize() {
+    FaultOr<> initialize(const std::string& path) {
         if (initialized_by != 0) return {};
-        void* library = ::dlopen(kPsm2Library, RTLD_NOW | RTLD_NODELETE);
+        void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_NODELETE);
         if (library == nullptr)
             return fault(Code::kUnavailable, "cannot load libpsm2: {}", ::dlerror());
 #define BERTH_PSM2_LOAD(name)                                                             \
@@ -128,7 +127,7 @@ FaultOr<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& opt
     // libpsm2's own shared memory leaves files behind when a rank is killed.
     if (!options.serves_own_node) wanted["PSM2_DEVICES"] = "self,hfi";
     const ScopedVariables variables(wanted);
-    if (auto ready = library.initialize(); !ready) return pass_on(ready);
+    if (auto ready = library.initialize(options.library); !ready) return pass_on(ready);
 
     const int64_t foreign = library.foreign_endpoints();
     const auto theirs = budget.take(Resource::kPsm2Endpoints,

@@ -35,6 +35,7 @@ struct Psm2Options {
     std::array<uint8_t, 16> job_key{};
     Environment variables;        // libpsm2's own, to be set while the endpoint opens.
     bool serves_own_node = true;  // Whether ranks of this node are reached through it too.
+    std::string library = "libpsm2.so.2";
 };
 
 // One open psm2_ep_t, counted against the budget.

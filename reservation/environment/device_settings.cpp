@@ -1,0 +1,73 @@
+#include "reservation/environment/device_settings.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace berth {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+// A list of components as Open MPI, libfabric and UCX take it: "a,b" or, for all others, "^a,b".
+class ComponentList {
+  public:
+    ComponentList(const Environment& environment, const char* variable)
+        : text_(lower_case(trim(lookup(environment, variable).value_or("")))) {}
+
+    bool selects(std::string_view name) const { return !text_.starts_with('^') && lists(name); }
+
+    // Whether it leaves none of `names`.
+    bool rules_out(Names names) const {
+        const bool excludes = text_.starts_with('^');
+        return !text_.empty() &&
+               std::all_of(names.begin(), names.end(),
+                           [&](std::string_view name) { return lists(name) == excludes; });
+    }
+
+  private:
+    bool lists(std::string_view name) const {
+        const auto words = split(text_, "^,;: ");
+        return std::find(words.begin(), words.end(), name) != words.end();
+    }
+
+    std::string text_;
+};
+
+bool libfabric_avoids(const Environment& environment, Names providers) {
+    return ComponentList(environment, "FI_PROVIDER").rules_out(providers) ||
+           ComponentList(environment, "I_MPI_OFI_PROVIDER").rules_out(providers) ||
+           lookup(environment, "I_MPI_FABRICS") == "shm";
+}
+
+}  // namespace
+
+bool keeps_off_hfi(const Environment& environment) {
+    return ComponentList(environment, "OMPI_MCA_pml").rules_out({"cm"}) ||
+           ComponentList(environment, "OMPI_MCA_mtl").rules_out({"psm2", "ofi"}) ||
+           libfabric_avoids(environment, {"psm2", "opx"});
+}
+
+bool keeps_off_verbs(const Environment& environment) {
+    const bool open_mpi_avoids =
+        ComponentList(environment, "OMPI_MCA_pml").rules_out({"ucx", "cm"}) &&
+        ComponentList(environment, "OMPI_MCA_btl").rules_out({"openib", "ofi", "uct"});
+    const ComponentList ucx(environment, "UCX_TLS");
+    const bool ucx_avoids =
+        (ucx.selects("tcp") || ucx.selects("sm") || ucx.selects("shm")) &&
+        ucx.rules_out({"all", "ib", "rc", "rc_v", "rc_x", "rc_verbs", "rc_mlx5", "ud", "ud_v",
+                       "ud_x", "ud_verbs", "ud_mlx5", "dc", "dc_x", "dc_mlx5"});
+    return open_mpi_avoids || ucx_avoids ||
+           libfabric_avoids(environment, {"verbs", "psm3", "mlx", "ucx", "psm2", "opx"});
+}
+
+bool allows_ofi_btl(const Environment& environment) {
+    return !ComponentList(environment, "OMPI_MCA_btl").rules_out({"ofi"});
+}
+
+bool insists_on_ofi_psm2(const Environment& environment) {
+    return ComponentList(environment, "FI_PROVIDER").selects("psm2") ||
+           ComponentList(environment, "I_MPI_OFI_PROVIDER").selects("psm2");
+}
+
+}  // namespace berth

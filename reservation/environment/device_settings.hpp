@@ -1,0 +1,18 @@
+// Whether a user's own variables keep MPI off a kind of device. Each speaks for one MPI only, and
+// the program may use another. It then claims when it opens, so a wrong guess costs nothing.
+#pragma once
+
+#include "common/environment.hpp"
+
+namespace berth {
+
+bool keeps_off_hfi(const Environment& environment);
+bool keeps_off_verbs(const Environment& environment);
+
+// Whether the user's list of Open MPI's BTLs leaves the OFI one in.
+bool allows_ofi_btl(const Environment& environment);
+
+// Whether the user has told libfabric to use its psm2 provider.
+bool insists_on_ofi_psm2(const Environment& environment);
+
+}  // namespace berth

@@ -1,0 +1,51 @@
+#include "reservation/planner/queue.hpp"
+
+#include <algorithm>
+
+namespace berth {
+namespace {
+
+// `part` gives how much of an entry's resources comes out of `capacity`.
+template <class Part>
+Resources left_in(const Resources& capacity, const Holdings& holdings, int64_t queued_ms,
+                  Part part) {
+    Resources left = capacity;
+    for (const auto kind : kResourceKinds) {
+        for (auto& [device, count] : left.*kind) {
+            long long needed = 0;
+            int64_t first_ms = INT64_MAX;
+            for (const StepEntry& step : holdings.steps) {
+                if (!step.waiting || step.queued_ms >= queued_ms) continue;
+                const int wanted = amount_on(part(step, step.wants).*kind, device);
+                // Keeping others out does nothing for one that needs what is promised or outside.
+                if (wanted == 0 || wanted > count) continue;
+                needed += wanted;
+                first_ms = std::min(first_ms, step.queued_ms);
+            }
+            for (const StepEntry& step : holdings.steps) {
+                if (step.queued_ms > first_ms)
+                    needed += amount_on(part(step, step.grant).*kind, device);
+            }
+            count = static_cast<int>(std::max(0LL, count - needed));
+        }
+    }
+    return left;
+}
+
+}  // namespace
+
+Resources left_by_waiters(const Holdings& holdings, int64_t queued_ms, const Resources& capacity) {
+    return left_in(capacity, holdings, queued_ms, [&](const StepEntry& step, const Resources& all) {
+        const JobEntry* job = holdings.find_job(step.job);
+        return job != nullptr ? all - job->quota : all;
+    });
+}
+
+Resources left_by_waiters_of(const JobEntry& job, const Holdings& holdings, int64_t queued_ms) {
+    return left_in(job.quota, holdings, queued_ms,
+                   [&](const StepEntry& step, const Resources& all) {
+                       return step.job == job.job ? all : Resources{};
+                   });
+}
+
+}  // namespace berth

@@ -1,0 +1,17 @@
+// The order among those that wait on a node. A waiter holds nothing, but whoever asks after it may
+// take only what it will not need once all who asked before it have ended. So it cannot starve,
+// and what it cannot use does not stand idle.
+#pragma once
+
+#include "reservation/ledger/holdings.hpp"
+
+namespace berth {
+
+// The most that the waiters ahead of `queued_ms` leave, of what is not promised to a job.
+// `capacity` is that of the devices without those promises.
+Resources left_by_waiters(const Holdings& holdings, int64_t queued_ms, const Resources& capacity);
+
+// The same within the promise of `job`, where only its own steps wait.
+Resources left_by_waiters_of(const JobEntry& job, const Holdings& holdings, int64_t queued_ms);
+
+}  // namespace berth

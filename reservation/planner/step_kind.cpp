@@ -1,0 +1,50 @@
+#include "reservation/planner/step_kind.hpp"
+
+#include <algorithm>
+
+#include "reservation/ledger/holdings.hpp"
+
+namespace berth {
+namespace {
+
+bool is_one_of(std::string_view program, std::initializer_list<std::string_view> names) {
+    constexpr size_t kShortName = 15;  // The kernel keeps no more of a process's name.
+    program.remove_prefix(program.rfind('/') + 1);
+    return std::any_of(names.begin(), names.end(), [&](std::string_view name) {
+        return program == name || program == name.substr(0, kShortName);
+    });
+}
+
+}  // namespace
+
+bool is_hydra_proxy(std::string_view program) {
+    return is_one_of(program, {"hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"});
+}
+
+bool is_part_of_mpirun(std::string_view program) {
+    return is_hydra_proxy(program) ||
+           is_one_of(program, {"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.mpich",
+                               "mpiexec.mpich", "mpirun.openmpi", "mpiexec.openmpi", "orterun",
+                               "orted", "prterun", "prte", "prted"});
+}
+
+bool may_start_ranks(const StepShape& shape) {
+    return shape.step == kBatchStep || shape.step == kInteractiveStep || shape.pty ||
+           shape.external_launcher || is_part_of_mpirun(shape.command);
+}
+
+bool is_declared(const StepShape& shape, const Options& options) {
+    // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.
+    return !may_start_ranks(shape) &&
+           ((shape.has_mpi_type && shape.chose_mpi_type) || options.pmi == true ||
+            options.asks_for_contexts() || options.qps || options.progress_cores ||
+            (options.quota && shape.own_allocation));
+}
+
+bool may_be_parallel(const StepShape& shape, const Options& options) {
+    return is_declared(shape, options) ||
+           (!may_start_ranks(shape) &&
+            (shape.has_mpi_type || (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes)));
+}
+
+}  // namespace berth

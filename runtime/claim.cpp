@@ -1,0 +1,21 @@
+#include "runtime/claim.hpp"
+
+#include <memory>
+#include <vector>
+
+namespace berth::runtime {
+
+Environment Claim::ask() {
+    const auto packet = std::make_unique<claim_packet>();
+    claim_add(packet.get(), BERTH_FIELD_CALL, BERTH_CALL_LIBRARY);
+    claim_add_environment(packet.get(), nullptr);
+    if (!claim_ask(&link_, packet.get())) return {};
+    std::vector<char*> variables;
+    for (const char* word = nullptr; (word = claim_next(packet.get(), word)) != nullptr;) {
+        if (*word == kClaimSet) variables.push_back(const_cast<char*>(word + 1));
+    }
+    variables.push_back(nullptr);
+    return read_environment(variables.data());
+}
+
+}  // namespace berth::runtime

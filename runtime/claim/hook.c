@@ -1,0 +1,177 @@
+// The claim hook: a library named libpsm2.so.2, in a folder that Berth puts first on a task's
+// LD_LIBRARY_PATH. Only programs that use PSM2 load it. It asks the step's keeper before libpsm2
+// starts and before each endpoint opens, and sets the variables that it is told to. Every decision
+// is the keeper's, and without an answer the call goes through as it is.
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <psm2.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/claim/client.h"
+#include "runtime/claim/real_psm2.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define MULTI_EP "PSM2_MULTI_EP"
+
+// By this, a hook tells another from the real library.
+EXPORTED const char berth_claim_hook[] = BERTH_VERSION;
+
+static __typeof__(psm2_init)* real_init;
+static __typeof__(psm2_ep_open)* real_ep_open;
+static __typeof__(psm2_ep_close)* real_ep_close;
+static __typeof__(psm2_info_query)* real_info_query;
+
+// It guards all that follows. libpsm2 never calls back into the hook while it is held.
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct claim_link keeper;
+static struct claim_packet packet;
+static bool is_served;
+static char multi_ep_at_load[16];
+
+__attribute__((constructor)) static void load(void) {
+    // libfabric sets it if nobody else has, and that is not the user's word.
+    const char* multi_ep = getenv(MULTI_EP);
+    snprintf(multi_ep_at_load, sizeof multi_ep_at_load, "%s", multi_ep != NULL ? multi_ep : "");
+    void* library = load_real_psm2();
+    if (library == NULL) return;
+    real_init = dlsym(library, "psm2_init");
+    real_ep_open = dlsym(library, "psm2_ep_open");
+    real_ep_close = dlsym(library, "psm2_ep_close");
+    real_info_query = dlsym(library, "psm2_info_query");
+}
+
+static bool is_named(const char* path, const char* start) {
+    const char* slash = strrchr(path, '/');
+    return strncmp(slash != NULL ? slash + 1 : path, start, strlen(start)) == 0;
+}
+
+// Open MPI opens an endpoint for its OFI BTL first, and another for its messages. Nothing in the
+// call tells the two apart but the library that it comes from.
+static const char* caller(void) {
+    void* frames[32];
+    const int count = backtrace(frames, sizeof frames / sizeof *frames);
+    const char* found = "";
+    for (int i = 0; i < count; ++i) {
+        Dl_info object;
+        if (dladdr(frames[i], &object) == 0 || is_named(object.dli_fname, "libpsm2.so")) continue;
+        const char* path = object.dli_fname;
+        if (is_named(path, "libfabric") || is_named(path, "libpsmx2-fi")) {
+            found = BERTH_CALLER_LIBFABRIC;
+        } else {
+            const bool is_btl = is_named(path, "mca_btl_ofi") || is_named(path, "libopen-pal");
+            return *found != '\0' && is_btl ? BERTH_CALLER_OFI_BTL : found;
+        }
+    }
+    return found;
+}
+
+static void begin_request(const char* call) {
+    packet.size = 0;
+    claim_add(&packet, BERTH_FIELD_CALL, call);
+}
+
+static void tell_closed(void) {
+    begin_request(BERTH_CALL_CLOSE);
+    claim_tell(&keeper, &packet);
+}
+
+// Makes the changes in `changes`. Those that would take them back go to `undo`, unless it is null.
+static void apply(const struct claim_packet* changes, struct claim_packet* undo) {
+    for (const char* word = NULL; (word = claim_next(changes, word)) != NULL;) {
+        if (*word != kClaimSet && *word != kClaimUnset) continue;
+        const size_t length = strcspn(word, "=");
+        char marked[128];
+        snprintf(marked, sizeof marked, "%.*s", (int)length, word);
+        const char* name = marked + 1;
+        if (undo != NULL) {
+            const char* before = getenv(name);
+            marked[0] = before != NULL ? kClaimSet : kClaimUnset;
+            claim_add(undo, marked, before != NULL ? before : "");
+        }
+        if (*word == kClaimSet && word[length] == '=') {
+            setenv(name, word + length + 1, 1);
+        } else {
+            unsetenv(name);
+        }
+    }
+}
+
+static bool is_told_to_fail(void) {
+    for (const char* word = NULL; (word = claim_next(&packet, word)) != NULL;) {
+        if (*word == kClaimFail) return true;
+    }
+    return false;
+}
+
+// These changes stay, as the callers read the variables too.
+EXPORTED psm2_error_t psm2_init(int* major, int* minor) {
+    if (real_init == NULL) return PSM2_EP_NO_DEVICE;
+    pthread_mutex_lock(&mutex);
+    const char* by = caller();
+    begin_request(BERTH_CALL_INIT);
+    claim_add(&packet, BERTH_FIELD_CALLER, by);
+    claim_add_environment(&packet, *by != '\0' ? MULTI_EP : NULL);
+    if (*by != '\0' && multi_ep_at_load[0] != '\0') claim_add(&packet, MULTI_EP, multi_ep_at_load);
+    const bool answered = claim_ask(&keeper, &packet);
+    __atomic_store_n(&is_served, answered, __ATOMIC_RELAXED);
+    if (answered) apply(&packet, NULL);
+    pthread_mutex_unlock(&mutex);
+    return real_init(major, minor);
+}
+
+// These are taken back, so that the MPI and the program's children find what they had.
+EXPORTED psm2_error_t psm2_ep_open(const psm2_uuid_t key, const struct psm2_ep_open_opts* options,
+                                   psm2_ep_t* endpoint, psm2_epid_t* id) {
+    static struct claim_packet undo;
+    if (real_ep_open == NULL) return PSM2_EP_NO_DEVICE;
+    uint32_t hash = 2166136261U;
+    for (size_t i = 0; key != NULL && i < sizeof(psm2_uuid_t); ++i)
+        hash = (hash ^ key[i]) * 16777619U;
+    char digits[16];
+    snprintf(digits, sizeof digits, "%u", hash);
+
+    pthread_mutex_lock(&mutex);
+    begin_request(BERTH_CALL_OPEN);
+    claim_add(&packet, BERTH_FIELD_CALLER, caller());
+    claim_add(&packet, BERTH_FIELD_KEY, digits);
+    claim_add_environment(&packet, NULL);
+    if (!claim_ask(&keeper, &packet)) packet.size = 0;
+    psm2_error_t error = PSM2_EP_DEVICE_FAILURE;
+    if (!is_told_to_fail()) {
+        undo.size = 0;
+        apply(&packet, &undo);
+        error = real_ep_open(key, options, endpoint, id);
+        apply(&undo, NULL);
+        if (error != PSM2_OK) tell_closed();
+    }
+    pthread_mutex_unlock(&mutex);
+    return error;
+}
+
+EXPORTED psm2_error_t psm2_ep_close(psm2_ep_t endpoint, int mode, int64_t timeout) {
+    if (real_ep_close == NULL) return PSM2_EP_NO_DEVICE;
+    const psm2_error_t error = real_ep_close(endpoint, mode, timeout);
+    // Even a close that times out frees the context. An exit handler may close while one opens.
+    if (pthread_mutex_trylock(&mutex) == 0) {
+        tell_closed();
+        pthread_mutex_unlock(&mutex);
+    }
+    return error;
+}
+
+// libfabric gives up when no context is free, though the rank may be about to join one that its
+// launch has open, or be willing to wait.
+EXPORTED psm2_error_t psm2_info_query(psm2_info_query_t query, void* answer, size_t count,
+                                      psm2_info_query_arg_t* arguments) {
+    if (real_info_query == NULL) return PSM2_EP_NO_DEVICE;
+    const psm2_error_t error = real_info_query(query, answer, count, arguments);
+    if (error == PSM2_OK && query == PSM2_INFO_QUERY_NUM_FREE_CONTEXTS &&
+        __atomic_load_n(&is_served, __ATOMIC_RELAXED) && *(uint32_t*)answer == 0) {
+        *(uint32_t*)answer = 1;
+    }
+    return error;
+}

@@ -1,0 +1,43 @@
+// What a process that opens PSM2 or libberth says to its step's berth-keeper, and hears back.
+//
+// Each keeper listens on a sequenced-packet socket named JOB.STEP.PID in the folder that
+// BERTH_CLAIM_FOLDER names, where PID is the step's slurmstepd. A packet is a list of words, each
+// ended by a NUL. A request's words are NAME=VALUE: the fields below, and those of the process's
+// variables that bear on PSM2. An answer's words start with one of the marks below.
+//
+// A process keeps its connection for as long as it lives. A keeper hangs up on one that is not of
+// its step. Either side passes over words that it does not know, so releases can be mixed.
+#pragma once
+
+#define BERTH_CLAIM_FOLDER "BERTH_CLAIM_FOLDER"
+
+// The library that libberth loads in place of libpsm2, in an answer to BERTH_CALL_LIBRARY.
+#define BERTH_CLAIM_HOOK "BERTH_CLAIM_HOOK"
+
+// What the process is about to do.
+#define BERTH_FIELD_CALL "call"
+#define BERTH_CALL_INIT "init"        // psm2_init()
+#define BERTH_CALL_OPEN "open"        // psm2_ep_open()
+#define BERTH_CALL_CLOSE "close"      // An endpoint has closed, or did not open. It has no answer.
+#define BERTH_CALL_LIBRARY "library"  // berth_init()
+
+// Who calls libpsm2, if it is not the program or its MPI.
+#define BERTH_FIELD_CALLER "caller"
+#define BERTH_CALLER_LIBFABRIC "libfabric"
+#define BERTH_CALLER_OFI_BTL "ofi-btl"
+
+// A hash of the key that the endpoint is opened with, in decimal.
+#define BERTH_FIELD_KEY "key"
+
+// Requests take about 1 KiB. A variable that would pass the limit is left out.
+enum { kClaimPacketBytes = 16384 };
+
+enum {
+    kClaimSet = '+',    // NAME=VALUE
+    kClaimUnset = '-',  // NAME
+    kClaimSay = '>',    // A line for stderr.
+    kClaimWait = '~',   // Another packet follows, within this many seconds.
+    kClaimFail = '!',   // The call is to fail, and the process to go on.
+    kClaimExit = 'X',   // The process is to exit with this code.
+    kClaimGoOn = '.',   // It keeps a packet from being empty.
+};

@@ -1,0 +1,38 @@
+// The ledger and the decision log, as one step's keeper sees them. Its decisions do no other I/O,
+// so a test can run them on books of its own.
+#pragma once
+
+#include <memory>
+
+#include "reservation/ledger/decision.hpp"
+#include "reservation/planner/planner.hpp"
+
+namespace berth::keeper {
+
+// The node as it is now. No other keeper can change the ledger while this lives.
+class Transaction {
+  public:
+    virtual ~Transaction() = default;
+    virtual Situation situation() const = 0;
+    virtual Result<> store(const JobEntry& job) = 0;
+    virtual Result<> store(const StepEntry& step, std::string_view grant_json) = 0;
+    virtual void drop(const StepEntry& step) = 0;
+};
+
+class Books {
+  public:
+    virtual ~Books() = default;
+
+    // An error is a fault of Berth's own.
+    virtual Result<std::unique_ptr<Transaction>> begin() = 0;
+
+    // A promise is returned by its job's epilog. In case one was missed, a step that comes up short
+    // calls this, outside a transaction. True if a promise has gone.
+    virtual bool drop_ended_jobs() = 0;
+
+    // Fills in what is known of the step, logs the decision and updates the metrics.
+    virtual void record(Decision decision) = 0;
+    virtual void update_metrics() = 0;
+};
+
+}  // namespace berth::keeper

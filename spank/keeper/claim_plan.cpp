@@ -1,0 +1,116 @@
+#include "spank/keeper/claim_plan.hpp"
+
+#include "common/text.hpp"
+#include "reservation/environment/exports.hpp"
+#include "reservation/environment/psm2_settings.hpp"
+#include "spank/keeper/booking.hpp"
+
+namespace berth::keeper {
+
+StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimRequest& claim) {
+    StepRequest request = unbound_request(step, shape.ranks);
+    request.asking = claim.call == ClaimRequest::Call::library ? Asking::qps : Asking::contexts;
+    request.environment = claim.user;
+    request.world = shape.world.value_or(request.world);
+    if (shape.launcher != 0) {
+        // An mpirun is given all of the job's cores, so its part goes by its ranks. With
+        // SLURM_OVERLAP, the user means to start another on the same slots.
+        request.part = Fraction{shape.ranks, std::max(step.slots, shape.ranks) *
+                                                 (claim.user.contains("SLURM_OVERLAP") ? 2 : 1)};
+        request.nodes = std::max(request.nodes, step.job.several_nodes ? 2 : 1);
+    }
+    if (claim.call != ClaimRequest::Call::open) return request;
+    request.multi_ep = psm2_settings_in(claim.sent).multi_ep;
+    if (!request.multi_ep) {
+        request.options.endpoints.reset();
+    } else if (claim.caller == ClaimRequest::Caller::ofi_btl) {
+        request.options.endpoints = std::max(request.options.endpoints.value_or(1), 2);
+    }
+    return request;
+}
+
+bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request) {
+    if (request.asking == Asking::qps)
+        return shape.launcher != 0 ? shape.world == shape.ranks : step.shape.nodes == 1;
+    if (step.options.asks_for_contexts() && step.options.contexts != 0) return false;
+    if (step.declared && shape.launcher == 0) return step.shape.nodes == 1;
+    // A program that Berth knows nothing about may be the client of a server elsewhere.
+    const bool may_have_none = step.options.contexts == 0 || idle_cap(step).contexts() == 0;
+    return request.nodes == 1 && (shape.world == shape.ranks || may_have_none);
+}
+
+Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait) {
+    Plan plan = plan_step(at, request);
+    if (plan.outcome) return plan;
+    if (may_stay) {
+        request.options = {.contexts = 0, .qps = 0};
+        Plan alone = plan_step(at, request);
+        if (alone.outcome && request.asking == Asking::contexts && request.ranks.size() > 1) {
+            alone.outcome->notes = {
+                fmt::format("{} ranks use shared memory, as the job has too few contexts free",
+                            request.ranks.size())};
+        }
+        return alone;
+    }
+    const Refusal& refusal = plan.outcome.error();
+    if (refusal.limit != Limit::contexts || (refusal.busy && may_wait)) return plan;
+    request.may_crowd = true;
+    Plan crowded = plan_step(at, request);
+    // If it is refused either way, the advice for max_share is the safer.
+    return crowded.outcome || (crowded.outcome.error().busy && !refusal.busy) ? crowded : plan;
+}
+
+bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest& claim) {
+    if (request.options.endpoints > 1) return true;
+    const bool is_btl = claim.caller == ClaimRequest::Caller::ofi_btl;
+    if (is_btl || psm2_settings_in(claim.user).multi_ep) {
+        request.multi_ep = true;
+        if (is_btl) request.options.endpoints = 2;
+        return limit_on(at, request, When::now) == Limit::none;
+    }
+    const Plan plan = plan_step(at, request);
+    return plan.outcome && plan.outcome->sharers() == 1;
+}
+
+std::string launch_name(const Step& step, const LaunchShape& shape) {
+    return (shape.launcher != 0 ? "an mpirun in step " : "step ") + step.name();
+}
+
+std::vector<std::string> refusal_lines(const Step& step, const LaunchShape& shape,
+                                       const Refusal& refusal, int waited_seconds) {
+    std::vector<std::string> options;
+    for (const std::string& option : refusal.options) {
+        // It is for mpirun to place its ranks, whatever the job asked of Slurm.
+        if (shape.launcher == 0 || !option.starts_with("--ntasks-per-node"))
+            options.push_back(option);
+    }
+    if (refusal.busy) {
+        options.emplace_back(waited_seconds > 0 ? "again later" : "--berth-wait=300");
+    } else {
+        if (shape.launcher != 0 && refusal.max_ranks > 0) {
+            options.insert(options.begin(),
+                           fmt::format("at most {} on {}", count_of(refusal.max_ranks, "rank"),
+                                       step.facts.node));
+        }
+        options.push_back("--exclude=" + step.facts.node);
+    }
+    return {fmt::format("{} refused{}: {}", launch_name(step, shape),
+                        waited_seconds > 0 ? fmt::format(" after {} s", waited_seconds) : "",
+                        refusal.reason),
+            fmt::format("try {}.{}{}", join(options, ", or "), refusal.for_admin.empty() ? "" : " ",
+                        refusal.for_admin)};
+}
+
+Environment missing_open_mpi_key(const ClaimRequest& claim) {
+    constexpr const char* kKey = "OMPI_MCA_orte_precondition_transports";
+    const auto name = lookup(claim.sent, "PMIX_NAMESPACE");
+    if (!name || claim.sent.contains(kKey) || claim.caller != ClaimRequest::Caller::program)
+        return {};
+    // PRRTE numbers the jobs of one mpirun after an @.
+    const std::string family = name->substr(0, name->rfind('@'));
+    const std::string key =
+        fmt::format("{:016x}{:016x}", fingerprint("1" + family), fingerprint("2" + family));
+    return {{kKey, key_variables(key).at(kKey)}};
+}
+
+}  // namespace berth::keeper

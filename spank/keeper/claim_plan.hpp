@@ -1,0 +1,34 @@
+// What a launch that claims asks of the planner, and what its user is told.
+#pragma once
+
+#include "spank/keeper/claim_request.hpp"
+#include "spank/keeper/step.hpp"
+
+namespace berth::keeper {
+
+StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimRequest& claim);
+
+// Whether all its ranks are on this node, so that it can do without the fabric if it has to.
+bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request);
+
+// Plans as plan_step() does, with two last resorts. A launch that may stay on its node gets seats
+// with nothing on them. Any other shares beyond max_share if it could never fit otherwise, or if it
+// cannot wait.
+Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait);
+
+// libpsm2 reads PSM2_MULTI_EP once, as it starts, and then shares no context. libfabric turns it on
+// unless it is set. So it is on where the ranks would not share anyway, or must have several
+// endpoints and can.
+bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest& claim);
+
+// "step 812.3", or "an mpirun in step 812.batch".
+std::string launch_name(const Step& step, const LaunchShape& shape);
+
+std::vector<std::string> refusal_lines(const Step& step, const LaunchShape& shape,
+                                       const Refusal& refusal, int waited_seconds);
+
+// Open MPI 5 cannot use PSM2 without a key, and its mpirun does not always make one. This one is
+// the same for a launch's ranks on all nodes, and for those that they spawn.
+Environment missing_open_mpi_key(const ClaimRequest& claim);
+
+}  // namespace berth::keeper

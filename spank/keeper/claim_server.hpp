@@ -1,0 +1,57 @@
+// The socket on which a step's processes claim. Only the job's user can connect, and only a process
+// of the step is heard. Nothing that it sends names a path, an address or another process.
+#pragma once
+
+#include "common/fd.hpp"
+#include "rendezvous/net/loop.hpp"
+#include "spank/keeper/launches.hpp"
+
+namespace berth::keeper {
+
+class ClaimServer {
+  public:
+    ClaimServer(Loop& loop, const Step& step, Books& books, Launches& launches)
+        : loop_(loop), step_(step), books_(books), launches_(launches) {}
+    ClaimServer(const ClaimServer&) = delete;
+    ClaimServer& operator=(const ClaimServer&) = delete;
+    ~ClaimServer() { close(); }
+
+    // `tasks` is by local index, and is filled in as they arrive. Returns the socket's folder.
+    Result<std::string> listen(pid_t stepd, const std::vector<pid_t>& tasks);
+    void set_exported(Environment exported) { exported_ = std::move(exported); }
+
+    // Ends every claim.
+    void close();
+
+  private:
+    struct Connection {
+        Fd socket;
+        Watch watch;
+        Claimant claimant;
+        bool awaits_answer = false;
+    };
+
+    void accept();
+    void hear(int id);
+    void hang_up(int id);
+    void carry_out();
+
+    Loop& loop_;
+    const Step& step_;
+    Books& books_;
+    Launches& launches_;
+    pid_t stepd_ = 0;
+    const std::vector<pid_t>* tasks_ = nullptr;
+    Environment exported_;
+    std::string path_;
+    Fd listener_;
+    Watch watch_;
+    Timer timer_;
+    std::map<int, Connection> connections_;
+    int next_id_ = 0;
+};
+
+// Returns how many the job's keepers had left.
+int remove_claim_sockets(const std::string& state_dir, uint32_t job);
+
+}  // namespace berth::keeper

@@ -1,0 +1,470 @@
+#include "spank/keeper/launch.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "rendezvous/vote/messages.hpp"
+#include "reservation/environment/exports.hpp"
+#include "reservation/environment/psm2_settings.hpp"
+#include "reservation/planner/cores.hpp"
+#include "spank/keeper/warn.hpp"
+
+namespace berth::keeper {
+namespace {
+
+// Ranks come and go in bursts. What can wait for the ledger waits this long, and is written once.
+constexpr int64_t kSyncDelayMs = 100;
+constexpr int64_t kLapseMs = std::chrono::milliseconds(kLapseAfter).count();
+
+// Past this many, a step's launches are served but not logged.
+constexpr int kMaxLoggedLaunches = 10'000;
+
+constexpr size_t kMostNotes = 64;
+
+bool covers(const Allowance& allowance, const Resources& needed, const Resources& held) {
+    const Resources available{allowance.now.contexts, allowance.qps_now};
+    return (needed - held) - available == Resources{} &&
+           total_of(needed.contexts) - total_of(held.contexts) <= allowance.now.most;
+}
+
+}  // namespace
+
+Holdings LaunchContext::without_spare(Holdings holdings) const {
+    for (StepEntry& entry : holdings.steps) {
+        if (entry.is_same(booking.entry())) entry.grant = entry.grant - spare();
+    }
+    return holdings;
+}
+
+std::vector<std::string> LaunchContext::say_once(const std::vector<std::string>& notes) {
+    std::vector<std::string> lines;
+    for (const std::string& note : notes) {
+        if (said.size() < kMostNotes && said.insert(note).second)
+            lines.push_back(fmt::format("{}: {}.", step.facts.node, note));
+    }
+    return lines;
+}
+
+Launch::Launch(LaunchContext& context, LaunchShape shape, const ClaimRequest& first,
+               StepEntry entry, bool granted)
+    : context_(context),
+      shape_(shape),
+      request_(request_for(context.step, shape, first)),
+      entry_(std::move(entry)),
+      granted_(granted) {
+    request_.queued_ms = entry_.queued_ms;
+    entry_.ranks = shape.ranks;
+    entry_.key_hash = first.key_hash;
+    expected_until_ms_ = entry_.queued_ms + kLapseMs;
+    if (granted) seats_.emplace(*context.booking.grant());
+}
+
+bool Launch::takes(const Claimant& claimant, const LaunchShape& shape,
+                   const ClaimRequest& request) const {
+    const bool is_library = request.call == ClaimRequest::Call::library;
+    if (shape != shape_ || is_library != (request_.asking == Asking::qps)) return false;
+    if (granted_)
+        return claimant.task && seats_->is_vacant(*claimant.task) &&
+               !context_.booking.held().contexts.empty();
+    if (exit_code_ != 0 || faulted_) return arrived_ < shape_.ranks;
+    if (std::ssize(members_) >= shape_.ranks) return false;
+    if (is_library) return true;
+    if (psm2_settings_in(request.sent).multi_ep != request_.multi_ep) return false;
+    // Independent tasks may each have a key of their own.
+    return request.key_hash == entry_.key_hash ||
+           (shape.launcher == 0 && seats_ && pending_.empty() &&
+            seats_->nearest_vacant([](int) { return 0; }, true));
+}
+
+void Launch::open(int connection, const Claimant& claimant, const ClaimRequest& request,
+                  int64_t now_ms) {
+    const auto [member, is_new] = members_.try_emplace(connection, Member{claimant});
+    member->second.request = request;
+    if (is_new && claimant.launcher) launcher_name_ = claimant.launcher->command;
+    if (is_new && ++arrived_ == shape_.ranks && (exit_code_ != 0 || faulted_))
+        expected_until_ms_.reset();
+    pending_.push_back(connection);
+    serve(now_ms);
+}
+
+void Launch::close(int connection, int64_t now_ms) {
+    const auto member = members_.find(connection);
+    if (member == members_.end() || !member->second.seat) return;
+    seats_->close(*member->second.seat);
+    sync_ms_ = sync_ms_.value_or(now_ms + kSyncDelayMs);
+    if (!seats_->any_open()) sync();
+}
+
+void Launch::leave(int connection, int64_t now_ms) {
+    const auto member = members_.find(connection);
+    if (member == members_.end()) return;
+    if (member->second.seat) seats_->leave(*member->second.seat);
+    members_.erase(member);
+    std::erase(pending_, connection);
+    told_to_wait_.erase(connection);
+    if (arrived_ >= shape_.ranks && members_.empty()) expected_until_ms_.reset();
+    if (speaker_ == connection) {
+        speaker_.reset();
+        // The ranks on its other nodes would wait for these for ever.
+        const Step& step = context_.step;
+        context_.ends_step |= shape_.launcher == 0 && !may_start_ranks(step.shape) &&
+                              step.shape.nodes > 1 && step.shape.has_mpi_type && !step.pmi;
+        return serve(now_ms);
+    }
+    if (waiting_since_ms_ && pending_.empty()) {
+        record({.outcome = StepOutcome::cancelled, .reason = "its ranks ended while they waited"},
+               now_ms);
+        waiting_since_ms_.reset();
+        look_ms_.reset();
+    }
+    sync_ms_ = sync_ms_.value_or(now_ms + kSyncDelayMs);
+    if (!seats_ || !seats_->any_open()) sync();
+    // The next to come is planned afresh, as the node may have changed.
+    if (seats_ && !granted_ && !seats_->any_taken()) seats_.reset();
+}
+
+void Launch::stop_expecting(int64_t now_ms) {
+    expected_until_ms_.reset();
+    if (!seats_) return;
+    seats_->stop_expecting();
+    sync_ms_ = now_ms;
+}
+
+std::optional<int64_t> Launch::due_ms() const {
+    std::optional<int64_t> first;
+    for (const auto& due : {look_ms_, sync_ms_, expected_until_ms_}) {
+        if (due && (!first || due < first)) first = due;
+    }
+    return first;
+}
+
+void Launch::tick(int64_t now_ms) {
+    if (expected_until_ms_ && *expected_until_ms_ <= now_ms) stop_expecting(now_ms);
+    if (look_ms_ && *look_ms_ <= now_ms) {
+        look_ms_.reset();
+        serve(now_ms);
+    }
+    if (sync_ms_ && *sync_ms_ <= now_ms) sync();
+}
+
+void Launch::serve(int64_t now_ms) {
+    while (!pending_.empty() && !speaker_) {
+        if (exit_code_ != 0 || faulted_) {
+            answer_first({.exit_code = exit_code_});
+            continue;
+        }
+        if (look_ms_) break;
+        Member& member = members_.at(pending_.front());
+        const bool is_first = !seats_;
+        const bool is_extra = member.seat && seats_->endpoints_open(*member.seat) > 0;
+        const bool starts_round = is_first || !seats_->any_open();
+        const auto seated = is_first ? plan(now_ms) : seat(member);
+        if (!seated) {
+            give_up(seated.error(), now_ms);
+        } else if (*seated) {
+            if (starts_round) expected_until_ms_ = now_ms + kLapseMs;
+            sync_ms_ = sync_ms_.value_or(now_ms + kSyncDelayMs);
+            waiting_since_ms_.reset();
+            answer_first(answer_for(member));
+        } else if (is_extra) {
+            answer_first({.say = context_.say_once(
+                              {fmt::format("no context is free for a rank's endpoint number {}. "
+                                           "--hfi-endpoints-per-task reserves them",
+                                           seats_->endpoints_open(*member.seat) + 1)}),
+                          .fails = true});
+        } else if (!is_first) {
+            wait_or_refuse(
+                {.busy = true,
+                 .limit = Limit::contexts,
+                 .reason = fmt::format("{} has given others what a rank did not open in time.",
+                                       context_.step.facts.node)},
+                now_ms);
+        }
+    }
+    if (!look_ms_) return;
+    for (const int connection : pending_) {
+        if (told_to_wait_.insert(connection).second)
+            context_.answers.emplace_back(connection, ClaimAnswer{.wait_seconds = wait_seconds()});
+    }
+}
+
+// Plans for all, and seats the first, in one transaction.
+Result<bool> Launch::plan(int64_t now_ms) {
+    const bool may_wait = now_ms - waiting_since_ms_.value_or(now_ms) < 1000LL * wait_seconds();
+    const auto attempt = [&]() -> Result<Plan> {
+        const auto transaction = context_.books.begin();
+        if (!transaction) return pass_on(transaction);
+        const Situation at = (*transaction)->situation();
+        const Holdings holdings = context_.without_spare(at.holdings);
+        Plan plan =
+            plan_claim({at.inventory, at.policy, holdings, at.job, at.occupancy, at.is_suspended},
+                       request_, may_stay_on_node(context_.step, shape_, request_), may_wait);
+        auto stored = keep_promise(**transaction, plan.promise);
+        if (stored && plan.outcome) {
+            seats_.emplace(*plan.outcome);
+            choose_groups(holdings);
+            Member& first = members_.at(pending_.front());
+            first.seat = take_seat(first);
+            stored = store(**transaction, seats_->needed(at.inventory));
+        } else if (stored && plan.outcome.error().busy && may_wait && !stored_) {
+            entry_.wants = plan.outcome.error().wants;
+            stored = store(**transaction, {});
+        }
+        if (!stored && plan.outcome) return pass_on(stored);
+        return plan;
+    };
+    auto plan = attempt();
+    if (plan && !plan->outcome && plan->outcome.error().busy && context_.books.drop_ended_jobs())
+        plan = attempt();
+    if (!plan) return pass_on(plan);
+    quota_ = plan->quota;
+    if (!plan->outcome) {
+        wait_or_refuse(plan->outcome.error(), now_ms);
+        return false;
+    }
+    Decision decision = decision_for(plan);
+    decision.outcome = StepOutcome::claimed;
+    if (!std::exchange(logged_, true)) record(std::move(decision), now_ms);
+    return true;
+}
+
+int Launch::distance(const Member& member, int unit) const {
+    const std::optional<int> own_choice = psm2_settings_in(member.request.user).unit;
+    if (own_choice) return unit == *own_choice ? 0 : 1;
+    const Inventory& inventory = context_.step.inventory;
+    return Distance(inventory.topology, inventory.find_hfi(unit)->cpus)
+        .to(member.claimant.mask, {});
+}
+
+size_t Launch::take_seat(const Member& member) {
+    std::map<int, int> distances;
+    const auto to = [&](int unit) {
+        if (!distances.contains(unit)) distances[unit] = distance(member, unit);
+        return distances[unit];
+    };
+    const size_t seat =
+        member.seat ? *member.seat
+        : granted_
+            ? *member.claimant.task
+            : seats_->nearest_vacant(to, member.request.key_hash != entry_.key_hash).value_or(0);
+    // The count of ranks is the user's word. Past the job's CPUs, each counts once it opens.
+    const Step& step = context_.step;
+    seats_->open(seat, granted_ || shape_.ranks <=
+                                       step.job.cores * step.inventory.topology.threads_per_core());
+    return seat;
+}
+
+Result<bool> Launch::seat(Member& member) {
+    const Seats before = *seats_;
+    const size_t seat = take_seat(member);
+    auto held = hold();
+    if (held.value_or(false)) {
+        member.seat = seat;
+    } else {
+        seats_ = before;
+    }
+    return held;
+}
+
+// The plan could not know where mpirun would bind each rank.
+void Launch::move_nearer(const Member& member) {
+    const std::vector<int> units = seats_->grant().seats[*member.seat].units;
+    if (granted_ || units.size() != 1 || !seats_->is_private(*member.seat) ||
+        seats_->endpoints_open(*member.seat) > 1)
+        return;
+    for (const Device& device : context_.step.inventory.devices) {
+        if (!device.hfi || !device.active || device.unit == units[0] ||
+            distance(member, device.unit) >= distance(member, units[0]))
+            continue;
+        const Seats before = *seats_;
+        seats_->move(*member.seat, device.unit);
+        if (hold().value_or(false)) return;
+        seats_ = before;
+    }
+}
+
+// Whether the launch has all that its seats need, after taking more if it must.
+Result<bool> Launch::hold() {
+    const Resources needed = seats_->needed(context_.step.inventory);
+    const Resources held = entry_.grant + borrowed_;
+    if (needed - held == Resources{}) return true;
+    if (granted_ && entry_.grant == Resources{} &&
+        needed - (held + context_.spare()) == Resources{}) {
+        borrow(needed);
+        return true;
+    }
+    const auto transaction = context_.books.begin();
+    if (!transaction) return pass_on(transaction);
+    const Situation at = (*transaction)->situation();
+    const Holdings holdings = context_.without_spare(at.holdings);
+    if (!covers(allow({at.inventory, at.policy, holdings, at.job, at.occupancy}, request_), needed,
+                held))
+        return false;
+    return store(**transaction, needed).map([] { return true; });
+}
+
+// As much of `needed` as the step's own grant can lend.
+void Launch::borrow(const Resources& needed) {
+    context_.lent = context_.lent - borrowed_;
+    borrowed_ = needed - (needed - context_.spare());
+    context_.lent = context_.lent + borrowed_;
+    if (!borrowed_.contexts.empty()) context_.booking.note_use(Asking::contexts);
+    if (!borrowed_.qps.empty()) context_.booking.note_use(Asking::qps);
+}
+
+Result<> Launch::store(Transaction& transaction, const Resources& needed) {
+    StepEntry entry = entry_;
+    entry.grant = needed - (borrowed_ + context_.spare());
+    entry.waiting = !seats_;
+    entry.opened = !entry.waiting;
+    entry.tasks.clear();
+    for (const auto& [connection, member] : members_)
+        entry.tasks.push_back(member.claimant.process);
+    const bool is_listed = entry.waiting
+                               ? !pending_.empty() && exit_code_ == 0 && !faulted_
+                               : entry.grant != Resources{} || (!granted_ && needed != Resources{});
+    if (!is_listed) {
+        transaction.drop(entry);
+    } else if (auto stored = transaction.store(entry, {}); !stored) {
+        return stored;
+    }
+    stored_ = is_listed;
+    entry_ = std::move(entry);
+    borrow(needed);
+    return {};
+}
+
+// Gives back what is no longer needed, and names the processes that have come since.
+void Launch::sync() {
+    sync_ms_.reset();
+    const Resources needed = seats_ ? seats_->needed(context_.step.inventory) : Resources{};
+    if (!stored_) {
+        borrow(needed);
+    } else {
+        const auto stored =
+            context_.books.begin().and_then([&](const auto& transaction) -> Result<> {
+                // If all that it named have died, others may have been given its contexts since.
+                // The driver counts what its ranks still have open.
+                if (transaction->situation().holdings.find_step(entry_) != nullptr)
+                    return store(*transaction, needed);
+                stored_ = false;
+                entry_.grant = {};
+                return {};
+            });
+        warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
+                                            context_.step.name()));
+        context_.books.update_metrics();
+    }
+    context_.booking.store_use();
+}
+
+// Launches of one user may have one key, as Intel MPI's all do. Their groups must then differ.
+void Launch::choose_groups(const Holdings& holdings) {
+    entry_.sharing_groups.clear();
+    for (const auto& [device, count] : seats_->sharing_groups(context_.step.inventory)) {
+        std::set<int> in_use;
+        for (const StepEntry& other : holdings.steps) {
+            if (other.is_same(entry_) || other.uid != entry_.uid ||
+                other.key_hash != entry_.key_hash || !other.sharing_groups.contains(device))
+                continue;
+            in_use.insert(other.sharing_groups.at(device).begin(),
+                          other.sharing_groups.at(device).end());
+        }
+        std::vector<int>& groups = entry_.sharing_groups[device];
+        for (int group = 0; std::ssize(groups) < count; ++group) {
+            if (!in_use.contains(group)) groups.push_back(group);
+        }
+    }
+}
+
+ClaimAnswer Launch::answer_for(const Member& member) {
+    if (granted_) return {};
+    if (request_.asking == Asking::qps)
+        return {.edits = {to_environment(seats_->grant().ranks[*member.seat])}};
+    move_nearer(member);
+    const Grant& grant = seats_->grant();
+    const Seat& seat = grant.seats[*member.seat];
+    if (seat.contexts == 0 && !may_stay_on_node(context_.step, shape_, request_)) {
+        return {
+            .say = context_.say_once({"a rank tried to open a context, and --hfi-contexts is 0"}),
+            .fails = true};
+    }
+    auto [edits, notes] = opening_exports(grant, *member.seat, member.request.user);
+    if (!seats_->is_private(*member.seat)) {
+        const Device& device = *context_.step.inventory.find_hfi(seat.units[0]);
+        const int own = seat.index % seat.contexts;
+        const int group = entry_.sharing_groups.at(device.name)[own];
+        if (group != own && group < device.contexts)
+            steer_to_group(edits, group, grant.ranks[*member.seat].sharers, device.contexts);
+    }
+    const bool is_verbose = context_.step.options.berth == Switch::verbose;
+    if (is_verbose)
+        notes.push_back(
+            fmt::format("{} claims for {}", launch_name(context_.step, shape_), grant.summary()));
+    std::copy_if(grant.notes.begin(), grant.notes.end(), std::back_inserter(notes),
+                 [](const std::string& note) { return note.starts_with("warning"); });
+    return {.edits = std::move(edits), .say = context_.say_once(notes)};
+}
+
+void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
+    const int64_t waited_ms = now_ms - waiting_since_ms_.value_or(now_ms);
+    if (refusal.busy && waited_ms < 1000LL * wait_seconds()) {
+        if (!waiting_since_ms_) {
+            waiting_since_ms_ = now_ms;
+            pause_ = kFirstLook;
+            told_to_wait_ = {pending_.front()};
+            const std::string line =
+                fmt::format("{} waits up to {} s: {}", launch_name(context_.step, shape_),
+                            wait_seconds(), refusal.reason);
+            context_.answers.emplace_back(
+                pending_.front(), ClaimAnswer{.say = {line}, .wait_seconds = wait_seconds()});
+            context_.books.update_metrics();
+        }
+        look_ms_ = now_ms + std::exchange(pause_, std::min(2 * pause_, kSlowestLook)).count();
+        return;
+    }
+    exit_code_ = refusal.busy ? vote::kExitBusy : vote::kExitNever;
+    expected_until_ms_ = arrived_ < shape_.ranks ? std::optional(now_ms + kLapseMs) : std::nullopt;
+    const auto lines =
+        refusal_lines(context_.step, shape_, refusal, static_cast<int>(waited_ms / 1000));
+    sync();
+    Decision decision = decision_for(Plan{.outcome = tl::unexpected(refusal)});
+    decision.verdict = join(lines, " ");
+    record(std::move(decision), now_ms);
+    waiting_since_ms_.reset();
+    speaker_ = pending_.front();
+    answer_first({.say = lines, .exit_code = exit_code_});
+}
+
+// After a fault of Berth's own, its ranks go on under their variables.
+void Launch::give_up(const Error& fault, int64_t now_ms) {
+    faulted_ = true;
+    record({.outcome = StepOutcome::unmanaged, .reason = fault.message}, now_ms);
+    waiting_since_ms_.reset();
+}
+
+void Launch::answer_first(ClaimAnswer answer) {
+    const int connection = pending_.front();
+    pending_.pop_front();
+    told_to_wait_.erase(connection);
+    Member& member = members_.at(connection);
+    member.request = {.key_hash = member.request.key_hash};
+    context_.answers.emplace_back(connection, std::move(answer));
+}
+
+void Launch::record(Decision decision, int64_t now_ms) {
+    if (entry_.launch > kMaxLoggedLaunches) return;
+    decision.launch = entry_.launch;
+    decision.launcher = launcher_name_;
+    decision.ranks = shape_.ranks;
+    decision.quota = quota_;
+    decision.waited_ms = static_cast<int>(now_ms - waiting_since_ms_.value_or(now_ms));
+    context_.decisions.push_back(std::move(decision));
+}
+
+int Launch::wait_seconds() const {
+    return std::min(context_.step.options.wait.value_or(context_.step.policy.wait),
+                    kMaxWaitSeconds);
+}
+
+}  // namespace berth::keeper

@@ -1,0 +1,68 @@
+// The claims of one step on this node, with no I/O and no clock but the books: requests go in, and
+// answers come out.
+#pragma once
+
+#include <list>
+
+#include "spank/keeper/launch.hpp"
+
+namespace berth::keeper {
+
+// Past this many at once, a step's further launches go on under their variables.
+inline constexpr size_t kMaxLaunches = 1024;
+
+class Launches {
+  public:
+    Launches(const Step& step, Books& books, Booking& booking) : context_{step, books, booking} {}
+
+    // `hook` is the library for libberth to load, or empty.
+    void set_hook(std::string hook) { hook_ = std::move(hook); }
+
+    // Every request but `close` gets an answer, now or later. A connection has one at a time.
+    void hear(int connection, const Claimant& claimant, const ClaimRequest& request,
+              int64_t now_ms);
+    void hang_up(int connection, int64_t now_ms);
+
+    std::optional<int64_t> due_ms() const;
+    void tick(int64_t now_ms);
+
+    struct Effects {
+        std::vector<std::pair<int, ClaimAnswer>> answers;
+        std::vector<Decision> decisions;
+        bool ends_step = false;
+    };
+    Effects take_effects();
+
+    // An empty claim with the step's next number.
+    StepEntry new_entry(int64_t now_ms);
+
+  private:
+    struct Client {
+        Launch* launch = nullptr;
+        LaunchShape shape;
+        int endpoints = 0;
+        // The rank's part of a grant, to which an answer to libberth adds the queue pairs.
+        std::optional<RankGrant> library;
+    };
+
+    ClaimAnswer answer_init(const Client& client, const Claimant& claimant,
+                            const ClaimRequest& request);
+    std::optional<ClaimAnswer> answer_without_claim(const Client& client,
+                                                    const ClaimRequest& request);
+    RankGrant contexts_for_library(const Client& client, const Claimant& claimant,
+                                   const ClaimRequest& request) const;
+    bool has_seat_in_grant(const Client& client, const Claimant& claimant) const;
+    Launch* launch_for(Client& client, const Claimant& claimant, const ClaimRequest& request,
+                       int64_t now_ms);
+
+    LaunchContext context_;
+    std::string hook_;
+    std::list<Launch> launches_;
+    std::map<int, Client> clients_;
+    // Whether a launch's ranks start with PSM2_MULTI_EP, for as long as one of them is connected.
+    std::vector<std::pair<LaunchShape, bool>> multi_ep_;
+
+    int launch_count_ = 0;
+};
+
+}  // namespace berth::keeper

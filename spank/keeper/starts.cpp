@@ -1,0 +1,85 @@
+#include "spank/keeper/starts.hpp"
+
+#include "common/text.hpp"
+#include "rendezvous/vote/wording.hpp"
+#include "reservation/environment/exports.hpp"
+#include "reservation/planner/verbs_budget.hpp"
+
+namespace berth::keeper {
+namespace {
+
+std::string summary_of(const LauncherCap& cap) {
+    return fmt::format("not declared; it claims what it opens, from a quota of {}",
+                       count_of(cap.quota, "context"));
+}
+
+Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
+    // "Rank 0 of 1" would reach the ranks of an mpirun that the task starts, and defeat the cap.
+    const bool are_ranks = !may_start_ranks(step.shape) && step.facts.local_tasks > 1;
+    return launcher_exports(cap, are_ranks ? std::optional(index) : std::nullopt,
+                            step.facts.environment);
+}
+
+}  // namespace
+
+spank::Start launcher_start(const Step& step, const Booking::Capped& capped, int index) {
+    auto [set, unset] = exports_of(step, capped.cap, index).edits;
+    // Hydra is its ranks' PMI server, and MPICH aborts if it finds a second.
+    return {.set = std::move(set),
+            .unset = std::move(unset),
+            .hides_slurms_pmi = is_hydra_proxy(step.shape.command)};
+}
+
+std::vector<std::string> launcher_lines(const Step& step, const Booking::Capped& capped,
+                                        const spank::Hello& task) {
+    const auto& [cap, fault] = capped;
+    const std::string& node = step.facts.node;
+    std::vector<std::string> lines;
+    if (step.facts.step == kBatchStep && cap.node_has_hfi && step.options.quota > cap.quota) {
+        lines.push_back(fmt::format("warning: --hfi-quota={}, but the job has {} on {}",
+                                    step.options.quota.value_or(0), count_of(cap.quota, "context"),
+                                    node));
+    }
+    if (step.facts.step == kBatchStep && step.job.several_nodes) {
+        StepRequest request = unbound_request(step, 1);
+        request.locked_memory = task.locked_memory;
+        if (const auto shortage = locked_memory_shortage(step.inventory, request))
+            lines.push_back(fmt::format("warning: {}: {}", node, *shortage));
+    }
+    if (task.member == 0 && step.bad_option)
+        lines.push_back("warning: " + step.bad_option->message);
+    if (task.member == 0 && fault) {
+        lines.push_back(vote::fault_line(
+            step.name(), fmt::format("on {}, {}", node, fault->message), false, false));
+    }
+    if (step.options.berth == Switch::verbose)
+        lines.push_back(fmt::format("step {} on {}: {}", step.name(), node, summary_of(cap)));
+    return lines;
+}
+
+Decision launcher_decision(const Step& step, const Booking::Capped& capped) {
+    const auto& [cap, fault] = capped;
+    if (fault) return {.outcome = StepOutcome::unmanaged, .reason = fault->message};
+    Decision decision{.outcome = StepOutcome::launcher, .quota = cap.quota};
+    std::vector<std::string> account = exports_of(step, cap, 0).notes;
+    // Under `observe` nothing claims, so this is all that is known of what the ranks would get.
+    if (may_start_ranks(step.shape) || may_be_parallel(step.shape, step.options)) {
+        decision.sharers = cap.sharers;
+        if (!cap.shortage.empty()) {
+            decision.limit = name_of(Limit::contexts);
+            account.insert(account.begin(), cap.shortage);
+        }
+    }
+    decision.reason = account.empty() ? summary_of(cap) : join(account, "; ");
+    return decision;
+}
+
+spank::Start rank_start(const Step& step, const Grant& grant, const spank::Hello& task) {
+    auto [set, unset] = rank_exports(grant, task.local_index, step.facts.environment).edits;
+    const std::vector<int>& cpus = grant.ranks[task.local_index].cpus;
+    return {.set = std::move(set),
+            .unset = std::move(unset),
+            .cpus = grant.binds && cpus != task.mask ? cpus : std::vector<int>{}};
+}
+
+}  // namespace berth::keeper
