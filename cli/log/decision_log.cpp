@@ -20,13 +20,16 @@ struct OutcomeWords {
 };
 
 // From the mildest to the gravest.
-constexpr std::array<OutcomeWords, 10> kOutcomeWords{{
+constexpr auto kOutcomeWords = std::to_array<OutcomeWords>({
     {StepOutcome::bad_policy, "met a bad key in plugstack.conf", "met a bad key in plugstack.conf"},
     {StepOutcome::gate, "had a process refused a context beyond the quota",
      "would have had a process refused a context"},
     {StepOutcome::off, "ran with --berth=off", "ran with --berth=off"},
-    {StepOutcome::launcher, "ran as a launcher, within the job's quota",
-     "would have run as a launcher, within the job's quota"},
+    {StepOutcome::launcher, "started at once, as it was not declared",
+     "would have started at once, as it was not declared"},
+    {StepOutcome::lapsed, "gave back a grant that it had not opened",
+     "would have given back a grant that it had not opened"},
+    {StepOutcome::claimed, "got a claim", "would have got a claim"},
     {StepOutcome::granted, "got a grant", "would have got a grant"},
     {StepOutcome::cancelled, "ended before the verdict", "ended before the verdict"},
     {StepOutcome::unmanaged, "ran without a grant, after a fault of Berth's",
@@ -37,7 +40,8 @@ constexpr std::array<OutcomeWords, 10> kOutcomeWords{{
      "would have had to wait, as the capacity was busy"},
     {StepOutcome::never, "was refused, as it can never fit (exit 69)",
      "would have been refused, as it can never fit"},
-}};
+});
+static_assert(kOutcomeWords.size() == static_cast<size_t>(kLastOutcome) + 1);
 
 const OutcomeWords* words_for(StepOutcome outcome) {
     return &*std::find_if(kOutcomeWords.begin(), kOutcomeWords.end(),

@@ -16,6 +16,15 @@ namespace {
 // Linux gives a program at most a quarter of its stack for arguments and environment.
 constexpr size_t kMaxEnvironmentBytes = 8 << 20;
 
+// Whether the process, or one that started it, is among those of a claim.
+bool has_claim(pid_t pid, const Holdings& holdings) {
+    HfiUser user;
+    for (const Ancestor& ancestor : ancestry_of(pid)) user.lineage.insert(ancestor.pid);
+    return std::any_of(holdings.steps.begin(), holdings.steps.end(), [&](const StepEntry& entry) {
+        return entry.is_claim() && !entry.waiting && user.descends_from(entry.tasks);
+    });
+}
+
 }  // namespace
 
 std::vector<int> numbered_entries(const std::string& folder) {
@@ -55,7 +64,7 @@ Result<Inventory> read_inventory(const Site& site) {
     return make_inventory(site.node, std::move(*devices), *facts);
 }
 
-std::vector<Opener> openers_without_grant() {
+std::vector<Opener> outside_openers(const Holdings& holdings) {
     std::vector<Opener> openers;
     for (const pid_t pid : numbered_entries("/proc")) {
         const std::string folder = fmt::format("/proc/{}", pid);
@@ -75,7 +84,7 @@ std::vector<Opener> openers_without_grant() {
             if (entry.starts_with(kJob))
                 opener.job = parse_number<uint32_t>(entry.substr(kJob.size()));
         }
-        if (!granted) openers.push_back(std::move(opener));
+        if (!granted && !has_claim(pid, holdings)) openers.push_back(std::move(opener));
     }
     return openers;
 }

@@ -7,6 +7,7 @@
 
 #include "cli/site/site.hpp"
 #include "reservation/inventory/node_facts.hpp"
+#include "reservation/ledger/holdings.hpp"
 #include "reservation/planner/policy.hpp"
 
 namespace berth::cli {
@@ -23,7 +24,7 @@ Result<Inventory> read_inventory(const Site& site);
 // The processes in /proc, or the descriptors of one. It may end while they are listed.
 std::vector<int> numbered_entries(const std::string& folder);
 
-// A process that has an HFI open and no grant.
+// A process that has an HFI open, and no grant or claim.
 struct Opener {
     pid_t pid = 0;
     uid_t uid = 0;
@@ -32,6 +33,6 @@ struct Opener {
 };
 
 // Root sees them all, and a user their own.
-std::vector<Opener> openers_without_grant();
+std::vector<Opener> outside_openers(const Holdings& holdings);
 
 }  // namespace berth::cli

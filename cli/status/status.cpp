@@ -13,29 +13,56 @@ std::vector<DeviceUse> uses_in(const Status& status) {
     return device_use(status.devices, status.policy, status.holdings);
 }
 
-// What a new step could still be granted.
+// What is neither in a grant or a claim nor open. Some of it may be promised.
 int free_of(const DeviceUse& use) {
-    return std::max(0, std::min(use.usable - use.granted, use.contexts - use.open));
+    return std::max(0, std::min(use.usable - use.granted - use.claimed, use.contexts - use.open));
 }
 
 // Granted contexts that are not open yet can hide some of these, so it is a lower bound.
 int outside_of(const DeviceUse& use) {
-    return std::max(0, use.open - use.granted);
+    return std::max(0, use.open - use.granted - use.claimed);
 }
 
-Json steps_json(const Holdings& holdings, bool waiting) {
+enum class State { granted, claimed, waiting };
+
+State state_of(const StepEntry& entry) {
+    if (entry.waiting) return State::waiting;
+    return entry.is_claim() ? State::claimed : State::granted;
+}
+
+// In the order of their numbers, but waiters in the order in which they are served.
+std::vector<StepEntry> entries_in(const Holdings& holdings, State state) {
+    std::vector<StepEntry> entries;
+    std::copy_if(holdings.steps.begin(), holdings.steps.end(), std::back_inserter(entries),
+                 [&](const StepEntry& entry) { return state_of(entry) == state; });
+    const auto key = [](const StepEntry& entry) {
+        return std::tuple(entry.waiting ? entry.queued_ms : 0, entry.job, entry.step, entry.launch);
+    };
+    std::sort(entries.begin(), entries.end(),
+              [&](const StepEntry& a, const StepEntry& b) { return key(a) < key(b); });
+    return entries;
+}
+
+// A job behind the gate has an entry even if it was promised nothing.
+bool has_promise(const JobEntry& job) {
+    return job.asked || job.quota != Resources{};
+}
+
+Json entries_json(const Holdings& holdings, State state) {
     Json list = Json::array();
-    for (const StepEntry& step : holdings.steps) {
-        if (step.waiting != waiting) continue;
+    for (const StepEntry& step : entries_in(holdings, state)) {
         list.push_back({{"job", step.job},
                         {"step", step.step},
+                        {"launch", step.launch},
                         {"uid", step.uid},
                         {"ranks", step.ranks},
                         {"since", step.since},
                         {"contexts", total_of(step.grant.contexts)},
                         {"qps", total_of(step.grant.qps)},
                         {"grant", step.grant},
-                        {"cpus", step.cpus}});
+                        {"cpus", step.cpus},
+                        {"promised", step.promised},
+                        {"lapsed", step.lapsed}});
     }
     return list;
 }
@@ -43,6 +70,7 @@ Json steps_json(const Holdings& holdings, bool waiting) {
 Json holdings_json(const Holdings& holdings) {
     Json quotas = Json::array();
     for (const JobEntry& job : holdings.jobs) {
+        if (!has_promise(job)) continue;
         quotas.push_back({{"job", job.job},
                           {"uid", job.uid},
                           {"contexts", total_of(job.quota.contexts)},
@@ -50,21 +78,23 @@ Json holdings_json(const Holdings& holdings) {
                           {"quota", job.quota}});
     }
     return {{"quotas", quotas},
-            {"steps", steps_json(holdings, false)},
-            {"waiters", steps_json(holdings, true)}};
+            {"steps", entries_json(holdings, State::granted)},
+            {"claims", entries_json(holdings, State::claimed)},
+            {"waiters", entries_json(holdings, State::waiting)}};
 }
 
 std::string devices_text(const Status& status) {
     if (status.devices.empty()) return "\nThis node has no fabric device.\n";
-    std::vector<Row> rows{{"DEVICE", "PORT", "CONTEXTS", "USABLE", "IN QUOTAS", "GRANTED", "OPEN",
-                           "OUTSIDE", "FREE", "QPS GRANTED"}};
+    std::vector<Row> rows{{"DEVICE", "PORT", "CONTEXTS", "USABLE", "PROMISED", "GRANTED", "CLAIMED",
+                           "OPEN", "OUTSIDE", "FREE", "QPS", "QPS GRANTED", "QPS CLAIMED"}};
     for (const DeviceUse& use : uses_in(status)) {
         Row row{use.name, use.active ? "up" : "down"};
-        for (const int count : {use.contexts, use.usable, use.quotas, use.granted, use.open,
-                                outside_of(use), free_of(use)}) {
+        for (const int count : {use.contexts, use.usable, use.promised, use.granted, use.claimed,
+                                use.open, outside_of(use), free_of(use)}) {
             row.push_back(use.contexts > 0 ? std::to_string(count) : "-");
         }
-        row.push_back(use.qps > 0 ? fmt::format("{} of {}", use.qps_granted, use.qps) : "-");
+        for (const int count : {use.qps, use.qps_granted, use.qps_claimed})
+            row.push_back(use.qps > 0 ? std::to_string(count) : "-");
         rows.push_back(std::move(row));
     }
     return "\n" + table(rows);
@@ -74,25 +104,46 @@ std::string titled(std::string_view title, const std::vector<Row>& rows) {
     return rows.size() < 2 ? "" : fmt::format("\n{}:\n{}", title, table(rows));
 }
 
-std::string holdings_text(const Holdings& holdings, std::string_view remark) {
-    std::vector<Row> quotas{{"JOB", "USER", "CONTEXTS", "QPS"}};
+std::string promises_text(const Holdings& holdings, std::string_view remark) {
+    std::vector<Row> rows{{"JOB", "USER", "CONTEXTS"}};
     for (const JobEntry& job : holdings.jobs) {
-        quotas.push_back({std::to_string(job.job), user_name(job.uid),
-                          amounts_text(job.quota.contexts), amounts_text(job.quota.qps)});
-    }
-    std::vector<Row> grants{{"STEP", "USER", "RANKS", "SINCE", "CONTEXTS", "QPS", "CPUS"}};
-    std::vector<Row> waiters{{"STEP", "USER", "RANKS", "SINCE"}};
-    for (const StepEntry& step : holdings.steps) {
-        Row row{step_name(step.job, step.step), user_name(step.uid), std::to_string(step.ranks),
-                local_time(step.since)};
-        if (!step.waiting) {
-            row.insert(row.end(), {amounts_text(step.grant.contexts), amounts_text(step.grant.qps),
-                                   format_ranges(step.cpus)});
+        if (has_promise(job)) {
+            rows.push_back(
+                {std::to_string(job.job), user_name(job.uid), amounts_text(job.quota.contexts)});
         }
-        (step.waiting ? waiters : grants).push_back(std::move(row));
     }
-    return titled(fmt::format("Quotas{}", remark), quotas) +
-           titled(fmt::format("Grants{}", remark), grants) +
+    return titled(fmt::format("Promises to jobs{}", remark), rows);
+}
+
+const char* standing_of(const StepEntry& grant) {
+    if (grant.lapsed) return "lapsed";
+    return grant.promised ? "promised" : "granted";
+}
+
+std::string holdings_text(const Holdings& holdings, std::string_view remark) {
+    std::vector<Row> grants{{"STEP", "STATE", "USER", "RANKS", "SINCE", "CONTEXTS", "QPS", "CPUS"}};
+    std::vector<Row> claims{{"STEP", "LAUNCH", "USER", "RANKS", "SINCE", "CONTEXTS", "QPS"}};
+    std::vector<Row> waiters{{"STEP", "LAUNCH", "USER", "RANKS", "SINCE", "CONTEXTS", "QPS"}};
+    const auto row_of = [](const StepEntry& entry, std::string second) {
+        const Resources& amounts = entry.waiting ? entry.wants : entry.grant;
+        return Row{step_name(entry.job, entry.step),
+                   std::move(second),
+                   user_name(entry.uid),
+                   std::to_string(entry.ranks),
+                   local_time(entry.since),
+                   amounts_text(amounts.contexts),
+                   amounts_text(amounts.qps)};
+    };
+    for (const StepEntry& grant : entries_in(holdings, State::granted)) {
+        grants.push_back(row_of(grant, standing_of(grant)));
+        grants.back().push_back(format_ranges(grant.cpus));
+    }
+    for (const StepEntry& claim : entries_in(holdings, State::claimed))
+        claims.push_back(row_of(claim, std::to_string(claim.launch)));
+    for (const StepEntry& waiter : entries_in(holdings, State::waiting))
+        waiters.push_back(row_of(waiter, waiter.is_claim() ? std::to_string(waiter.launch) : "-"));
+    return promises_text(holdings, remark) + titled(fmt::format("Grants{}", remark), grants) +
+           titled(fmt::format("Claims{}", remark), claims) +
            titled(fmt::format("Waiting{}", remark), waiters);
 }
 
@@ -102,7 +153,7 @@ std::string openers_text(const std::vector<Opener>& openers) {
         rows.push_back({std::to_string(opener.pid), user_name(opener.uid),
                         opener.job ? std::to_string(*opener.job) : "-", opener.command});
     }
-    return titled("Processes with an HFI open and no grant (mpirun's use their job's quota)", rows);
+    return titled("Processes with an HFI open and no grant or claim", rows);
 }
 
 }  // namespace
@@ -125,7 +176,7 @@ Result<Status> read_status(const Site& site) {
     }
     const auto uses = uses_in(status);
     if (std::any_of(uses.begin(), uses.end(), [](const DeviceUse& use) { return use.open > 0; })) {
-        status.openers = openers_without_grant();
+        status.openers = outside_openers(status.holdings);
     }
     return status;
 }
@@ -139,17 +190,16 @@ std::string status_text(const Status& status) {
 }
 
 std::string status_brief(const Status& status) {
-    const auto& steps = status.holdings.steps;
-    const auto waiting =
-        std::count_if(steps.begin(), steps.end(), [](const auto& step) { return step.waiting; });
+    const auto count = [&](State state) { return entries_in(status.holdings, state).size(); };
     std::string text;
     for (const DeviceUse& use : uses_in(status)) {
         text += fmt::format(
             "{} {} {} contexts={} quotas={} granted={} outside={} free={} qps={}/{} steps={} "
-            "waiting={}\n",
+            "waiting={} promised={} claimed={} open={} qps_claimed={} launches={}\n",
             printable(status.node), printable(use.name), use.active ? "up" : "down", use.contexts,
             use.quotas, use.granted, outside_of(use), free_of(use), use.qps_granted, use.qps,
-            std::ssize(steps) - waiting, waiting);
+            count(State::granted), count(State::waiting), use.promised, use.claimed, use.open,
+            use.qps_claimed, count(State::claimed));
     }
     return text.empty() ? printable(status.node) + " has no fabric device\n" : text;
 }
@@ -168,12 +218,15 @@ std::string status_json(const Status& status) {
                                    {"contexts", use.contexts},
                                    {"usable", use.usable},
                                    {"quotas", use.quotas},
+                                   {"promised", use.promised},
                                    {"granted", use.granted},
+                                   {"claimed", use.claimed},
                                    {"open", use.open},
                                    {"outside", outside_of(use)},
                                    {"free", free_of(use)},
                                    {"qps", use.qps},
-                                   {"qps_granted", use.qps_granted}});
+                                   {"qps_granted", use.qps_granted},
+                                   {"qps_claimed", use.qps_claimed}});
     }
     for (const Opener& opener : status.openers) {
         json["outside"].push_back({{"pid", opener.pid},
