@@ -66,20 +66,21 @@ Occupancy occupancy_of(const std::vector<Device>& devices, const Holdings& holdi
             });
             if (!step.opened) explain(its, held);
         }
-        for (const JobEntry& job : holdings.jobs) {
-            const int unspent =
-                amount_on((job.quota - holdings.taken_by(job.job)).contexts, device.name);
-            if (unspent == 0) continue;
-            // An entry may name no processes. Then any of its user's may be the job's.
-            const int its = job.processes.empty()
-                                ? static_cast<int>(std::count_if(
-                                      left.begin(), left.end(),
-                                      [&](const HfiUser* user) { return user->uid == job.uid; }))
-                                : take_users(left, [&](const HfiUser& user) {
-                                      return user.descends_from(job.processes);
-                                  });
-            if (const int open = explain(its, unspent); open > 0)
-                occupancy.in_promise[job.job][device.name] = open;
+        // An entry may name no processes. Then any of its user's that are left may be the job's.
+        for (const bool by_user : {false, true}) {
+            for (const JobEntry& job : holdings.jobs) {
+                if (job.processes.empty() != by_user) continue;
+                const int unspent =
+                    amount_on((job.quota - holdings.taken_by(job.job)).contexts, device.name);
+                if (unspent == 0) continue;
+                int wanted = unspent;
+                const int its = take_users(left, [&](const HfiUser& user) {
+                    return by_user ? user.uid == job.uid && wanted-- > 0
+                                   : user.descends_from(job.processes);
+                });
+                if (const int open = explain(its, unspent); open > 0)
+                    occupancy.in_promise[job.job][device.name] = open;
+            }
         }
         if (unexplained > 0) occupancy.outside[device.name] = unexplained;
     }
