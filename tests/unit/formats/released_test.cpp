@@ -13,7 +13,7 @@
 #include "reservation/ledger/decision.hpp"
 #include "reservation/ledger/json.hpp"
 #include "reservation/ledger/ledger_format.hpp"
-#include "reservation/planner/grant.hpp"
+#include "tests/unit/reservation/node.hpp"
 
 namespace berth {
 namespace {
@@ -102,9 +102,29 @@ TEST(ReleasedFormats, AQuotaAGrantAndAWaitKeepTheirMeaning) {
     const Amounts three{{"hfi1_0", 3}};
     EXPECT_EQ(holdings.jobs[0].asked, 3);
     EXPECT_EQ(holdings.held_by_job().at(5).resources.contexts, three);
-    EXPECT_EQ(holdings.granted(5).contexts, three);
+    EXPECT_EQ(holdings.taken_by(5).contexts, three);
     EXPECT_FALSE(holdings.steps[0].waiting);
     EXPECT_TRUE(holdings.steps[1].waiting);
+}
+
+// Job 6 asked for nothing, but its ranks may open its share without a word.
+TEST(ReleasedFormats, WhatTheLedgerHeldIsStillKeptFromANewJob) {
+    TestNode node(make_topology(1, 16), {6});
+    for (const path& file : std::filesystem::directory_iterator(kReleased / "n0/ledger")) {
+        const std::string text = text_of(file);
+        if (file.extension() == ".job") {
+            node.holdings.put(parse_job(text, boot_of(text)).value().value());
+        } else {
+            node.holdings.put(parse_step(text, boot_of(text)).value().value());
+        }
+    }
+    const auto most_for_new_job = [&] { return allow(node.situation(), node.request(8)).now.most; };
+    EXPECT_EQ(most_for_new_job(), 2);
+
+    // What step 5.0 opens does not count twice.
+    node.inventory.devices[0].free = 3;
+    for (const pid_t task : {1138, 1139, 1140}) node.users.push_back({61001, 0, {task}});
+    EXPECT_EQ(most_for_new_job(), 2);
 }
 
 TEST(ReleasedFormats, EveryDecisionIsReadWhole) {

@@ -32,11 +32,18 @@ TEST(Cores, AChosenMaskStandsAndTheOtherRanksAvoidIt) {
     EXPECT_EQ(masks_of(node.grant(request)), "1 0,3 2");
 }
 
-TEST(Cores, OverlappingStepsGetDifferentCoresWhileThereAreSome) {
+TEST(Cores, OverlappingStepsEachDivideAllOfTheirCores) {
     TestNode node(make_topology(1, 4), {});
+    for (int step = 0; step < 3; ++step)
+        EXPECT_EQ(masks_of(node.grant(node.request(2))), "0-1 2-3");
+}
+
+TEST(Cores, ALaunchThatClaimsIsNotBound) {
+    TestNode node(make_topology(1, 4), {4});
     StepRequest request = node.request(2);
-    request.overlaps = true;
-    for (const char* masks : {"0 1", "2 3", "0 1"}) EXPECT_EQ(masks_of(node.grant(request)), masks);
+    request.asking = Asking::contexts;
+    EXPECT_FALSE(node.grant(request).binds);
+    EXPECT_TRUE(node.grant(node.request(2)).binds);
 }
 
 TEST(Cores, ProgressCoresAreNextToTheDevice) {

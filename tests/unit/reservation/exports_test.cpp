@@ -35,13 +35,71 @@ TEST(Exports, AdviceYieldsToTheUserAndAFirmValueIsExplained) {
     EXPECT_THAT(exports.notes, testing::ElementsAre(testing::HasSubstr("your PSM2_MULTI_EP=1")));
 }
 
-TEST(Exports, ALauncherWithOneContextOnTwoHfisIsPinnedToOne) {
-    TestNode node(make_topology(2, 8), {4, 4});
-    node.job.cores = 2;
-    const Allowance allowance = allow(node.inventory, node.policy, {}, node.job, std::nullopt);
-    const LauncherCap cap = plan_launcher(node.situation(), allowance, node.request(1), 2);
-    EXPECT_THAT(launcher_exports(cap, {}).edits.set,
-                IsSupersetOf({Pair("HFI_UNIT", "0"), Pair("PSM2_MAX_CONTEXTS_PER_JOB", "1")}));
+TEST(Exports, AdviceOnQueuePairsIsNeverAboveALibrarysOwnLimit) {
+    for (const auto& [qps, mvapich, ucx] : {std::tuple(1, "1", "1"),
+                                            {64, "63", "63"},
+                                            {65, "unset", "64"},
+                                            {256, "unset", "255"},
+                                            {257, "unset", "unset"}}) {
+        TestNode node(make_topology(1, 4), {});
+        node.inventory.devices.push_back({.name = "mlx5_0", .qps = qps});
+        const Environment set = rank_exports(node.grant(plain_request(1, 4, 400)), 0, {}).edits.set;
+        EXPECT_EQ(lookup(set, "MV2_HYBRID_MAX_RC_CONN").value_or("unset"), mvapich);
+        EXPECT_EQ(lookup(set, "UCX_RC_MAX_NUM_EPS").value_or("unset"), ucx);
+    }
+}
+
+TEST(Exports, ARankWithAQueuePairForEachPeerGetsNoAdviceOnThem) {
+    TestNode node(make_topology(1, 4), {});
+    node.inventory.devices.push_back({.name = "mlx5_0", .qps = 1000});
+    const Environment set = rank_exports(node.grant(node.request(4)), 0, {}).edits.set;
+    EXPECT_FALSE(set.contains("MV2_HYBRID_ENABLE_THRESHOLD"));
+    EXPECT_FALSE(set.contains("UCX_RC_MAX_NUM_EPS"));
+}
+
+TEST(Exports, OpenMpisOfiBtlIsLeftOutOnlyWhereContextsAreShort) {
+    for (const auto& [contexts, own, exported] : {std::tuple(8, "", "unset"),
+                                                  {7, "", "^ofi,openib,uct"},
+                                                  {8, "^openib", "unset"},
+                                                  {7, "^openib", "^openib,ofi"},
+                                                  {7, "self,vader,ofi", "self,vader"},
+                                                  {7, "self,ofi", "unset"}}) {
+        TestNode node(make_topology(1, 4), {contexts});
+        const Environment user = *own == 0 ? Environment{} : Environment{{"OMPI_MCA_btl", own}};
+        const Environment set = rank_exports(node.grant(node.request(4)), 0, user).edits.set;
+        EXPECT_EQ(lookup(set, "OMPI_MCA_btl").value_or("unset"), exported) << contexts << own;
+    }
+}
+
+TEST(OpeningExports, EachVariableThatLibpsm2ReadsThenIsSetOrUnset) {
+    TestNode node(make_topology(1, 8), {2});
+    const Exports exports = opening_exports(
+        node.grant(node.request(8)), 5,
+        {{"MPI_LOCALRANKID", "0"}, {"MPI_LOCALNRANKS", "9"}, {"PSM2_DEVICES", "self,hfi"}});
+    EXPECT_EQ(exports.edits.set, (Environment{{"HFI_UNIT", "0"},
+                                              {"MPI_LOCALNRANKS", "8"},
+                                              {"MPI_LOCALRANKID", "5"},
+                                              {"PSM2_DEVICES", "self,hfi"},
+                                              {"PSM2_MAX_CONTEXTS_PER_JOB", "2"}}));
+    EXPECT_THAT(exports.edits.unset,
+                testing::UnorderedElementsAre("PSM2_RANKS_PER_CONTEXT", "PSM2_SHAREDCONTEXTS",
+                                              "PSM2_MULTIRAIL", "PSM2_MULTIRAIL_MAP"));
+    EXPECT_THAT(exports.notes, testing::IsEmpty());
+}
+
+TEST(OpeningExports, ARankWithNoContextIsKeptToSharedMemory) {
+    TestNode node(make_topology(1, 8), {2});
+    EXPECT_EQ(opening_exports(node.grant(node.exactly(0)), 0, {}).edits.set.at("PSM2_DEVICES"),
+              "self,shm");
+}
+
+TEST(OpeningExports, ARankCanBeSteeredToAnySharingGroup) {
+    Edits edits{{{"PSM2_RANKS_PER_CONTEXT", "2"}}};
+    steer_to_group(edits, 4, 3, 6);
+    EXPECT_EQ(edits.set, (Environment{{"MPI_LOCALNRANKS", "18"},
+                                      {"MPI_LOCALRANKID", "4"},
+                                      {"PSM2_MAX_CONTEXTS_PER_JOB", "6"}}));
+    EXPECT_THAT(edits.unset, testing::ElementsAre("PSM2_RANKS_PER_CONTEXT"));
 }
 
 TEST(Exports, TheManualListsEveryVariable) {
@@ -58,6 +116,19 @@ TEST(Marks, TakingExportsBackRestoresTheUsersOwnEnvironment) {
     EXPECT_THAT(marked, IsSupersetOf({Pair("A", "1"), Pair("APPTAINERENV_C", "2")}));
     EXPECT_FALSE(marked.contains("B"));
     EXPECT_EQ(without_exports(marked), user);
+}
+
+TEST(Marks, TheHookGoesFirstOnTheLibraryPathOnceAndCanBeTakenBack) {
+    for (const auto& [own, hooked] :
+         {std::pair("", "/hook"), {"/mine", "/hook:/mine"}, {"/hook:/mine", "/hook:/mine"}}) {
+        const Environment user{{"LD_LIBRARY_PATH", own}};
+        Edits edits;
+        add_hook(edits, user, "/hook");
+        const Environment marked = with_exports(user, edits);
+        EXPECT_EQ(marked.at("LD_LIBRARY_PATH"), hooked);
+        EXPECT_FALSE(marked.contains("APPTAINERENV_LD_LIBRARY_PATH"));
+        EXPECT_EQ(without_exports(marked), user);
+    }
 }
 
 TEST(Marks, AValueThatTheUserChangedSinceIsTheUsers) {

@@ -46,12 +46,41 @@ TEST_F(LedgerTest, WhatIsStoredReadsBackWithAndWithoutTheLock) {
     }
 }
 
-TEST_F(LedgerTest, AGrantGoesWithItsLastProcessAndTheQuotaStays) {
+TEST_F(LedgerTest, AGrantGoesWithItsLastProcessAndThePromiseStays) {
     end_task();
     const Holdings holdings = reopened();
     EXPECT_THAT(holdings.steps, testing::IsEmpty());
     EXPECT_EQ(holdings.jobs.size(), 1);
     EXPECT_FALSE(std::filesystem::exists(grant_path(folder.path(), step)));
+}
+
+TEST_F(LedgerTest, AClaimIsKeptBesideItsStepsGrantWithEveryField) {
+    StepEntry claim = step;
+    claim.group = claim_group(1);
+    claim.grant.contexts = {{"hfi1_0", 2}};
+    claim.launch = 1;
+    claim.promised = claim.opened = claim.lapsed = true;
+    claim.queued_ms = 1'800'000'000'000;
+    claim.wants.qps = {{"rxe0", 3}};
+    claim.key_hash = UINT32_MAX;
+    claim.sharing_groups = {{"hfi1_0", {1, 4}}};
+    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(claim));
+    EXPECT_EQ(reopened().steps, (std::vector{step, claim}));
+}
+
+TEST_F(LedgerTest, AnEntryThatShrinksLeavesOneFile) {
+    const std::string before = folder.path() + "/ledger/" + file_name(step);
+    step.grant = {};
+    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(step));
+    EXPECT_FALSE(std::filesystem::exists(before));
+    EXPECT_EQ(reopened().steps, std::vector{step});
+}
+
+TEST_F(LedgerTest, OfTwoFilesThatAKilledWriterLeftTheLargerCounts) {
+    StepEntry smaller = step;
+    smaller.grant.contexts = {{"hfi1_0", 1}};
+    folder.write("ledger/" + file_name(smaller), "");
+    EXPECT_EQ(reopened().steps, std::vector{step});
 }
 
 TEST_F(LedgerTest, AReusedPidKeepsNoGrantAlive) {

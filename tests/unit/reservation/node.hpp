@@ -45,23 +45,58 @@ struct TestNode {
         job = {.id = 1, .uid = 1000, .cores = cores, .several_nodes = true};
     }
 
-    Situation situation() const { return {inventory, policy, holdings, job}; }
+    Situation situation() const {
+        return {inventory,
+                policy,
+                holdings,
+                job,
+                occupancy_of(inventory.devices, holdings, users),
+                [this](uint32_t id) { return id == suspended_job; }};
+    }
     StepRequest request(int ranks) const { return plain_request(ranks, job.cores, 2); }
+    StepRequest exactly(int contexts) const {
+        StepRequest sized = request(std::max(contexts, 1));
+        sized.options.contexts = contexts;
+        return sized;
+    }
 
-    // Plans, and keeps the result as the ledger would.
+    // What follows is asked by this job, whose user is its own.
+    void run_job(uint32_t id, int cores) { job = {id, 999 + id, cores, true}; }
+
+    // Plans, and keeps the result as the ledger would. A busy request keeps a place in the queue if
+    // it says when it asked.
     Plan book(StepRequest request) {
-        request.step = static_cast<uint32_t>(holdings.steps.size());
+        request.step = next_step++;
+        const bool queues = request.queued_ms != INT64_MAX;
         Plan plan = plan_step(situation(), request);
-        std::erase_if(holdings.jobs, [&](const JobEntry& entry) { return entry.job == job.id; });
-        holdings.jobs.push_back(plan.quota);
+        if (plan.promise.asked || plan.promise.quota != Resources{}) holdings.put(plan.promise);
+        StepEntry entry{.job = job.id,
+                        .step = request.step,
+                        .uid = job.uid,
+                        .queued_ms = queues ? request.queued_ms : 0};
         if (plan.outcome) {
-            holdings.steps.push_back({.job = job.id,
-                                      .step = request.step,
-                                      .uid = job.uid,
-                                      .grant = plan.outcome->resources,
-                                      .cpus = plan.outcome->cpus()});
+            entry.grant = plan.outcome->resources;
+            entry.cpus = plan.outcome->cpus();
+            holdings.put(entry);
+        } else if (queues && plan.outcome.error().busy) {
+            entry.waiting = true;
+            entry.wants = plan.outcome.error().wants;
+            holdings.put(entry);
         }
         return plan;
+    }
+
+    // As a batch step does. Returns what the job is promised.
+    int promise(int contexts) {
+        StepRequest batch = request(1);
+        batch.options.quota = contexts;
+        const JobEntry entry = allow(situation(), batch).entry;
+        holdings.put(entry);
+        return total_of(entry.quota.contexts);
+    }
+
+    void end_step(uint32_t step) {
+        std::erase_if(holdings.steps, [&](const StepEntry& entry) { return entry.step == step; });
     }
 
     Grant grant(const StepRequest& request) { return book(request).outcome.value(); }
@@ -74,7 +109,14 @@ struct TestNode {
     Policy policy;
     Holdings holdings;
     Job job;
+    std::vector<HfiUser> users;
+    std::optional<uint32_t> suspended_job;
+    uint32_t next_step = 0;
 };
+
+inline Resources on_hfi(int contexts) {
+    return Resources{} + Resources{{{"hfi1_0", contexts}}};
+}
 
 inline int contexts_of(const Grant& grant) {
     return total_of(grant.resources.contexts);

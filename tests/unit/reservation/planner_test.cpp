@@ -38,7 +38,7 @@ TEST(Planner, WhatCanNeverFitIsToldApartFromWhatIsBusy) {
     const Refusal never = node.refusal(node.request(25));
     EXPECT_FALSE(never.busy);
     EXPECT_EQ(never.max_ranks, 24);
-    EXPECT_THAT(never.options, ElementsAre("--ntasks-per-node=24"));
+    EXPECT_THAT(never.options, ElementsAre("--ntasks-per-node=24", HasSubstr("--hfi-contexts=0")));
 }
 
 TEST(Planner, AStepThatSharesAKeyTakesPrivateContextsOrNone) {
@@ -90,17 +90,6 @@ TEST(Planner, AStepFitsIfItDoesWithTheUsersOwnSettings) {
     EXPECT_EQ(contexts_of(node.grant(request)), 0);
 }
 
-TEST(Planner, BorrowedContextsGoBackWithTheStep) {
-    TestNode node(make_topology(2, 8), {8});
-    node.policy.borrow = true;
-    node.job.cores = 2;
-    StepRequest request = node.request(2);
-    request.options.contexts = 7;
-    EXPECT_EQ(contexts_of(node.grant(request)), 7);
-    node.holdings.steps.clear();
-    EXPECT_EQ(total_of(node.holdings.held_by_job().at(1).resources.contexts), 1);
-}
-
 TEST(Planner, ALowLockedMemoryLimitIsAWarningUnlessQueuePairsWereAskedFor) {
     TestNode node(make_topology(1, 4), {});
     node.inventory.devices.push_back({.name = "mlx5_0", .qps = 1000});
@@ -112,19 +101,51 @@ TEST(Planner, ALowLockedMemoryLimitIsAWarningUnlessQueuePairsWereAskedFor) {
     EXPECT_EQ(node.refusal(request).limit, Limit::locked_memory);
 }
 
-TEST(Planner, OnlyAParallelStepGetsAGrant) {
-    const StepShape wide{.command = "/bin/a.out", .nodes = 2, .tasks = 4};
-    EXPECT_TRUE(is_parallel(wide, {}));
-    EXPECT_FALSE(is_parallel({.nodes = 2, .tasks = 2}, {}));
-    EXPECT_FALSE(is_parallel({.tasks = 8}, {.quota = 2}));
-    EXPECT_TRUE(is_parallel({.has_mpi_type = true}, {}));
-    for (const StepShape& launcher : {StepShape{.step = kBatchStep},
-                                      {.step = kInteractiveStep},
-                                      {.pty = true},
-                                      {.external_launcher = true},
-                                      {.command = "/opt/bin/prted"}}) {
-        EXPECT_FALSE(is_parallel(launcher, {.contexts = 2, .pmi = true}));
-    }
+TEST(Planner, AStepWhoseSettingsKeepMpiOffTheHfiHoldsNoneOfIt) {
+    TestNode node(make_topology(2, 16), {2});
+    node.grant(node.exactly(2));
+    StepRequest request = node.request(32);
+    request.environment = {{"OMPI_MCA_pml", "ob1"}};
+    const Grant grant = node.grant(request);
+    EXPECT_EQ(contexts_of(grant), 0);
+    EXPECT_TRUE(grant.deferred);
+    request.options.contexts = 4;
+    EXPECT_EQ(node.refusal(request).limit, Limit::contexts);
+}
+
+TEST(Planner, AStepOnOneNodeIsNeverHeldUpByTheFabric) {
+    TestNode node(make_topology(2, 16), {2});
+    node.grant(node.exactly(2));
+    const Grant later = node.grant(plain_request(4, 32, 1));
+    EXPECT_EQ(std::pair(contexts_of(later), later.deferred), std::pair(0, true));
+    EXPECT_THAT(node.grant(plain_request(32, 32, 1)).notes,
+                ElementsAre(HasSubstr("so they use shared memory")));
+}
+
+TEST(Planner, ALaunchClaimsOnlyTheKindThatItOpens) {
+    TestNode node(make_topology(1, 4), {8});
+    node.inventory.devices.push_back({.name = "mlx5_0", .qps = 1000});
+    StepRequest request = node.request(2);
+    request.asking = Asking::contexts;
+    EXPECT_EQ(node.grant(request).resources, on_hfi(2));
+    request.asking = Asking::qps;
+    EXPECT_EQ(node.grant(request).resources, (Resources{.qps = {{"mlx5_0", 40}}}));
+}
+
+TEST(Planner, RanksPassMaxShareNoFurtherThanTheyMustAndAreWarned) {
+    TestNode node(make_topology(2, 16), {6});
+    StepRequest request = node.request(30);
+    request.may_crowd = true;
+    const Grant grant = node.grant(request);
+    EXPECT_EQ(std::pair(contexts_of(grant), grant.sharers()), std::pair(6, 5));
+    EXPECT_THAT(grant.notes, testing::Contains(HasSubstr("above max_share=4")));
+}
+
+TEST(Planner, AnHfiWithNoActivePortIsNamedOnlyToAStepThatAsksForContexts) {
+    TestNode node(make_topology(1, 4), {8});
+    node.inventory.devices[0].active = false;
+    EXPECT_FALSE(node.grant(node.request(4)).node_has_hfi);
+    EXPECT_THAT(node.refusal(node.exactly(2)).reason, HasSubstr("hfi1_0 is down"));
 }
 
 }  // namespace berth

@@ -20,6 +20,13 @@ TEST(Policy, LetterCaseAndACarriageReturnMakeNoDifference) {
               SitePolicy({"mode=observe", "borrow=yes"}).in(""));
 }
 
+TEST(Policy, ALaunchBorrowsWhatItNeedsUnlessTheSiteSaysOtherwise) {
+    EXPECT_EQ(SitePolicy({}).in("").borrow, Borrow::need);
+    const SitePolicy site({"borrow=no", "borrow@a=need", "borrow@b=yes"});
+    EXPECT_EQ(std::tuple(site.in("").borrow, site.in("a").borrow, site.in("b").borrow),
+              std::tuple(Borrow::no, Borrow::need, Borrow::yes));
+}
+
 TEST(Policy, ABadWordIsNamedAndLeftOut) {
     for (const char* word :
          {"max_share=9", "colour=red", "wait", "log=berth.log", "state_dir@debug=/x", "bind@=no"}) {

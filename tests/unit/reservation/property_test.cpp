@@ -1,30 +1,15 @@
 // The planner on random nodes, each with a random history of jobs and steps.
-#include <random>
 #include <set>
 
 #include "common/text.hpp"
 #include "reservation/planner/cores.hpp"
+#include "tests/unit/dice.hpp"
 #include "tests/unit/reservation/node.hpp"
 
 namespace berth {
 namespace {
 
 constexpr int kRandomNodes = 10000;
-
-class Dice {
-  public:
-    explicit Dice(unsigned seed) : engine_(seed) {}
-    int between(int least, int most) {
-        return least + static_cast<int>(engine_() % (most - least + 1));
-    }
-    bool one_in(int n) { return between(1, n) == 1; }
-    std::optional<int> sometimes(int least, int most) {
-        return one_in(6) ? std::optional(between(least, most)) : std::nullopt;
-    }
-
-  private:
-    std::minstd_rand engine_;
-};
 
 TestNode random_node(Dice& dice) {
     std::vector<int> contexts(dice.between(0, 3));
@@ -39,7 +24,7 @@ TestNode random_node(Dice& dice) {
                    .max_share = dice.sometimes(1, 8).value_or(4),
                    .max_per_job = dice.sometimes(0, 8),
                    .max_per_user = dice.sometimes(0, 8),
-                   .borrow = dice.one_in(3),
+                   .borrow = static_cast<Borrow>(dice.between(0, 2)),
                    .gres = dice.one_in(8) ? "hfi" : "",
                    .qps = dice.sometimes(1, 60)};
     return node;
@@ -54,7 +39,7 @@ StepRequest random_request(Dice& dice, const TestNode& node) {
                        .rails = dice.sometimes(1, 3),
                        .qps = dice.sometimes(0, 40),
                        .progress_cores = dice.sometimes(0, 2)};
-    request.overlaps = dice.one_in(3);
+    if (dice.one_in(3)) request.asking = dice.one_in(4) ? Asking::qps : Asking::contexts;
     request.own_allocation = dice.one_in(3);
     if (dice.one_in(4)) {
         request.cpuset = {0};

@@ -38,8 +38,17 @@ TEST(SlurmText, SrunsFlagsMayBeAbbreviated) {
     EXPECT_TRUE(!others.overlap && !others.cpu_bind && others.pty);
 }
 
+TEST(SlurmText, AnMpiTypeThatAnEnclosingStepLeftIsNotTheUsersChoice) {
+    EXPECT_FALSE(chooses_mpi_type({"srun", "-n2"}, {}));
+    EXPECT_TRUE(chooses_mpi_type({"srun", "--mpi=pmix"}, {}));
+    EXPECT_TRUE(chooses_mpi_type({"srun"}, {{"SLURM_MPI_TYPE", "pmix"}}));
+    EXPECT_FALSE(
+        chooses_mpi_type({"srun"}, {{"SLURM_MPI_TYPE", "pmix"}, {kStepMpiTypeVariable, "pmix"}}));
+}
+
 TEST(SlurmText, ADamagedInvitationSaysSo) {
-    const std::string text = to_text({.port = 9, .job_key = "key"});
+    const std::string text =
+        to_environment(Invitation{.port = 9, .job_key = "key"}).at(kInvitationVariable);
     EXPECT_EQ(invitation_in({{kInvitationVariable, text}}).job_key, "key");
     const Invitation cut = invitation_in({{kInvitationVariable, text.substr(0, 20)}});
     EXPECT_EQ(cut.port, 0);
