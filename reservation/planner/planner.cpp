@@ -273,4 +273,25 @@ Plan plan_step(const Situation& situation, const StepRequest& request) {
     return plan;
 }
 
+Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait) {
+    Plan plan = plan_step(at, request);
+    if (plan.outcome) return plan;
+    if (may_stay) {
+        request.options = {.contexts = 0, .qps = 0};
+        Plan alone = plan_step(at, request);
+        if (alone.outcome && request.asking == Asking::contexts && request.ranks.size() > 1) {
+            alone.outcome->notes = {
+                fmt::format("{} ranks use shared memory, as the job has too few contexts free",
+                            request.ranks.size())};
+        }
+        return alone;
+    }
+    const Refusal& refusal = plan.outcome.error();
+    if (refusal.limit != Limit::contexts || (refusal.busy && may_wait)) return plan;
+    request.may_crowd = true;
+    Plan crowded = plan_step(at, request);
+    // If it is refused either way, the advice for max_share is the safer.
+    return crowded.outcome || (crowded.outcome.error().busy && !refusal.busy) ? crowded : plan;
+}
+
 }  // namespace berth

@@ -32,6 +32,11 @@ struct Plan {
 
 Plan plan_step(const Situation& situation, const StepRequest& request);
 
+// Plans as plan_step() does, with two last resorts. A launch that may stay on its node gets seats
+// with nothing on them. Any other shares beyond max_share if it could never fit otherwise, or if it
+// cannot wait.
+Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait);
+
 // It does not depend on what else runs, so that like nodes of a launch come to the same answer.
 SpareContexts spare_contexts(const Situation& situation, const Allowance& allowance,
                              const StepRequest& request);

@@ -39,27 +39,6 @@ bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequ
     return request.nodes == 1 && (shape.world == shape.ranks || may_have_none);
 }
 
-Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait) {
-    Plan plan = plan_step(at, request);
-    if (plan.outcome) return plan;
-    if (may_stay) {
-        request.options = {.contexts = 0, .qps = 0};
-        Plan alone = plan_step(at, request);
-        if (alone.outcome && request.asking == Asking::contexts && request.ranks.size() > 1) {
-            alone.outcome->notes = {
-                fmt::format("{} ranks use shared memory, as the job has too few contexts free",
-                            request.ranks.size())};
-        }
-        return alone;
-    }
-    const Refusal& refusal = plan.outcome.error();
-    if (refusal.limit != Limit::contexts || (refusal.busy && may_wait)) return plan;
-    request.may_crowd = true;
-    Plan crowded = plan_step(at, request);
-    // If it is refused either way, the advice for max_share is the safer.
-    return crowded.outcome || (crowded.outcome.error().busy && !refusal.busy) ? crowded : plan;
-}
-
 bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest& claim) {
     if (request.options.endpoints > 1) return true;
     const bool is_btl = claim.caller == ClaimRequest::Caller::ofi_btl;

@@ -11,11 +11,6 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
 // Whether all its ranks are on this node, so that it can do without the fabric if it has to.
 bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request);
 
-// Plans as plan_step() does, with two last resorts. A launch that may stay on its node gets seats
-// with nothing on them. Any other shares beyond max_share if it could never fit otherwise, or if it
-// cannot wait.
-Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait);
-
 // libpsm2 reads PSM2_MULTI_EP once, as it starts, and then shares no context. libfabric turns it on
 // unless it is set. So it is on where the ranks would not share anyway, or must have several
 // endpoints and can.
