@@ -22,7 +22,7 @@ struct OutcomeWords {
 // From the mildest to the gravest.
 constexpr auto kOutcomeWords = std::to_array<OutcomeWords>({
     {StepOutcome::bad_policy, "met a bad key in plugstack.conf", "met a bad key in plugstack.conf"},
-    {StepOutcome::gate, "had a process refused a context beyond the quota",
+    {StepOutcome::gate, "had a process refused a context beyond what the job holds",
      "would have had a process refused a context"},
     {StepOutcome::off, "ran with --berth=off", "ran with --berth=off"},
     {StepOutcome::launcher, "started at once, as it was not declared",
@@ -32,8 +32,8 @@ constexpr auto kOutcomeWords = std::to_array<OutcomeWords>({
     {StepOutcome::claimed, "got a claim", "would have got a claim"},
     {StepOutcome::granted, "got a grant", "would have got a grant"},
     {StepOutcome::cancelled, "ended before the verdict", "ended before the verdict"},
-    {StepOutcome::unmanaged, "ran without a grant, after a fault of Berth's",
-     "would have run without a grant, after a fault of Berth's"},
+    {StepOutcome::unmanaged, "ran unmanaged, after a fault of Berth's",
+     "would have run unmanaged, after a fault of Berth's"},
     {StepOutcome::fault, "was refused, after a fault of Berth's",
      "would have been refused, after a fault of Berth's"},
     {StepOutcome::busy, "was refused, as the capacity was busy (exit 75)",

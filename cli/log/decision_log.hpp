@@ -29,12 +29,12 @@ Result<LogReading> read_decisions(std::vector<std::string> files, const Policy& 
 // "2026-03-01", "2026-03-01 23:10[:05]" in local time, or an age such as "90m", "12h" or "7d".
 Result<int64_t> parse_time(const std::string& text, int64_t now);
 
-// A step's outcome is the gravest of its nodes'. Under `observe` they can differ.
+// A step's or a launch's outcome is the gravest of its nodes'.
 bool is_graver(StepOutcome outcome, StepOutcome than);
 
 bool is_refusal(StepOutcome outcome);
 
-// What became of a step, or under `observe` what would have: "was refused, as it can never fit".
+// What became of it, or under `observe` what would have: "was refused, as it can never fit".
 const char* phrase_for(StepOutcome outcome, Mode mode);
 
 }  // namespace berth::cli

@@ -12,28 +12,44 @@ namespace {
 
 constexpr size_t kMostNodesListed = 8;
 
-// The batch and interactive steps come first, as negative numbers.
-std::tuple<uint32_t, int, int32_t> step_of(const Decision& decision) {
-    return {decision.job, decision.run, static_cast<int32_t>(decision.step)};
+// A step, or one of its launches. The batch and interactive steps come first, as negative numbers.
+std::tuple<uint32_t, int, int32_t, int> subject_of(const Decision& decision) {
+    return {decision.job, decision.run, static_cast<int32_t>(decision.step), decision.launch};
 }
 
 std::string title_of(const Decision& decision) {
-    std::string title = step_name(decision.job, decision.step);
+    std::string title =
+        decision.launch > 0 ? fmt::format("Launch {} in step ", decision.launch) : "Step ";
+    title += step_name(decision.job, decision.step);
     if (!decision.array_task.empty()) title += " of array task " + printable(decision.array_task);
     if (decision.run > 0) title += fmt::format(", after {},", count_of(decision.run, "requeue"));
     return title;
+}
+
+// A launch knows only its own node, and its step's count of nodes need not be its own.
+std::string extent_of(const Decision& decision) {
+    if (decision.launch == 0) return count_of(decision.nodes, "node");
+    return "started by " + (decision.launcher.empty() ? "Slurm" : printable(decision.launcher));
+}
+
+const char* outcome_on_node(const Decision& decision) {
+    if (decision.outcome == StepOutcome::launcher) return "not declared";
+    const bool others_were_short =
+        is_graver(decision.outcome, StepOutcome::fault) && decision.limit.empty();
+    return others_were_short ? "had room" : name_of(decision.outcome);
 }
 
 std::string device_line(const DeviceUse& use) {
     std::vector<std::string> parts;
     if (!use.active) parts.emplace_back("port down");
     if (use.contexts > 0) {
-        parts.push_back(fmt::format("{} of {} in quotas, {} granted, {} open", use.quotas,
-                                    count_of(use.contexts, "context"), use.granted, use.open));
+        parts.push_back(fmt::format("{} of {} held ({} promised, {} granted, {} claimed), {} open",
+                                    use.quotas, count_of(use.contexts, "context"), use.promised,
+                                    use.granted, use.claimed, use.open));
     }
     if (use.qps > 0) {
-        parts.push_back(
-            fmt::format("{} of {} granted", use.qps_granted, count_of(use.qps, "queue pair")));
+        parts.push_back(fmt::format("{} of {} granted and {} claimed", use.qps_granted,
+                                    count_of(use.qps, "queue pair"), use.qps_claimed));
     }
     return parts.empty()
                ? ""
@@ -42,21 +58,27 @@ std::string device_line(const DeviceUse& use) {
 
 // One node's account, without its name, so that nodes with the same account are named together.
 std::string account_of(Decision decision) {
-    // The reason for a grant spells it out.
-    if (decision.outcome == StepOutcome::granted && !decision.reason.empty()) {
+    // The reason for a grant or a claim spells it out.
+    const bool was_served =
+        decision.outcome == StepOutcome::granted || decision.outcome == StepOutcome::claimed;
+    if (was_served && !decision.reason.empty()) {
         decision.grant = {};
         decision.ranks = decision.sharers = 0;
     }
-    const bool others_were_short =
-        is_graver(decision.outcome, StepOutcome::fault) && decision.limit.empty();
-    std::vector<std::string> parts{others_were_short ? "had room" : name_of(decision.outcome)};
-    if (decision.ranks > 0) parts.push_back(count_of(decision.ranks, "rank"));
+    const bool is_undeclared = decision.outcome == StepOutcome::launcher;
+    std::vector<std::string> parts{outcome_on_node(decision)};
+    if (decision.ranks > 0)
+        parts.push_back(count_of(decision.ranks, is_undeclared ? "task" : "rank"));
     parts.push_back(fmt::format("job's quota {}", decision.quota));
     for (const auto& [device, count] : decision.grant.contexts) {
         parts.push_back(fmt::format("{} on {}", count_of(count, "context"), device));
     }
-    if (decision.sharers > 1)
-        parts.push_back(fmt::format("up to {} ranks on each", decision.sharers));
+    if (decision.sharers > 1) {
+        parts.push_back(
+            is_undeclared
+                ? fmt::format("variables sized for up to {} ranks on a context", decision.sharers)
+                : fmt::format("up to {} ranks on each", decision.sharers));
+    }
     for (const auto& [device, count] : decision.grant.qps) {
         parts.push_back(fmt::format("{} on {}", count_of(count, "queue pair"), device));
     }
@@ -72,14 +94,15 @@ std::string account_of(Decision decision) {
     return text;
 }
 
-std::string step_text(std::span<const Decision> step) {
+// The decisions of one step, or of one launch, on all nodes.
+std::string subject_text(std::span<const Decision> step) {
     const Decision& gravest = *std::min_element(
         step.begin(), step.end(),
         [](const auto& a, const auto& b) { return is_graver(a.outcome, b.outcome); });
     std::string text = fmt::format(
-        "Step {} {}.\n  {}, user {}, {}, mode={}{}{}\n", title_of(gravest),
+        "{} {}.\n  {}, user {}, {}, mode={}{}{}\n", title_of(gravest),
         phrase_for(gravest.outcome, gravest.mode), local_time(gravest.time), user_name(gravest.uid),
-        count_of(gravest.nodes, "node"), name_of(gravest.mode),
+        extent_of(gravest), name_of(gravest.mode),
         gravest.partition.empty() ? "" : " in partition " + printable(gravest.partition),
         gravest.mode == Mode::observe ? ": Berth changed nothing" : "");
 
@@ -98,11 +121,11 @@ std::string step_text(std::span<const Decision> step) {
     const auto told =
         std::find_if(step.begin(), step.end(), [](const auto& d) { return !d.verdict.empty(); });
     if (told != step.end()) {
-        text += "  srun told the user:\n";
+        text += gravest.launch > 0 ? "  Berth told the user:\n" : "  srun told the user:\n";
         for (const auto line : split(told->verdict, "\n"))
             text += "    > " + printable(line) + "\n";
     }
-    if (nodes < gravest.nodes && gravest.outcome != StepOutcome::launcher) {
+    if (nodes < gravest.nodes && gravest.launch == 0 && gravest.outcome != StepOutcome::launcher) {
         text += fmt::format("  The logs that were read cover {} of its {} nodes.\n", nodes,
                             gravest.nodes);
     }
@@ -139,7 +162,8 @@ Result<StepChoice> parse_step_choice(std::string_view text) {
 
 std::vector<Decision> in_order(std::vector<Decision> decisions) {
     const auto key = [](const Decision& d) {
-        return std::tuple(step_of(d), d.node.size(), std::string_view(d.node), d.time, d.outcome);
+        return std::tuple(subject_of(d), d.node.size(), std::string_view(d.node), d.time,
+                          d.outcome);
     };
     std::stable_sort(decisions.begin(), decisions.end(),
                      [&](const Decision& a, const Decision& b) { return key(a) < key(b); });
@@ -150,8 +174,8 @@ std::vector<Decision> in_order(std::vector<Decision> decisions) {
 std::string explain_text(const std::vector<Decision>& decisions) {
     std::vector<std::string> steps;
     for (auto first = decisions.begin(), end = first; first != decisions.end(); first = end) {
-        while (end != decisions.end() && step_of(*end) == step_of(*first)) ++end;
-        steps.push_back(step_text({&*first, static_cast<size_t>(end - first)}));
+        while (end != decisions.end() && subject_of(*end) == subject_of(*first)) ++end;
+        steps.push_back(subject_text({&*first, static_cast<size_t>(end - first)}));
     }
     return join(steps, "\n");
 }

@@ -1,4 +1,4 @@
-// `berth explain`: what was decided for a job's steps, and why.
+// `berth explain`: what was decided for a job's steps and launches, and why.
 #pragma once
 
 #include <optional>
@@ -20,7 +20,7 @@ struct StepChoice {
 // "812", "812.3" or "812.batch", and "812_5" for a task of an array.
 Result<StepChoice> parse_step_choice(std::string_view text);
 
-// In order of job, run, step, node and time. A line that was in two of the logs counts once.
+// In order of job, run, step, launch, node and time. A line that was in two logs counts once.
 std::vector<Decision> in_order(std::vector<Decision> decisions);
 
 // Both take decisions in order.

@@ -1,8 +1,11 @@
+#include <set>
+
 #include "cli/log/decision_log.hpp"
 #include "cli/log/explain.hpp"
 #include "cli/log/log_commands.hpp"
 #include "cli/log/report.hpp"
 #include "cli/stream.hpp"
+#include "reservation/ledger/json.hpp"
 #include "tests/unit/cli/support.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
@@ -17,6 +20,24 @@ Decision decided(uint32_t job, const char* node, StepOutcome outcome, Mode mode 
             .outcome = outcome,
             .nodes = 2,
             .ranks = 8};
+}
+
+// A script that starts two mpiruns, of which the second cannot fit.
+std::vector<Decision> script_with_two_launches() {
+    Decision script = decided(7, "n0", StepOutcome::launcher);
+    script.reason = "not declared; it claims what it opens";
+    Decision first = decided(7, "n0", StepOutcome::claimed);
+    first.launch = 1;
+    first.launcher = "orted\x1b[2J";
+    first.sharers = 2;
+    first.devices = {
+        {.name = "hfi1_0", .contexts = 6, .quotas = 5, .open = 3, .promised = 1, .claimed = 4}};
+    Decision second = decided(7, "n0", StepOutcome::never);
+    second.launch = 2;
+    second.limit = "contexts";
+    second.reason = "n0 needs 14";
+    second.verdict = "try fewer";
+    return {second, first, script, first};
 }
 
 std::string bare_json(const Decision& decision) {
@@ -77,6 +98,35 @@ TEST(DecisionLog, TakesTimesAndAges) {
         EXPECT_FALSE(parse_time(text, 0));
 }
 
+TEST(DecisionLog, HasWordsOfItsOwnForEveryOutcome) {
+    std::set<std::string> phrases;
+    for (int outcome = 0; outcome <= static_cast<int>(kLastOutcome); ++outcome)
+        EXPECT_TRUE(
+            phrases.insert(phrase_for(static_cast<StepOutcome>(outcome), Mode::manage)).second);
+}
+
+TEST(Explain, GivesEachLaunchItsOwnAccount) {
+    const std::string text = explain_text(in_order(script_with_two_launches()));
+    EXPECT_THAT(text,
+                testing::ContainsRegex("^Step 7.0 started at once.*\nLaunch 1 in step 7.0 got a "
+                                       "claim.*\nLaunch 2 in step 7.0 was refused"));
+    EXPECT_THAT(text,
+                AllOf(HasSubstr("started by orted\\x1b[2J,"),
+                      HasSubstr("5 of 6 contexts held (1 promised, 0 granted, 4 claimed), 3 open"),
+                      HasSubstr("Berth told the user:\n    > try fewer"),
+                      Not(HasSubstr("of its 2 nodes"))));
+}
+
+TEST(Explain, TellsOfALapseAfterItsGrant) {
+    const std::vector decisions{decided(7, "n0", StepOutcome::lapsed),
+                                decided(7, "n0", StepOutcome::granted)};
+    EXPECT_THAT(explain_text(in_order(decisions)),
+                testing::ContainsRegex("^Step 7.0 got a grant.*n0: granted.*n0: lapsed"));
+    Report report;
+    for (const Decision& decision : decisions) report.add(decision);
+    EXPECT_THAT(report.text(10), HasSubstr("1  got a grant\n       1  of all these gave back"));
+}
+
 TEST(Explain, TakesAJobOrAStep) {
     EXPECT_EQ(parse_step_choice("812.batch").value().step, kBatchStep);
     EXPECT_FALSE(parse_step_choice("812").value().step);
@@ -126,6 +176,38 @@ TEST(Explain, KeepsAUsersTextAsTextAndSaysWhenNodesAreMissing) {
                                                 HasSubstr("cover 1 of its 2 nodes")));
 }
 
+TEST(Report, CountsLaunchesApartFromTheirSteps) {
+    Report report;
+    for (const Decision& decision : script_with_two_launches()) report.add(decision);
+    EXPECT_THAT(report.text(10),
+                AllOf(HasSubstr("1 step and 2 launches on 1 node"),
+                      testing::ContainsRegex("7.0 launch 2 +[^ ]+ +never: n0 needs 14")));
+    const Json json = Json::parse(report.json());
+    const Json& steps = json["modes"]["manage"];
+    EXPECT_EQ(steps["outcomes"].dump(), R"({"launcher":1})");
+    EXPECT_EQ(steps["refused"].size(), 0);
+    EXPECT_EQ(steps["launches"]["outcomes"].dump(), R"({"claimed":1,"never":1})");
+    EXPECT_EQ(steps["launches"]["shared"].at(0)["launch"], 1);
+    EXPECT_EQ(json["peaks"].at(0)["claimed"], 4);
+}
+
+TEST(Report, TakesAnUndeclaredStepForCrampedOnlyIfANodeNamesALimit) {
+    Report report;
+    Decision script = decided(7, "n0", StepOutcome::launcher);
+    script.reason = "not declared; it claims what it opens";
+    script.sharers = 2;
+    report.add(script);
+    EXPECT_THAT(report.text(10),
+                AllOf(Not(HasSubstr("may fail")), Not(HasSubstr("shared contexts")),
+                      HasSubstr("may share them")));
+    Decision cramped = decided(7, "n1", StepOutcome::launcher);
+    cramped.limit = "contexts";
+    cramped.reason = "16 tasks cannot fit on n1";
+    report.add(cramped);
+    report.add(script);
+    EXPECT_THAT(report.text(10), AllOf(HasSubstr("may fail"), HasSubstr(cramped.reason)));
+}
+
 TEST(Report, CountsEachStepOnceAndKeepsEachDevicesPeak) {
     Report report;
     for (const char* node : {"n0", "n1", "n0"}) {
@@ -144,7 +226,7 @@ TEST(Report, CountsEachStepOnceAndKeepsEachDevicesPeak) {
         report.text(10),
         AllOf(HasSubstr("2 steps on 2 nodes"), HasSubstr(" 1  would have been refused"),
               HasSubstr(" 1  of all these would have shared"), HasSubstr("never: n0 needs 14"),
-              testing::ContainsRegex("n0 +hfi1_0 +6 +6 +5 +2")));
+              testing::ContainsRegex("n0 +hfi1_0 +6 +6 +0 +5 +0 +2")));
     EXPECT_THAT(report.json(), HasSubstr(R"("outcomes":{"granted":1,"never":1})"));
     EXPECT_THAT(report.text(1), HasSubstr("1 of 2; --all"));
 }
