@@ -94,20 +94,20 @@ void add_commands(CLI::App& app, Arguments& given) {
                  "Read this in place of the site's plugstack.conf");
         return command;
     };
-    add("status", "Show this node's devices, quotas, grants and waiters", given.json)
+    add("status", "Show this node's devices, promises, grants, claims and waiters", given.json)
         .add_flag("--brief", given.brief, "Print a line for each device, with the node's name")
         ->excludes("--json");
-    add_plan_options(
-        add("plan", "Show how a step would fit on whole, empty nodes", given.plan.json),
-        given.plan);
+    add_plan_options(add("plan", "Show how a step or an mpirun would fit on whole, empty nodes",
+                         given.plan.json),
+                     given.plan);
 
-    CLI::App& explain =
-        add("explain", "Say what was decided for a job or a step, and why", given.log.json);
+    CLI::App& explain = add(
+        "explain", "Say what was decided for a job's steps and launches, and why", given.log.json);
     add_text(explain, "step", "JOB[.STEP]", given.log.step, "Such as 812 or 812.3")->required();
     CLI::App& report = add("report", "Sum up the decision log", given.log.json);
     add_text(report, "--since", "TIME", given.log.since, "Such as 7d, 12h or '2026-03-01 23:10'");
     add_text(report, "--until", "TIME", given.log.until, "In the same forms");
-    report.add_flag("--all", given.log.all, "List every step and device, not ten of each");
+    report.add_flag("--all", given.log.all, "List every step, launch and device, not ten of each");
     for (CLI::App* command : {&explain, &report}) {
         command
             ->add_option("logs,--log", given.log.files,

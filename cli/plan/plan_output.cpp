@@ -52,8 +52,9 @@ std::string limits_text(const StepPlan& plan, const NodeGroup& group) {
     std::string text =
         group.limit.limit == Limit::none
             ? "  No device is known to limit the ranks here.\n"
-            : fmt::format("  At most {} fit here in a step of several nodes. The limit is {}.\n",
-                          count_of(group.limit.ranks, "rank"), name_of(group.limit.limit));
+            : fmt::format(
+                  "  At most {} fit here in a declared step of several nodes. The limit is {}.\n",
+                  count_of(group.limit.ranks, "rank"), name_of(group.limit.limit));
     text += fmt::format("  A full mesh would need {} here",
                         count_of(mesh_qps(node, plan.world - 1), "queue pair"));
     if (plan.nodes.size() > 1) {
@@ -66,6 +67,27 @@ std::string limits_text(const StepPlan& plan, const NodeGroup& group) {
     if (std::ssize(node.ranks) > cpus) {
         text += fmt::format("  With more ranks than its {}, srun needs --overcommit.\n",
                             count_of(cpus, "CPU"));
+    }
+    return text;
+}
+
+std::string promise_text(const NodeGroup& group) {
+    if (!group.outcome) return "";
+    if (group.promised > 0)
+        return fmt::format("  Promised, open or not: {}.\n", count_of(group.promised, "context"));
+    if (group.outcome->resources.contexts.empty()) return "";
+    return "  Nothing is promised: the contexts go back if the step does not open them.\n";
+}
+
+std::string claim_text(const NodeGroup& group) {
+    if (!group.claim)
+        return "  An mpirun would be refused: " + printable(group.claim.error().reason) + "\n";
+    if (!group.claim->node_has_hfi) return "";
+    if (group.claim->resources.contexts.empty()) return "  An mpirun would claim no contexts.\n";
+    std::string text =
+        fmt::format("  An mpirun would claim for {}.\n", printable(group.claim->summary()));
+    for (const std::string& note : group.claim->notes) {
+        if (note.starts_with("warning")) text += fmt::format("    With a {}.\n", printable(note));
     }
     return text;
 }
@@ -90,7 +112,7 @@ std::string group_text(const StepPlan& plan, const NodeGroup& group, bool drawn)
         if (!refusal.options.empty()) text += "  Try " + join(refusal.options, ", or ") + ".\n";
         if (!refusal.for_admin.empty()) text += "  " + refusal.for_admin + "\n";
     }
-    return text + limits_text(plan, group);
+    return text + promise_text(group) + claim_text(group) + limits_text(plan, group);
 }
 
 Json placement_json(const Inventory& inventory, const Grant& grant) {
@@ -113,6 +135,16 @@ Json placement_json(const Inventory& inventory, const Grant& grant) {
     return placement;
 }
 
+Json claim_json(const NodeGroup& group) {
+    const Grant nothing;
+    const Grant& claim = group.claim ? *group.claim : nothing;
+    return {{"fits", group.claim.has_value()},
+            {"contexts", total_of(claim.resources.contexts)},
+            {"sharers", claim.sharers()},
+            {"claim", claim.resources},
+            {"notes", claim.notes}};
+}
+
 // All but the node's name and its ranks' numbers.
 Json group_json(const StepPlan& plan, const NodeGroup& group) {
     const StepNode& node = plan.nodes[group.members[0]];
@@ -124,6 +156,8 @@ Json group_json(const StepPlan& plan, const NodeGroup& group) {
         {"contexts", total_of(grant.resources.contexts)},
         {"qps", total_of(grant.resources.qps)},
         {"grant", grant.resources},
+        {"promised", group.promised},
+        {"mpirun", claim_json(group)},
         {"max_ranks", group.limit.ranks},
         {"limit", name_of(group.limit.limit)},
         {"mesh_qps", mesh_qps(node, plan.world - 1)},
@@ -153,6 +187,8 @@ std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assu
             "It fits only over shared memory. With as many ranks on each of several nodes "
             "(--nodes), it would be refused.\n";
     }
+    if (!plan.fits() && plan.mpirun_fits())
+        text += "An mpirun of that shape would run, and so would a step that is not declared.\n";
     if (!plan.fits() && plan.nodes.size() > 1) {
         text += fmt::format(
             "These nodes take {} in all.{}\n", count_of(plan.max_ranks, "rank"),
@@ -163,7 +199,9 @@ std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assu
     for (size_t g = 0; g < plan.groups.size(); ++g) {
         text += group_text(plan, plan.groups[g], g < kMostGroupsDrawn);
     }
-    text += "\nAssumed:\n  The step is an MPI step, in a job that has its nodes to itself.\n";
+    text +=
+        "\nAssumed:\n  The step is declared, as by --mpi=pmix.\n  Its job has the nodes to itself, "
+        "and a task for each rank.\n";
     for (const std::string& sentence : all_assumed(plan, assumed)) text += "  " + sentence + "\n";
     return text;
 }
@@ -177,8 +215,11 @@ std::string plan_json(const StepPlan& plan, const std::vector<std::string>& assu
         for (const size_t member : group.members) {
             const StepNode& node = plan.nodes[member];
             json["name"] = node.name;
-            if (!group.outcome)
-                json["reason"] = node.name + group.outcome.error().reason.substr(name_length);
+            const auto its = [&](const Refusal& refusal) {
+                return node.name + refusal.reason.substr(name_length);
+            };
+            if (!group.outcome) json["reason"] = its(group.outcome.error());
+            if (!group.claim) json["mpirun"]["reason"] = its(group.claim.error());
             size_t r = 0;
             for (Json& place : json["placement"]) place["rank"] = node.ranks[r++];
             nodes[member] = to_text(json);
@@ -187,6 +228,7 @@ std::string plan_json(const StepPlan& plan, const std::vector<std::string>& assu
     }
     std::string text = to_text({{"version", kOutputVersion},
                                 {"fits", plan.fits()},
+                                {"mpirun_fits", plan.mpirun_fits()},
                                 {"guess", !guessed_nodes(plan).empty()},
                                 {"ranks", plan.world},
                                 {"max_ranks", plan.max_ranks},

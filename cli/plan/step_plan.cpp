@@ -25,6 +25,25 @@ StepRequest request_on(const Inventory& inventory, const StepWish& wish, int ran
     return request;
 }
 
+int promised_by(const Plan& plan, const Options& options) {
+    Holdings holdings{.jobs = {plan.promise}};
+    if (plan.outcome) {
+        holdings.put(
+            StepEntry{.grant = plan.outcome->resources, .promised = options.sizes_contexts()});
+    }
+    return total_of(holdings.promised());
+}
+
+// What the ranks would ask for as they open PSM2, had an mpirun started them.
+Plan plan_mpirun(const Situation& situation, StepRequest request) {
+    Options& options = request.options;
+    request.asking = Asking::contexts;
+    request.multi_ep = options.endpoints > 1;
+    options.progress_cores.reset();
+    const bool wants_fabric = options.asks_for_contexts() && options.contexts != 0;
+    return plan_claim(situation, request, request.nodes == 1 && !wants_fabric, true);
+}
+
 class RankLimits {
   public:
     explicit RankLimits(const StepWish& wish) : wish_(wish) {}
@@ -53,6 +72,11 @@ class RankLimits {
 bool StepPlan::fits() const {
     return std::all_of(groups.begin(), groups.end(),
                        [](const NodeGroup& group) { return group.outcome.has_value(); });
+}
+
+bool StepPlan::mpirun_fits() const {
+    return std::all_of(groups.begin(), groups.end(),
+                       [](const NodeGroup& group) { return group.claim.has_value(); });
 }
 
 int deal_evenly(std::vector<int>& counts, const std::vector<int>& caps, int total) {
@@ -138,7 +162,11 @@ Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
                 request_on(inventory, wish, static_cast<int>(node.ranks.size()), count);
             request.world = plan.world;
             const Situation situation = situation_on(inventory, *node.kind, wish, count > 1);
-            plan.groups.push_back({{}, limits.of(node), plan_step(situation, request).outcome});
+            const Plan declared = plan_step(situation, request);
+            plan.groups.push_back({.limit = limits.of(node),
+                                   .outcome = declared.outcome,
+                                   .promised = promised_by(declared, wish.options),
+                                   .claim = plan_mpirun(situation, request).outcome});
         }
         plan.groups[at->second].members.push_back(i);
     }

@@ -1,4 +1,5 @@
-// The planner's answer for a step on whole, empty nodes. Pure functions.
+// The planner's answers for a declared step, and for an mpirun of the same shape, on whole, empty
+// nodes. Pure functions.
 #pragma once
 
 #include <memory>
@@ -30,7 +31,9 @@ struct StepWish {
 struct NodeGroup {
     std::vector<size_t> members;  // The first is the one that the outcome names.
     RankLimit limit;
-    tl::expected<Grant, Refusal> outcome;
+    tl::expected<Grant, Refusal> outcome;  // For a declared step.
+    int promised = 0;                      // The contexts that it or its job holds, open or not.
+    tl::expected<Grant, Refusal> claim;    // For an mpirun with the same ranks.
 };
 
 struct StepPlan {
@@ -40,6 +43,7 @@ struct StepPlan {
     long long max_ranks = 0;  // Over all the nodes, those that were left without ranks included.
 
     bool fits() const;
+    bool mpirun_fits() const;
 };
 
 // Deals `total` as evenly as `caps` allow, on top of `counts`. Returns what is left over.

@@ -92,7 +92,34 @@ TEST_F(Plans, DrawWhichRanksShareAContextAndStateTheLimit) {
 TEST_F(Plans, SayWhenOneNodeFitsOnlyOverSharedMemory) {
     const StepPlan plan = spread(nodes_of({in_slurm("a", 4, 2)}), 9);
     EXPECT_TRUE(plan.fits());
-    EXPECT_THAT(plan_text(plan, {}), HasSubstr("fits only over shared memory"));
+    EXPECT_THAT(plan_text(plan, {}), AllOf(HasSubstr("fits only over shared memory"),
+                                           HasSubstr("An mpirun would claim no contexts")));
+}
+
+TEST_F(Plans, PromiseOnlyWhatAnOptionOrTheGresAsksFor) {
+    const auto plan = [&] {
+        return spread(nodes_of({in_slurm("a", 8, 6), in_slurm("b", 8, 6)}), 8);
+    };
+    EXPECT_THAT(plan_text(plan(), {}), HasSubstr("Nothing is promised"));
+    wish.options = {.contexts = 2};
+    EXPECT_THAT(plan_text(plan(), {}), HasSubstr("Promised, open or not: 2 contexts."));
+    wish.options = {.quota = 5};
+    EXPECT_THAT(plan_json(plan(), {}), HasSubstr(R"("promised":5)"));
+    wish = {.policy = {.gres = "hfi"}};
+    EXPECT_EQ(plan().groups[0].promised, 6);
+}
+
+TEST_F(Plans, SayThatAnMpirunPassesMaxShareWhereADeclaredStepIsRefused) {
+    const auto nodes = nodes_of({in_slurm("a", 4, 2), in_slurm("bb", 4, 2)});
+    EXPECT_THAT(plan_text(spread(nodes, 16), {}),
+                AllOf(HasSubstr("would claim for 8 ranks: 2 contexts on hfi1_0, up to 4 ranks on"),
+                      Not(HasSubstr("warning"))));
+    EXPECT_THAT(plan_text(spread(nodes, 32), {}),
+                AllOf(HasSubstr("does not fit.\nAn mpirun of that shape would run"),
+                      HasSubstr("warning: 8 ranks on a context is above max_share=4")));
+    EXPECT_THAT(plan_json(spread(nodes, 34), {}),
+                AllOf(HasSubstr(R"("mpirun_fits":false)"),
+                      HasSubstr(R"("notes":[],"reason":"bb hfi1_0 needs 5)")));
 }
 
 TEST_F(Plans, NameEachRefusedNodeInItsOwnReason) {
