@@ -6,7 +6,9 @@
 #include <filesystem>
 
 #include "cli/doctor/fabric_checks.hpp"
+#include "cli/doctor/hook_checks.hpp"
 #include "cli/doctor/plugin_checks.hpp"
+#include "cli/doctor/scheduler_checks.hpp"
 #include "cli/doctor/state_checks.hpp"
 #include "cli/site/this_node.hpp"
 #include "common/file.hpp"
@@ -86,11 +88,16 @@ Findings examine(const Result<Site>& read) {
         return Findings{
             {Level::error, check, error.message, {"Correct that file, or its permissions."}}};
     };
+    const bool has_hfi = count_hfis(fabric, {}).hfis > 0;
+    const auto helpers = find_helpers(site);
     Findings all;
     for (const Findings& some :
          {read ? check_plugstack(site) : failed("plugstack", read.error()), check_policy(site),
-          check_plugin(site), devices ? check_devices(fabric) : failed("devices", devices.error()),
-          check_contexts(fabric, site), check_gres(fabric, site), check_locked_memory(fabric, site),
+          check_plugin(site), helpers ? check_hook(*helpers, has_hfi) : Findings{},
+          has_hfi ? check_real_psm2(read_environment()) : Findings{},
+          devices ? check_devices(fabric) : failed("devices", devices.error()),
+          check_contexts(fabric, site), check_gres(fabric, site), check_preempt(fabric, site),
+          check_oversubscribe(fabric, site), check_locked_memory(fabric, site),
           check_state(site, fabric.devices)}) {
         all.insert(all.end(), some.begin(), some.end());
     }

@@ -9,15 +9,28 @@
 namespace berth::cli {
 namespace {
 
-// The chip has 160 contexts. The driver keeps some for the kernel, more on nodes with many NUMA
-// domains, and clips what is asked for to the rest.
-constexpr int kNearlyAllContexts = 140;
+std::vector<std::string> gres_lines(const Site& site, const Policy& policy, int count) {
+    const std::string name = policy.gres.empty() ? "hfi" : policy.gres;
+    return {"in slurm.conf, add to GresTypes and to the node's line:",
+            fmt::format("  GresTypes={}", name),
+            fmt::format("  NodeName={} Gres={}:{}", site.node, name, count),
+            "in gres.conf:",
+            fmt::format("  NodeName={} Name={} Count={} Flags=CountOnly", site.node, name, count),
+            fmt::format("and have gres={} on Berth's line in plugstack.conf.", name)};
+}
 
-struct HfiCounts {
-    int hfis = 0;
-    int contexts = 0;
-    int usable = 0;  // If every port were up.
-};
+// Whether tasks get srun's locked-memory limit, as they do by default.
+bool propagates_limit(const Site& site) {
+    if (site.slurm.settings.contains("propagateresourcelimitsexcept")) {
+        return !lists(site.slurm.settings, "propagateresourcelimitsexcept", "memlock") &&
+               !lists(site.slurm.settings, "propagateresourcelimitsexcept", "all");
+    }
+    return !site.slurm.settings.contains("propagateresourcelimits") ||
+           lists(site.slurm.settings, "propagateresourcelimits", "memlock") ||
+           lists(site.slurm.settings, "propagateresourcelimits", "all");
+}
+
+}  // namespace
 
 HfiCounts count_hfis(const Fabric& fabric, const Policy& policy) {
     HfiCounts counts;
@@ -30,34 +43,11 @@ HfiCounts count_hfis(const Fabric& fabric, const Policy& policy) {
     return counts;
 }
 
-std::vector<std::string> gres_lines(const Site& site, const Policy& policy, int count) {
-    const std::string name = policy.gres.empty() ? "hfi" : policy.gres;
-    return {"in slurm.conf, add to GresTypes and to the node's line:",
-            fmt::format("  GresTypes={}", name),
-            fmt::format("  NodeName={} Gres={}:{}", site.node, name, count),
-            "in gres.conf:",
-            fmt::format("  NodeName={} Name={} Count={} Flags=CountOnly", site.node, name, count),
-            fmt::format("and have gres={} on Berth's line in plugstack.conf.", name)};
+std::vector<std::string> more_contexts_fix(int wanted, int hfis, const Policy& policy) {
+    return {"Put this in /etc/modprobe.d/hfi1.conf, rebuild the initramfs, and reboot:",
+            fmt::format("  options hfi1 num_user_contexts={}",
+                        (wanted + hfis - 1) / hfis + policy.keep_free)};
 }
-
-bool lists(const Site& site, const char* setting, std::string_view word) {
-    const std::string value = lower_case(lookup(site.slurm.settings, setting).value_or(""));
-    const auto words = split(value, ",");
-    return std::find(words.begin(), words.end(), lower_case(word)) != words.end();
-}
-
-// Whether tasks get srun's locked-memory limit, as they do by default.
-bool propagates_limit(const Site& site) {
-    if (site.slurm.settings.contains("propagateresourcelimitsexcept")) {
-        return !lists(site, "propagateresourcelimitsexcept", "memlock") &&
-               !lists(site, "propagateresourcelimitsexcept", "all");
-    }
-    return !site.slurm.settings.contains("propagateresourcelimits") ||
-           lists(site, "propagateresourcelimits", "memlock") ||
-           lists(site, "propagateresourcelimits", "all");
-}
-
-}  // namespace
 
 Findings check_devices(const Fabric& fabric) {
     Findings found;
@@ -74,7 +64,7 @@ Findings check_devices(const Fabric& fabric) {
             found.push_back(
                 {(device.hfi ? any_hfi_up : any_up) ? Level::warning : Level::error,
                  "devices",
-                 device.name + " is down: it has no active port, so Berth grants nothing on it",
+                 device.name + " is down: it has no active port, so no job gets any of it",
                  {"Check its cable and that the fabric's subnet manager runs. To see the port:",
                   fmt::format("  grep . /sys/class/infiniband/{}/ports/*/*state", device.name)}});
         }
@@ -124,13 +114,11 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
     if (contexts >= hfis * kNearlyAllContexts) {
         return {{Level::ok, "contexts", counts + ", which is about all that the chip has"}};
     }
-    const int wanted = (fabric.cores + hfis - 1) / hfis + policy.keep_free;
-    Finding finding{Level::warning,
-                    "contexts",
-                    fmt::format("only {}, so ranks must share them, and at most {} fit", counts,
-                                usable * policy.max_share),
-                    {"Put this in /etc/modprobe.d/hfi1.conf, rebuild the initramfs, and reboot:",
-                     fmt::format("  options hfi1 num_user_contexts={}", wanted)}};
+    Finding finding{
+        Level::warning, "contexts",
+        fmt::format("only {}, so ranks must share them, and at most {} fit at max_share={}", counts,
+                    usable * policy.max_share, policy.max_share),
+        more_contexts_fix(fabric.cores, hfis, policy)};
     if (policy.gres.empty()) {
         finding.fix.emplace_back("Or let Slurm queue jobs on the contexts that there are:");
         for (auto& line : gres_lines(site, policy, usable)) finding.fix.push_back(std::move(line));
@@ -140,7 +128,7 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
 
 Findings check_gres(const Fabric& fabric, const Site& site) {
     Policy policy = site.policy.in("");
-    for (const std::string& partition : site.slurm.partitions) {
+    for (const auto& [partition, settings] : site.slurm.partitions) {
         if (policy.gres.empty()) policy.gres = site.policy.in(partition).gres;
     }
     const auto& node = site.slurm.node;
@@ -160,9 +148,10 @@ Findings check_gres(const Fabric& fabric, const Site& site) {
         finding.fix[0][0] = 'I';
         return Findings{finding};
     };
-    if (!lists(site, "grestypes", name)) {
-        return wrong(Level::error,
-                     fmt::format("gres={} is not in GresTypes, so no job can have a quota", name));
+    if (!lists(site.slurm.settings, "grestypes", name)) {
+        return wrong(
+            Level::error,
+            fmt::format("gres={} is not in GresTypes, so no job can be promised contexts", name));
     }
     if (!node || hfis == 0) return {};
     const std::string counts =

@@ -20,6 +20,20 @@ struct Fabric {
     std::optional<uint64_t> slurmd_limit;
 };
 
+// The chip has 160 contexts. The driver keeps some for the kernel, more on nodes with many NUMA
+// domains, and clips what is asked for to the rest.
+inline constexpr int kNearlyAllContexts = 140;
+
+struct HfiCounts {
+    int hfis = 0;
+    int contexts = 0;
+    int usable = 0;  // If every port were up.
+};
+HfiCounts count_hfis(const Fabric& fabric, const Policy& policy);
+
+// How to give jobs `wanted` contexts in all.
+std::vector<std::string> more_contexts_fix(int wanted, int hfis, const Policy& policy);
+
 Findings check_devices(const Fabric& fabric);
 Findings check_contexts(const Fabric& fabric, const Site& site);
 Findings check_gres(const Fabric& fabric, const Site& site);

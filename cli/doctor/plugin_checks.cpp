@@ -64,16 +64,18 @@ std::string release_of(const std::string& plugin) {
 }
 
 // Looks where the plugin does.
-bool has_helpers(const std::string& plugin) {
+std::optional<std::string> helpers_of(const std::string& plugin) {
     std::error_code error;
     const fs::path folder = fs::canonical(plugin, error).parent_path();
     for (const char* place : {BERTH_PLUGIN_TO_HELPERS, "../bin", BERTH_HELPERS}) {
         const auto runs = [&](const char* name) {
             return ::access((folder / place / name).c_str(), X_OK) == 0;
         };
-        if (runs("berth-keeper")) return runs("berth-probe") && runs("berth-agent");
+        if (!runs("berth-keeper")) continue;
+        if (!runs("berth-probe") || !runs("berth-agent")) break;
+        return (folder / place).lexically_normal();
     }
-    return false;
+    return std::nullopt;
 }
 
 // Outside Slurm its own symbols are missing too, which is no fault.
@@ -108,6 +110,12 @@ std::optional<uint32_t> plugin_version_in(std::string_view elf) {
         break;
     }
     return std::nullopt;
+}
+
+std::optional<std::string> find_helpers(const Site& site) {
+    const auto& line = site.plugstack.berth;
+    const std::string plugin = line ? find_in(plugin_folders(site), line->path) : "";
+    return plugin.empty() ? std::nullopt : helpers_of(plugin);
 }
 
 Findings check_plugstack(const Site& site) {
@@ -186,11 +194,11 @@ Findings check_plugin(const Site& site) {
         return broken(fmt::format("{} cannot be loaded ({})", plugin, missing),
                       "Install the library that it lacks.");
     }
-    if (!has_helpers(plugin)) {
+    if (!helpers_of(plugin)) {
         return {{Level::error,
                  "plugin",
                  fmt::format("{} has no berth-keeper, berth-probe and berth-agent to start, so no "
-                             "step gets a grant",
+                             "step gets a grant or a claim",
                              plugin),
                  {"Install all of Berth, not the plugin's file alone."}}};
     }

@@ -81,9 +81,10 @@ Finding check_ledger(const Site& site, const Policy& policy, const std::vector<D
     if (!holdings)
         return unusable(holdings.error().message,
                         {fmt::format("  chmod 755 {0} {0}/ledger", folder)});
-    return {Level::ok, "ledger",
-            fmt::format("{} holds {} and {}", folder, count_of(std::ssize(holdings->jobs), "quota"),
-                        count_of(std::ssize(holdings->steps), "step"))};
+    return {
+        Level::ok, "ledger",
+        fmt::format("{} holds {}", folder,
+                    count_of(std::ssize(holdings->jobs) + std::ssize(holdings->steps), "record"))};
 }
 
 Finding check_file(const char* key, const std::filesystem::path& file) {

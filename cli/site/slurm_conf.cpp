@@ -41,7 +41,9 @@ class SlurmConfReader {
         if (subject == "nodename") {
             if (!conf.node) add_nodes(settings_in(line));
         } else if (subject == "partitionname") {
-            conf.partitions.insert(settings_in(line)[subject]);
+            add_partition(settings_in(line));
+        } else if (subject == "nodeset") {
+            conf.node_sets.insert(settings_in(line)[subject]);
         } else {
             for (auto& [key, value] : settings_in(line)) conf.settings[key] = std::move(value);
         }
@@ -56,6 +58,15 @@ class SlurmConfReader {
             if (auto included = read(other); !included) return included;
         }
         return {};
+    }
+
+    void add_partition(ConfValues line) {
+        // Slurm still takes OverSubscribe's former name.
+        if (const auto shared = lookup(line, "shared")) line.emplace("oversubscribe", *shared);
+        line.insert(partition_defaults_.begin(), partition_defaults_.end());
+        const std::string name = line["partitionname"];
+        (lower_case(name) == "default" ? partition_defaults_ : conf.partitions[name]) =
+            std::move(line);
     }
 
     void add_nodes(ConfValues line) {
@@ -84,10 +95,25 @@ class SlurmConfReader {
 
     std::string host_;
     ConfValues defaults_;
+    ConfValues partition_defaults_;
     int files_ = 0;
 };
 
 }  // namespace
+
+bool lists(const ConfValues& settings, const char* key, std::string_view word) {
+    const std::string value = lower_case(lookup(settings, key).value_or(""));
+    const auto words = split(value, ",");
+    return std::find(words.begin(), words.end(), lower_case(word)) != words.end();
+}
+
+bool SlurmConf::may_have_node(const ConfValues& partition) const {
+    if (!node || lists(partition, "nodes", "all")) return true;
+    const auto names = expand_hostlist(lookup(partition, "nodes").value_or(""));
+    return names && std::any_of(names->begin(), names->end(), [&](const std::string& name) {
+               return name == node->name || node_sets.contains(name);
+           });
+}
 
 std::optional<std::filesystem::path> slurm_prefix(const Environment& environment) {
     const std::string path = lookup(environment, "PATH").value_or("") + ":/usr/bin:/usr/local/bin";

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -20,10 +21,17 @@ std::optional<std::filesystem::path> slurm_prefix(const Environment& environment
 std::optional<std::string> find_slurm_conf(const Environment& environment);
 
 struct SlurmConf {
-    ConfValues settings;  // Those of the whole cluster.
-    std::set<std::string> partitions;
+    ConfValues settings;                           // Those of the whole cluster.
+    std::map<std::string, ConfValues> partitions;  // By name, with what DEFAULT lines gave them.
+    std::set<std::string> node_sets;
     std::optional<SlurmNode> node;  // The one that was asked for.
+
+    // False if `node` is certainly not in the partition.
+    bool may_have_node(const ConfValues& partition) const;
 };
+
+// Whether `word` is among a setting's comma-separated ones, in any case.
+bool lists(const ConfValues& settings, const char* key, std::string_view word);
 
 // A file with a line for each of 100,000 nodes has about 20 MiB.
 inline constexpr size_t kMaxSlurmConfBytes = 64 << 20;

@@ -1,8 +1,15 @@
 #include "cli/doctor/doctor.hpp"
 
+#include <sys/stat.h>
+
+#include <filesystem>
+
 #include "cli/doctor/fabric_checks.hpp"
+#include "cli/doctor/hook_checks.hpp"
 #include "cli/doctor/plugin_checks.hpp"
+#include "cli/doctor/scheduler_checks.hpp"
 #include "tests/unit/cli/support.hpp"
+#include "tests/unit/scratch_folder.hpp"
 
 namespace berth::cli {
 
@@ -15,6 +22,12 @@ class Doctor : public testing::Test {
         site.policy = SitePolicy(words);
     }
 
+    void read_slurm(const std::string& lines) {
+        const auto file = folder.write("slurm.conf", "NodeName=n[0-1] CPUs=16\n" + lines);
+        site.slurm = read_slurm_conf(file, "n0").value();
+    }
+
+    ScratchFolder folder;
     Site site{.node = "n0"};
     Fabric fabric{.devices = {hfi_with(6)}, .cores = 16};
 };
@@ -39,7 +52,7 @@ TEST_F(Doctor, AsksNoMoreContextsThanTheChipHas) {
 }
 
 TEST_F(Doctor, ComparesTheGresWithTheDevices) {
-    site.slurm.partitions = {"batch", "debug"};
+    site.slurm.partitions = {{"batch", {}}, {"debug", {}}};
     for (const char* word : {"gres@debug=opa", "gres=opa"}) {
         configure({word});
         EXPECT_THAT(said(check_gres(fabric, site)), HasSubstr("not in GresTypes"));
@@ -51,6 +64,76 @@ TEST_F(Doctor, ComparesTheGresWithTheDevices) {
         EXPECT_EQ(check_gres(fabric, site).at(0).level, level) << count;
     }
     EXPECT_THAT(said(check_gres({}, site)), HasSubstr("it has no HFI"));
+}
+
+TEST_F(Doctor, WarnsThatASuspendedJobKeepsItsContextsUnlessThereAreEnough) {
+    read_slurm(
+        "PreemptMode=suspend,gang\nPartitionName=low Nodes=ALL\n"
+        "PartitionName=high Nodes=ALL PreemptMode=OFF OverSubscribe=FORCE:2\n");
+    ASSERT_EQ(check_preempt(fabric, site).size(), 1);
+    EXPECT_THAT(said(check_preempt(fabric, site)),
+                AllOf(HasSubstr("warning preempt: with PreemptMode=SUSPEND in partition low, a "
+                                "suspended job keeps what it has open or was promised"),
+                      HasSubstr("num_user_contexts=32"), HasSubstr("Or set PreemptMode=REQUEUE")));
+    fabric.devices = {hfi_with(32)};
+    EXPECT_EQ(check_preempt(fabric, site).at(0).level, Level::ok);
+    fabric.cores = 128;
+    EXPECT_THAT(said(check_preempt(fabric, site)),
+                AllOf(Not(HasSubstr("num_user_contexts")), HasSubstr("Set PreemptMode=REQUEUE")));
+}
+
+TEST_F(Doctor, TakesAPartitionsPreemptModeOverTheClustersAndKnowsGangScheduling) {
+    read_slurm(
+        "PreemptMode=REQUEUE,GANG\nPartitionName=a Nodes=ALL PreemptMode=SUSPEND\n"
+        "PartitionName=b Nodes=ALL OverSubscribe=FORCE:3\nPartitionName=c Nodes=ALL\n");
+    EXPECT_THAT(said(check_preempt(fabric, site)),
+                AllOf(HasSubstr("PreemptMode=SUSPEND in partition a, a suspended"),
+                      HasSubstr("PreemptMode=GANG in partition b, a job keeps"),
+                      HasSubstr("3 jobs on 16 cores may want 48 contexts, and this node has 6")));
+    read_slurm("PreemptMode=CANCEL\nPartitionName=a Nodes=ALL OverSubscribe=FORCE\n");
+    EXPECT_TRUE(check_preempt(fabric, site).empty());
+}
+
+TEST_F(Doctor, FindsOverSubscribeInTheDefaultsAndOnlyInThisNodesPartitions) {
+    read_slurm(
+        "NodeSet=fast Feature=opa\nPartitionName=before Nodes=ALL\n"
+        "PartitionName=DEFAULT Nodes=n[0-1] OverSubscribe=YES\nPartitionName=a\n"
+        "PartitionName=b Nodes=fast Shared=FORCE:2\nPartitionName=elsewhere Nodes=n1\n"
+        "PartitionName=no Shared=NO\nPartitionName=one OverSubscribe=FORCE:1\n"
+        "PartitionName=whole OverSubscribe=EXCLUSIVE\n");
+    EXPECT_THAT(said(check_oversubscribe(fabric, site)),
+                AllOf(HasSubstr("warning oversubscribe: with OverSubscribe in partition a, b, the"),
+                      HasSubstr("4 jobs on 16 cores")));
+    EXPECT_TRUE(check_oversubscribe({}, site).empty());
+    EXPECT_EQ(check_oversubscribe({.devices = {{.name = "mlx5_0"}}}, site).at(0).level, Level::ok);
+    configure({"gres@a=hfi"});
+    EXPECT_EQ(check_oversubscribe(fabric, site).at(0).level, Level::warning);
+    configure({"gres=hfi"});
+    EXPECT_EQ(check_oversubscribe(fabric, site).at(0).level, Level::ok);
+}
+
+TEST_F(Doctor, TellsTheClaimHookFromARealLibpsm2) {
+    const std::string claim = folder.path() + "/claim";
+    const auto install = [&](const char* symbol, mode_t mode) {
+        std::filesystem::create_directory(claim);
+        const std::string file =
+            folder.write("claim/libpsm2.so.2", std::string("\177ELF") + symbol);
+        ASSERT_EQ(::chmod(file.c_str(), mode), 0);
+    };
+    const auto hook = [&](bool has_hfi) { return check_hook(folder.path(), has_hfi).at(0).level; };
+    const auto real = [&] {
+        return said(check_real_psm2({{"LD_LIBRARY_PATH", "/none:" + claim}}));
+    };
+    EXPECT_EQ(hook(true), Level::error);
+    EXPECT_EQ(hook(false), Level::warning);
+    install("berth_claim_hook", 0600);
+    EXPECT_EQ(hook(true), Level::error);
+    install("berth_claim_hook", 0644);
+    EXPECT_EQ(hook(true), Level::ok);
+    EXPECT_THAT(real(), Not(HasSubstr(claim)));
+    install("psm2_init", 0644);
+    EXPECT_EQ(hook(true), Level::error);
+    EXPECT_THAT(real(), HasSubstr("the real libpsm2 is " + claim));
 }
 
 TEST_F(Doctor, TakesAnUncabledSecondHcaLightlyAndAMissingDriverNot) {
@@ -72,7 +155,7 @@ TEST_F(Doctor, MindsTheShellsLockedMemoryOnlyIfSlurmHandsItOn) {
 }
 
 TEST_F(Doctor, NamesABadKeyAndAnUnknownPartition) {
-    site.slurm.partitions = {"debug"};
+    site.slurm.partitions["debug"] = {};
     configure({"max_shar=2", "mode@debug=manage", "mode@dbug=manage"});
     const Findings found = check_policy(site);
     ASSERT_EQ(found.size(), 2);

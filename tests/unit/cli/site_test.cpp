@@ -86,7 +86,7 @@ TEST(SlurmConf, FindsANodeByItsHostAmongRangesAndDefaults) {
     EXPECT_EQ(node.name, "a2");
     EXPECT_EQ(node.schedulable_cores, 34);
     EXPECT_EQ(node.gres, (Amounts{{"gpu", 2}, {"hfi", 34}}));
-    EXPECT_THAT(conf.partitions, ElementsAre("debug"));
+    EXPECT_THAT(conf.partitions, ElementsAre(testing::Key("debug")));
     EXPECT_FALSE(read_slurm_conf(file, "login").value().node);
 }
 
