@@ -60,6 +60,7 @@ Json entries_json(const Holdings& holdings, State state) {
                         {"contexts", total_of(step.grant.contexts)},
                         {"qps", total_of(step.grant.qps)},
                         {"grant", step.grant},
+                        {"wants", step.waiting ? step.wants : Resources{}},
                         {"cpus", step.cpus},
                         {"promised", step.promised},
                         {"lapsed", step.lapsed}});
@@ -85,12 +86,13 @@ Json holdings_json(const Holdings& holdings) {
 
 std::string devices_text(const Status& status) {
     if (status.devices.empty()) return "\nThis node has no fabric device.\n";
-    std::vector<Row> rows{{"DEVICE", "PORT", "CONTEXTS", "USABLE", "PROMISED", "GRANTED", "CLAIMED",
-                           "OPEN", "OUTSIDE", "FREE", "QPS", "QPS GRANTED", "QPS CLAIMED"}};
+    std::vector<Row> rows{{"DEVICE", "PORT", "CONTEXTS", "USABLE", "HELD", "PROMISED", "GRANTED",
+                           "CLAIMED", "OPEN", "OUTSIDE", "FREE", "QPS", "QPS GRANTED",
+                           "QPS CLAIMED"}};
     for (const DeviceUse& use : uses_in(status)) {
         Row row{use.name, use.active ? "up" : "down"};
-        for (const int count : {use.contexts, use.usable, use.promised, use.granted, use.claimed,
-                                use.open, outside_of(use), free_of(use)}) {
+        for (const int count : {use.contexts, use.usable, use.quotas, use.promised, use.granted,
+                                use.claimed, use.open, outside_of(use), free_of(use)}) {
             row.push_back(use.contexts > 0 ? std::to_string(count) : "-");
         }
         for (const int count : {use.qps, use.qps_granted, use.qps_claimed})

@@ -65,6 +65,7 @@ TEST(Status, KeepsClaimsOutOfTheStepsInJson) {
     EXPECT_EQ(column("steps", "lapsed"), "[false,true]");
     EXPECT_EQ(column("claims", "contexts"), "[1,3]");
     EXPECT_EQ(column("waiters", "launch"), "[7,0]");
+    EXPECT_EQ(json["waiters"][0]["wants"]["contexts"]["hfi1_0"], 16);
     EXPECT_EQ(column("devices", "claimed"), "[4]");
 }
 
