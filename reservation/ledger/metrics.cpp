@@ -23,19 +23,26 @@ struct DeviceGauge {
     int DeviceUse::*only_with;
 };
 
-constexpr std::array<DeviceGauge, 7> kDeviceGauges{{
+constexpr auto kDeviceGauges = std::to_array<DeviceGauge>({
     {"hfi_contexts", "Contexts that the HFI has.", &DeviceUse::contexts, &DeviceUse::contexts},
     {"hfi_contexts_usable", "Contexts that jobs may have.", &DeviceUse::usable,
      &DeviceUse::contexts},
-    {"hfi_contexts_quota", "Contexts in jobs' quotas.", &DeviceUse::quotas, &DeviceUse::contexts},
+    {"hfi_contexts_quota", "Contexts that jobs hold, by a promise, a grant or a claim.",
+     &DeviceUse::quotas, &DeviceUse::contexts},
+    {"hfi_contexts_promised", "Contexts promised to jobs and steps, open or not.",
+     &DeviceUse::promised, &DeviceUse::contexts},
     {"hfi_contexts_granted", "Contexts in steps' grants.", &DeviceUse::granted,
+     &DeviceUse::contexts},
+    {"hfi_contexts_claimed", "Contexts in launches' claims.", &DeviceUse::claimed,
      &DeviceUse::contexts},
     {"hfi_contexts_open", "Contexts that the driver had handed out at the last update.",
      &DeviceUse::open, &DeviceUse::contexts},
     {"verbs_qps", "Queue pairs that jobs may have.", &DeviceUse::qps, &DeviceUse::qps},
     {"verbs_qps_granted", "Queue pairs in steps' grants.", &DeviceUse::qps_granted,
      &DeviceUse::qps},
-}};
+    {"verbs_qps_claimed", "Queue pairs in launches' claims.", &DeviceUse::qps_claimed,
+     &DeviceUse::qps},
+});
 
 std::string heading(const char* name, const char* type, const char* help) {
     return fmt::format("# HELP berth_{0} {2}\n# TYPE berth_{0} {1}\n", name, type, help);
@@ -46,6 +53,21 @@ std::string device_sample(const char* name, const DeviceUse& device, int value) 
     std::string label = to_text(device.name);
     label.pop_back();
     return fmt::format("berth_{}{{device={}}} {}\n", name, label, value);
+}
+
+// How many steps, or launches, have been served, and how many wait.
+std::string entry_samples(const char* name, const char* served, const Holdings& holdings,
+                          bool claims) {
+    std::string text;
+    for (const bool waiting : {false, true}) {
+        const auto count = std::count_if(
+            holdings.steps.begin(), holdings.steps.end(), [&](const StepEntry& entry) {
+                return entry.is_claim() == claims && entry.waiting == waiting;
+            });
+        text +=
+            fmt::format("berth_{}{{state=\"{}\"}} {}\n", name, waiting ? "waiting" : served, count);
+    }
+    return text;
 }
 
 std::string metrics_text(const std::vector<DeviceUse>& devices, const Holdings& holdings,
@@ -59,12 +81,11 @@ std::string metrics_text(const std::vector<DeviceUse>& devices, const Holdings& 
             if (use.*gauge.only_with > 0) text += device_sample(gauge.name, use, use.*gauge.value);
         }
     }
-    const auto waiting = std::count_if(holdings.steps.begin(), holdings.steps.end(),
-                                       [](const StepEntry& step) { return step.waiting; });
     text += heading("steps", "gauge", "Steps that hold a grant, and steps that wait for one.");
+    text += entry_samples("steps", "granted", holdings, false);
     text +=
-        fmt::format("berth_steps{{state=\"granted\"}} {}\nberth_steps{{state=\"waiting\"}} {}\n",
-                    std::ssize(holdings.steps) - waiting, waiting);
+        heading("launches", "gauge", "Launches that hold a claim, and those that wait for one.");
+    text += entry_samples("launches", "claimed", holdings, true);
     text += heading("decisions_total", "counter", "Decisions, by mode and outcome.");
     for (const Mode mode : {Mode::observe, Mode::manage, Mode::enforce}) {
         // Every series starts at 0, or increase() would miss the first refusal.
@@ -74,7 +95,7 @@ std::string metrics_text(const std::vector<DeviceUse>& devices, const Holdings& 
                                 name_of(mode), outcome, counters.decisions[name_of(mode)][outcome]);
         }
     }
-    text += heading("wait_seconds_total", "counter", "Time that steps have waited for capacity.");
+    text += heading("wait_seconds_total", "counter", "Time that steps and launches have waited.");
     return text + fmt::format("berth_wait_seconds_total {}\n",
                               static_cast<double>(counters.waited_ms) / 1000);
 }
