@@ -6,6 +6,9 @@
 # The plugin takes Slurm's symbols from the program that loads it.
 %undefine _strict_symbol_defs_build
 
+# The claim hook has libpsm2's soname, but only passes calls on to the real library.
+%global __provides_exclude_from ^%{_libexecdir}/berth/
+
 Name:           berth
 Version:        0.1.0
 Release:        1.slurm%{slurm_release}%{?dist}
@@ -31,10 +34,12 @@ BuildRequires:  scdoc
 BuildRequires:  slurm-devel
 Requires:       slurm >= %{slurm_release}
 Requires:       slurm < %{slurm_release}.999
+Suggests:       libpsm2
 
 %description
-A SPANK plugin that reserves Omni-Path contexts, verbs queue pairs and cores
-for each job step, a PMI server, and the berth command.
+A SPANK plugin that counts Omni-Path contexts, verbs queue pairs and cores for
+each job step and each mpirun, the hook through which programs claim contexts,
+a PMI server, and the berth command.
 
 Installing it changes nothing until plugstack.conf names the plugin.
 

@@ -16,9 +16,15 @@ berth - plan, show and check fabric reservations for Slurm job steps
 
 # DESCRIPTION
 
-Berth reserves Omni-Path contexts, verbs queue pairs and cores for each job
-step. *spank_berth*(8) describes the plugin that does so. This command shows what
-it would decide, what it holds and what it decided. None of it needs root.
+Berth counts Omni-Path contexts, verbs queue pairs and cores for each job step.
+*spank_berth*(8) describes the plugin that does so. This command shows what it
+would decide, what it holds and what it decided. None of it needs root.
+
+A _declared_ step is one for which the user chose an MPI type, Berth's PMI or one
+of Berth's resource options. It gets a _grant_ before it starts. The ranks of an
+mpirun, or of any other step, are a _launch_, which gets a _claim_ on each node
+when it opens PSM2 or libberth. A _promise_ is what a user asked for, and is held
+whether it is open or not.
 
 Every subcommand takes these options:
 
@@ -35,9 +41,13 @@ Every subcommand takes these options:
 
 # PLAN
 
-Runs the plugin's planner, with the site's policy, for an MPI step in a job that
-has its nodes to itself. It draws each kind of node, states the most ranks that
-fit there and what limits them, and ends with all that it assumed.
+Runs the plugin's planner, with the site's policy, for a declared step in a job
+that has its nodes to itself. It draws each kind of node, and states what is
+promised there, what an mpirun with the same ranks would claim, the most ranks
+that fit and what limits them. It ends with all that it assumed.
+
+An mpirun may put more than *max_share* ranks on a context, so it can fit where
+the step does not. The exit status goes by the step.
 
 *-n*, *--ranks* _N_
 	Ranks in all. They are spread evenly, up to one for each core and then up to
@@ -80,17 +90,19 @@ The last three do not change a plan.
 
 # STATUS
 
-Shows this node's devices, quotas, grants and waiting steps, and the processes
-that have an HFI open without a grant. Root sees all such processes, and a user
-sees their own.
+Shows what is promised, granted, claimed and open on each of this node's devices.
+Then it lists jobs' promises, steps' grants, launches' claims, the waiters in
+their order, and the processes that have an HFI open without a grant or a claim.
+Root sees all such processes, and a user sees their own.
 
 *--brief*
 	Print one line for each device, starting with the node's name.
 
 # EXPLAIN AND REPORT
 
-*explain* says what was decided for a job's steps on each node, and why. *report*
-sums up many decisions. Under *mode=observe* both say what would have happened.
+*explain* says what was decided for a job's steps and launches on each node, and
+why. *report* sums up many decisions. Under *mode=observe* both say what would
+have happened.
 
 A _LOG_ is a file of decisions, or text from syslog or the journal, from any
 number of nodes. *-* is standard input. Without one, this machine's log is read,
@@ -110,7 +122,7 @@ srun -Q -Z -w NODES --berth=off --hfi-quota=0 journalctl -o cat -t berth _UID=0
 	*90m*, *12h* or *7d*.
 
 *--all*
-	List every step and device, not ten of each.
+	List every step, launch and device, not ten of each.
 
 # DOCTOR
 
@@ -125,8 +137,9 @@ metrics file.
 	Print only errors, and exit 0 if there are none.
 
 *--skip* _CHECK_,..., *--only* _CHECK_,...
-	Leave out these, or all but these: *plugstack*, *policy*, *plugin*, *devices*,
-	*contexts*, *gres*, *memlock*, *ledger*, *log* and *metrics*.
+	Leave out these, or all but these: *plugstack*, *policy*, *plugin*, *hook*,
+	*devices*, *contexts*, *gres*, *preempt*, *oversubscribe*, *memlock*, *ledger*,
+	*log* and *metrics*.
 
 # INVENTORY
 

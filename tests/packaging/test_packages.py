@@ -4,17 +4,20 @@ import ast
 import fnmatch
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.lab import MPI_ALLREDUCE, ROOT, wait_until
+from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, ROOT, wait_until
 from support.manual import block_with
 
 pytestmark = pytest.mark.timeout(900)  # The first test waits for the build.
 
 VERSION = re.search(r"project\(berth VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 MIXED_NODES = {"nodes": 3, "cpus": 20, "contexts": [6, 20]}
+HOOK = "libexec/berth/claim/libpsm2.so.2"
+SPEC = ROOT / "contrib/packaging/berth.spec"
 
 
 def output(*words, **options):
@@ -25,13 +28,24 @@ def run_main_job(lab):
     hello = lab.run("srun", "--berth-pmi", "-N3", "-n50", "berth-hello").stdout
     assert hello.startswith("ok ranks=50 ") and "psm2" in hello
     wait_until(lambda: lab.contexts("n0") == 0)
-    lab.on("n1", "berth", "doctor")
+    assert HOOK in lab.on("n1", "berth", "doctor").stdout
+
+
+def run_claiming_step(lab):
+    release = lab.new_path()
+    step = lab.start("srun", "-w", "n0", "-n2", OPEN_ENDPOINTS, "--hold", release)
+    step.wait_for_output("ok endpoints=1", 2)
+    claims = json.loads(lab.on("n0", "berth", "status", "--json").stdout)["claims"]
+    assert [claim["ranks"] for claim in claims] == [2]
+    release.touch()
+    step.wait(check=True)
 
 
 def test_cmake_installs_a_berth_that_runs_the_main_job_and_that_others_can_link(built, start_lab):
     lab = start_lab(prefix=built.prefix, **MIXED_NODES)
     assert lab.run("sh", "-c", "command -v berth").stdout.strip() == str(built.prefix / "bin/berth")
     run_main_job(lab)
+    run_claiming_step(lab)
 
     examples, build = built.prefix / "share/doc/berth/examples", lab.folder / "consumer"
     source = Path(__file__).with_name("consumer")
@@ -59,6 +73,14 @@ def test_the_plugins_package_is_tied_to_slurms_release(built):
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert f"slurm-wlm-basic-plugins (>= {release})" in depends
     assert f"slurm-wlm-basic-plugins (<< {release}.999)" in depends
+
+
+def test_the_deb_has_the_claim_hook_and_does_not_pass_for_libpsm2(built, tmp_path):
+    (package,) = built.folder.glob("berth_*.deb")
+    output("dpkg-deb", "--raw-extract", package, tmp_path / "berth")
+    assert (tmp_path / "berth/usr" / HOOK).is_file()
+    assert {file.name for file in (tmp_path / "berth/DEBIAN").iterdir()} == {"control", "md5sums"}
+    assert output("dpkg-deb", "--field", package, "Provides").strip() == ""
 
 
 def next_version_of(package, folder):
@@ -95,6 +117,8 @@ def test_an_admin_installs_turns_on_upgrades_under_running_steps_and_removes(
     assert is_active()
     as_admin("sed -i s/observe/manage/ /etc/slurm/plugstack.conf.d/berth.conf")
     run_main_job(lab)
+    run_claiming_step(lab)
+    assert "/berth/" not in machine.shell("/sbin/ldconfig && /sbin/ldconfig --print-cache")
 
     release, proceed = lab.new_path(), lab.new_path()
     step = "srun --overlap --berth-pmi -N2 --ntasks-per-node=4 --hfi-contexts=4"
@@ -138,7 +162,7 @@ def test_the_rpm_spec_parses_and_lists_every_installed_file(built):
         "_libdir /usr/lib",
         "-D",
         "_docdir /usr/share/doc",
-        ROOT / "contrib/packaging/berth.spec",
+        SPEC,
     )
     assert re.search(rf"^Version: +{VERSION}$", spec, re.MULTILINE)
     listed = spec.partition("%files")[2].splitlines()
@@ -152,6 +176,25 @@ def test_the_rpm_spec_parses_and_lists_every_installed_file(built):
     ]
     assert [f for f in files if not any(fnmatch.fnmatch(f, pattern) for pattern in patterns)] == []
     assert [pattern for pattern in patterns if not fnmatch.filter(files, pattern)] == []
+
+
+def rpm_provides(preamble, prefix, folder):
+    """What an rpm of the installed helpers provides, under that beginning of a spec."""
+    root = folder / "root"
+    shutil.copytree(prefix / "libexec", root / "usr/libexec")
+    (root / "usr" / HOOK).chmod(0o755)  # As CMake installs it on Rocky.
+    (folder / "spec").write_text(preamble + "%description\n%files\n%{_libexecdir}/berth/\n")
+    macros = ["-D", f"_topdir {folder}", "-D", f"_dbpath {folder}/db"]
+    output("rpmbuild", "-bb", "--nodeps", *macros, "--buildroot", root, folder / "spec")
+    (package,) = folder.glob("RPMS/*/*.rpm")
+    return output("rpm", *macros, "--query", "--provides", "--package", package)
+
+
+def test_only_the_specs_filter_keeps_the_rpm_from_passing_for_libpsm2(built, tmp_path):
+    preamble = SPEC.read_text().partition("%description")[0]
+    assert "libpsm2" not in rpm_provides(preamble, built.prefix, tmp_path / "filtered")
+    unfiltered = preamble.replace("__provides_exclude_from", "unused")
+    assert "libpsm2.so.2" in rpm_provides(unfiltered, built.prefix, tmp_path / "unfiltered")
 
 
 def test_the_spack_recipe_is_python_and_has_this_version():

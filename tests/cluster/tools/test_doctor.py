@@ -1,10 +1,11 @@
 """`berth doctor` on nodes that are broken in the ways that it looks for."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
-from support.lab import BUILD, ROOT, needs_root, wait_until
+from support.lab import BIN, BUILD, ROOT, needs_root, wait_until
 from support.manual import blocks
 
 PLUGIN = BUILD / "lib/spank_berth.so"
@@ -113,6 +114,60 @@ def test_a_plugin_for_another_release_or_without_its_helpers_is_an_error(lab):
     assert "has no berth-keeper" in with_line(lab, f"optional {plugin}")[1]
 
 
+def test_an_installation_without_the_claim_hook_is_an_error(lab):
+    prefix = lab.folder / "partial"
+    (prefix / "lib").mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    line = f"optional {shutil.copy(PLUGIN, prefix / 'lib')}"
+    for helper in ("berth-keeper", "berth-probe", "berth-agent"):
+        (prefix / "bin" / helper).symlink_to(BIN / helper)
+    status, text = with_line(lab, line)
+    assert status == 2
+    assert f"cannot read Berth's claim hook at {prefix}/bin/claim/libpsm2.so.2" in text
+    (prefix / "bin/claim").symlink_to(BIN / "claim")
+    assert with_line(lab, line) == (0, "")
+
+
+def test_inside_a_step_the_hook_is_not_taken_for_the_real_libpsm2(lab):
+    script = 'echo "$LD_LIBRARY_PATH"; berth doctor --only hook'
+    library_path, text = lab.run("srun", "-w", "n0", "sh", "-c", script).stdout.split("\n", 1)
+    assert str(BIN / "claim") in library_path
+    assert "the real libpsm2 is /" in text
+    assert f"the real libpsm2 is {BIN}" not in text
+
+
+def with_slurm_conf(lab, lines):
+    """The words that make a command read slurm.conf with more lines."""
+    conf = lab.on("n0", "cat", "/etc/slurm/slurm.conf").stdout + lines
+    return ["env", f"SLURM_CONF={lab.write('slurm.conf', conf)}"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "check", "message"),
+    [
+        (
+            "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\n",
+            "preempt",
+            "a suspended job keeps what it has open or was promised",
+        ),
+        (
+            "PartitionName=twice Nodes=n0 OverSubscribe=FORCE:2\n",
+            "oversubscribe",
+            "with OverSubscribe in partition twice",
+        ),
+    ],
+    ids=["preempt", "oversubscribe"],
+)
+def test_two_jobs_on_each_core_are_a_warning_with_the_contexts_to_ask_for(
+    lab, lines, check, message
+):
+    before = with_slurm_conf(lab, lines)
+    status, text = problems(lab, before=before)
+    assert status == 1
+    assert message in text and "options hfi1 num_user_contexts=32" in text
+    assert problems(lab, "--skip", check, before=before) == (0, "")
+
+
 def test_a_ledger_that_stays_locked_is_reported_and_not_waited_for(lab):
     lab.on("n0", "mkdir", "-p", "/run/berth")
     status, text = problems(lab, before=["flock", "/run/berth/lock"])
@@ -143,9 +198,7 @@ def test_a_full_disk_makes_the_ledger_unusable(lab):
 )
 def test_doctor_sees_an_error_exactly_when_slurm_does_not_load_berth(lab, text):
     lab.write("inner.conf", f"optional {PLUGIN}\n")
-    conf = lab.on("n0", "cat", "/etc/slurm/slurm.conf").stdout
-    conf += f"PlugStackConfig={lab.write('outer.conf', text)}\n"
-    before = ["env", f"SLURM_CONF={lab.write('slurm.conf', conf)}"]
+    before = with_slurm_conf(lab, f"PlugStackConfig={lab.write('outer.conf', text)}\n")
     srun = lab.on("n0", *before, "srun", "--help")
     expected = 2 if "--hfi-contexts" not in srun.stdout else 1 if srun.stderr else 0
     assert problems(lab, before=before)[0] == expected

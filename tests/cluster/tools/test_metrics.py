@@ -54,13 +54,25 @@ def query(lab, expression, check=False):
     return [float(sample["value"][1]) for sample in samples]
 
 
-def test_prometheus_sees_grants_refusals_and_a_dead_port(lab, shared_folder):
+def contexts(lab):
+    kinds = ("quota", "promised", "granted", "claimed", "open")
+    return [count for kind in kinds for count in query(lab, f"berth_hfi_contexts_{kind}")]
+
+
+def test_prometheus_sees_promises_grants_claims_refusals_and_a_dead_port(lab, shared_folder):
     release = lab.new_path()
+    idle = lab.submit(f"echo started; until [ -e {release} ]; do sleep 0.1; done", "--hfi-quota=1")
+    idle.wait_for_output("started")
     step = lab.start("srun", "-n8", "--hfi-contexts=3", OPEN_ENDPOINTS, "--hold", release)
     step.wait_for_output("ok endpoints=1", 8)
+    launch = lab.start("srun", "-n1", OPEN_ENDPOINTS, "--hold", release)
+    launch.wait_for_output("ok endpoints=1")
     assert lab.run("srun", "--hfi-contexts=7", "true", check=False).returncode == 69
     wait_until(lambda: query(lab, 'berth_decisions_total{mode="manage",outcome="never"}') == [1])
-    assert query(lab, "berth_hfi_contexts_granted") == query(lab, "berth_hfi_contexts_open") == [3]
+    assert contexts(lab) == [5, 4, 3, 1, 4]
+    assert query(lab, 'berth_steps{state="granted"}') == [1]
+    assert query(lab, 'berth_launches{state="claimed"}') == [1]
+    assert query(lab, 'berth_decisions_total{mode="manage",outcome="claimed"}') == [1]
     assert query(lab, "node_textfile_scrape_error") == [0]
 
     text = (shared_folder / "berth.prom").read_text()
@@ -76,8 +88,9 @@ def test_prometheus_sees_grants_refusals_and_a_dead_port(lab, shared_folder):
             assert values or "increase(" in target["expr"], panel["title"]
 
     release.touch()
-    step.wait(check=True)
-    wait_until(lambda: query(lab, "berth_hfi_contexts_quota") == [0])
+    for each in (idle, step, launch):
+        each.wait(check=True)
+    wait_until(lambda: contexts(lab) == [0] * 5)
     lab.command("port", "n0", "hfi1_0", "down")
     lab.on("n0", "berth", "doctor", check=False)
     wait_until(lambda: query(lab, "berth_device_active") == [0])

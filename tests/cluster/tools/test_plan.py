@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.lab import BIN, needs_root, wait_until
+from support.lab import BIN, OPEN_ENDPOINTS, needs_root, wait_until
 
 # Each rank prints its number, node, the step's contexts there, its sharers, HFIs and CPUs.
 SHOW_GRANT = (
@@ -127,6 +127,34 @@ def test_mpirun_places_ranks_as_the_written_hostfile_says(lab, form, mpirun):
     wait_until(lambda: len(job.stdout.split()) == 11 or not job.running(), lambda: job.stdout)
     release.touch()
     assert sorted(job.wait(check=True).stdout.split()) == ["n1"] * 7 + ["n3"] * 4
+
+
+def mpirun_on_n0_and_n1(ranks, *arguments):
+    job = ["salloc", "-Q", "--exclusive", "-O", "-w", "n[0-1]", f"--ntasks-per-node={ranks}"]
+    return [*job, "mpirun.mpich", "-ppn", ranks, "-n", 2 * ranks, OPEN_ENDPOINTS, *arguments]
+
+
+@pytest.mark.parametrize(("ranks", "declared_fits"), [(5, True), (11, False)])
+def test_an_mpirun_claims_what_the_plan_says(lab, ranks, declared_fits):
+    answer = plan(lab, "--hostfile", lab.write("claims", f"n0:{ranks}\nn1:{ranks}\n"))
+    assert (answer["fits"], answer["mpirun_fits"]) == (declared_fits, True)
+    release = lab.new_path()
+    job = lab.start(*mpirun_on_n0_and_n1(ranks, "--hold", release))
+    job.wait_for_output("ok endpoints=1", 2 * ranks)
+    for node in answer["nodes"]:
+        (claim,) = json.loads(lab.on(node["name"], "berth", "status", "--json").stdout)["claims"]
+        assert claim["grant"] == node["mpirun"]["claim"]
+        assert lab.contexts(node["name"]) == node["mpirun"]["contexts"]
+    release.touch()
+    job.wait(check=True)
+
+
+def test_an_mpirun_is_refused_for_the_plans_reason(lab):
+    answer = plan(lab, "--hostfile", lab.write("too-many", "n0:25\nn1:25\n"))
+    assert [node["mpirun"]["fits"] for node in answer["nodes"]] == [False, True]
+    done = lab.run(*mpirun_on_n0_and_n1(25), check=False)
+    assert done.returncode != 0
+    assert answer["nodes"][0]["mpirun"]["reason"] in done.stderr
 
 
 def test_bare_hosts_are_not_rewritten_as_one_slot_each_for_open_mpi(lab):

@@ -18,6 +18,10 @@ def status(lab):
     return json.loads(lab.on("n0", "berth", "status", "--json").stdout)
 
 
+def counts(device, keys):
+    return [device[key] for key in keys.split()]
+
+
 def from_syslog(lab, *words):
     return lab.run("berth", *words, "-", input=lab.log("syslog")).stdout
 
@@ -32,23 +36,76 @@ def test_status_shows_grants_waiters_and_contexts_used_outside_berth(lab):
     seen = wait_until(lambda: (now := status(lab))["waiters"] and now)
 
     device = seen["devices"][0]
-    assert [device[key] for key in ("quotas", "granted", "open", "outside", "free")] == [
-        6,
-        4,
-        5,
-        1,
-        1,
-    ]
+    assert counts(device, "quotas promised granted claimed") == [4, 4, 4, 0]
+    assert counts(device, "open outside free") == [5, 1, 1]
+    assert [waiter["wants"]["contexts"] for waiter in seen["waiters"]] == [{"hfi1_0": 4}]
     assert [(step["job"], step["contexts"]) for step in seen["steps"]] == [(int(job.id), 4)]
     assert [process["command"] for process in seen["outside"]] == ["open_endpoints"]
     as_user = lab.run("srun", "--jobid", job.id, "--overlap", "-n1", "berth", "status").stdout
-    for heading in ("Quotas:", "Grants:", "Waiting:"):
+    for heading in ("Grants:", "Waiting:", "PROMISED"):
         assert heading in as_user
 
     release.touch()
     job.wait(check=True)
     outsider.wait(check=True)
-    wait_until(lambda: status(lab)["devices"][0]["free"] == 6 and not status(lab)["quotas"])
+    wait_until(lambda: status(lab)["devices"][0]["free"] == 6)
+
+
+def test_status_shows_a_promise_that_is_not_open_and_nothing_for_a_share(lab):
+    release = lab.new_path()
+    script = f"echo started; until [ -e {release} ]; do sleep 0.1; done"
+    jobs = [lab.submit(script, "-w", "n0", "-n8", *more) for more in (["--hfi-quota=2"], [])]
+    for job in jobs:
+        job.wait_for_output("started")
+    seen = status(lab)
+    assert [(job["job"], job["contexts"]) for job in seen["quotas"]] == [(int(jobs[0].id), 2)]
+    assert counts(seen["devices"][0], "quotas promised granted claimed open") == [2, 2, 0, 0, 0]
+    assert "Promises to jobs:" in lab.on("n0", "berth", "status").stdout
+
+    release.touch()
+    for job in jobs:
+        job.wait(check=True)
+    wait_until(lambda: not status(lab)["quotas"])
+
+
+def test_each_mpirun_has_its_own_line_in_status_explain_and_report(lab):
+    release = lab.new_path()
+    mpirun = f"mpirun.openmpi --bind-to none -n $ranks {OPEN_ENDPOINTS} --hold {release}"
+    job = lab.submit(f"for ranks in 2 3; do {mpirun} & done; wait", "-w", "n0", "-n16")
+    job.wait_for_output("ok endpoints=1", 5)
+    seen = status(lab)
+    assert [claim["launch"] for claim in seen["claims"]] == [1, 2]
+    assert sorted(claim["ranks"] for claim in seen["claims"]) == [2, 3]
+    claimed = sum(claim["contexts"] for claim in seen["claims"])
+    assert counts(seen["devices"][0], "quotas claimed open") == [claimed] * 3
+    assert counts(seen["devices"][0], "promised granted outside") == [0] * 3
+    assert seen["steps"] == seen["outside"] == []
+    release.touch()
+    job.wait(check=True)
+
+    wait_until(lambda: lab.log("syslog").count(f'"name":"{job.id}.batch"') == 3)
+    text = from_syslog(lab, "explain", job.id)
+    assert re.findall(rf"Launch (\d) in step {job.id}.batch got a claim", text) == ["1", "2"]
+    assert f"(0 promised, 0 granted, {claimed} claimed)" in text
+    report = json.loads(from_syslog(lab, "report", "--json"))
+    assert report["modes"]["manage"]["launches"]["outcomes"] == {"claimed": 2}
+    assert report["modes"]["manage"]["cramped"] == []
+    assert [peak["claimed"] for peak in report["peaks"] if peak["node"] == "n0"] == [claimed]
+
+
+def test_explain_and_report_tell_of_a_launch_that_was_refused(lab):
+    script = f"mpirun.mpich -ppn 49 -n 50 {OPEN_ENDPOINTS}"
+    job = lab.submit(script, "-N2", "--exclusive")
+    assert job.wait().returncode != 0
+
+    def refused():
+        launches = json.loads(from_syslog(lab, "report", "--json"))["modes"]["manage"]["launches"]
+        return [(each["job"], each["outcome"]) for each in launches["refused"]]
+
+    assert wait_until(refused) == [(int(job.id), "never")]
+    text = from_syslog(lab, "explain", job.id)
+    assert re.search(rf"Launch 1 in step {job.id}.\w+ was refused, as it can never fit", text)
+    assert "started by hydra_pmi_proxy" in text and "Berth told the user:" in text
 
 
 def too_many_ranks(lab, partition):
@@ -63,7 +120,7 @@ def test_explain_says_why_a_step_was_refused(lab):
     job, done = too_many_ranks(lab, "debug")
     assert done.returncode == 69
     text = from_syslog(lab, "explain", job)
-    assert f"Step {job}.batch ran as a launcher" in text
+    assert f"Step {job}.batch started at once, as it was not declared" in text
     assert f"Step {job}.0 was refused, as it can never fit" in text
     assert re.search(r"n0 hfi1_0 needs \d+ contexts for \d+ ranks \(max_share=4\), and has 6", text)
     assert "would have fitted here: --ntasks-per-node=24" in text
@@ -86,7 +143,7 @@ def test_the_report_says_what_observe_would_have_refused_or_shared(lab):
     assert [step["job"] for step in observed()["refused"]] == [int(job)]
     assert "would have been refused" in from_syslog(lab, "explain", job)
     rows = [line.split() for line in from_syslog(lab, "report", "--since=1h").splitlines()]
-    assert ["n0", "hfi1_0", "6", "6", "6"] in [row[:5] for row in rows]
+    assert ["n0", "hfi1_0", "6", "6", "6"] in [row[:4] + row[5:6] for row in rows]
 
 
 def test_the_report_weighs_the_jobs_that_use_mpirun(start_lab):

@@ -1,4 +1,8 @@
-"""Spack's recipe for libberth. The plugin belongs with Slurm, in the system's own packages."""
+"""Spack's recipe for libberth.
+
+The plugin belongs with Slurm, in the system's own packages. So does the claim hook, which the
+plugin looks for beside its own helpers.
+"""
 
 # Spack's names come from its one import, and are typed only inside Spack.
 # ruff: noqa: F403, F405
