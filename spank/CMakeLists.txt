@@ -19,7 +19,7 @@ target_compile_definitions(berth_spank PRIVATE
 # Slurm's symbols come from the program that loads the plugin.
 add_library(spank_berth MODULE
   epilog.cpp gate_filter.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
-  slurm/handle.cpp srun.cpp stepd.cpp task.cpp)
+  slurm/handle.cpp srun.cpp stepd.cpp submission.cpp task.cpp)
 set_target_properties(spank_berth PROPERTIES PREFIX ""
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
 target_include_directories(spank_berth SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
@@ -42,7 +42,7 @@ target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
 add_executable(berth-probe probe/main.cpp slurm/controller.cpp)
 target_include_directories(berth-probe SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 target_link_libraries(berth-probe PRIVATE
-  berth_spank berth_reservation berth_topology ${SLURM_LIBRARY})
+  berth_cli berth_spank berth_reservation berth_topology ${SLURM_LIBRARY})
 
 add_dependencies(spank_berth berth-keeper berth-probe berth-agent berth_claim_hook)
 install(TARGETS spank_berth DESTINATION ${BERTH_PLUGIN_DIR} COMPONENT plugin)

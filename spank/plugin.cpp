@@ -11,6 +11,7 @@ extern "C" {
 #include "spank/settings.hpp"
 #include "spank/srun.hpp"
 #include "spank/stepd.hpp"
+#include "spank/submission.hpp"
 #include "spank/task.hpp"
 
 using berth::slurm::Context;

@@ -8,12 +8,12 @@
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
-#include "spank/programs.hpp"
 #include "spank/say.hpp"
 #include "spank/session.hpp"
 #include "spank/settings.hpp"
 #include "spank/slurm/controller.hpp"
 #include "spank/step_shape.hpp"
+#include "spank/submission.hpp"
 
 namespace berth::spank {
 namespace {
@@ -129,25 +129,6 @@ void note_allocation() {
     srun().first_environment = read_environment();
 }
 
-// An mpirun in salloc's shell is in no step, and may forward this variable over that of its
-// daemons' step. So the hook must be on it here too.
-Result<> prepare_allocation() {
-    const auto options = given_options();
-    if (!options) return pass_on(options);
-    const SitePolicy& site = settings().policy;
-    const Environment environment = read_environment();
-    const auto hook = find_keeper().and_then(find_hook_beside);
-    if (std::string_view(program_invocation_short_name) != "salloc" || !hook ||
-        !environment.contains("LD_LIBRARY_PATH") || site.observes_anywhere() ||
-        !is_managed(site.in(""), *options)) {
-        return {};
-    }
-    Edits edits;
-    add_hook(edits, environment, *hook);
-    set_variables(edits.set);
-    return {};
-}
-
 Result<> prepare_launch() {
     Srun& self = srun();
     const auto options = given_options();
@@ -157,6 +138,7 @@ Result<> prepare_launch() {
     if (self.components++ == 0) {
         invitation.flags = srun_flags(srun_arguments(), self.first_environment);
         invitation.own_allocation = invitation.flags.job == 0;
+        if (invitation.own_allocation) refuse_impossible_quota(*options);
         invitation.extras = {
             .started_ms = now_ms(),
             .chose_mpi_type = chooses_mpi_type(srun_arguments(), self.first_environment),

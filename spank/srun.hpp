@@ -15,7 +15,4 @@ Result<> prepare_launch();
 Result<> begin_launch(const slurm::Handle& slurm);
 void end_launch();
 
-// In sbatch and salloc, once the options are known.
-Result<> prepare_allocation();
-
 }  // namespace berth::spank

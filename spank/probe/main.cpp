@@ -1,12 +1,17 @@
-// berth-probe: the questions that can be slow or can hang, asked on berth-keeper's behalf so that
-// it can give up on them. The answer is JSON on descriptor 3, or else an error as text.
+// berth-probe: the questions that can be slow or can hang, asked on behalf of berth-keeper or the
+// plugin, so that they can give up on them. The answer is JSON on descriptor 3, or else an error as
+// text.
 //
 //     berth-probe node NODE STATE_DIR    the topology and the devices' limits
 //     berth-probe cores NODE             the cores that Slurm schedules
 //     berth-probe job NODE JOB...        what the controller says of each, a line each
 //     berth-probe kill JOB STEP          has the controller kill a step
+//     berth-probe contexts GRES N        N, or the most contexts of any node if that is less
+#include <filesystem>
 #include <span>
 
+#include "cli/plan/inventory_file.hpp"
+#include "cli/site/slurm_conf.hpp"
 #include "common/file.hpp"
 #include "common/subprocess.hpp"
 #include "common/text.hpp"
@@ -37,6 +42,27 @@ Result<std::string> describe_jobs(const std::string& node, std::span<const std::
     return lines;
 }
 
+// From the site's file of inventories, or else from each node's GRES. A node that neither describes
+// may have any number. The controller is asked only if the file does not settle it.
+Result<int> most_contexts_up_to(int wanted, const std::string& gres) {
+    const std::filesystem::path conf = cli::find_slurm_conf(read_environment()).value_or("/");
+    const auto recorded = cli::read_inventories(conf.parent_path() / cli::kInventoryFileName);
+    Amounts contexts;
+    for (const auto& [node, inventory] : recorded.value_or(cli::RecordedNodes{}).inventories) {
+        int& count = contexts[node];
+        for (const Device& device : inventory->devices) count += device.contexts;
+        if (count >= wanted) return wanted;
+    }
+    return slurm::ask_gres_of_nodes(gres).map([&](const Amounts& counts) {
+        int most = 0;
+        for (const auto& [node, count] : counts) {
+            if (count == 0 && !contexts.contains(node)) return wanted;
+            most = std::max({most, count, amount_on(contexts, node)});
+        }
+        return std::min(most, wanted);
+    });
+}
+
 Result<std::string> answer(const std::vector<std::string>& words) {
     if (words.size() == 3 && words[0] == "node") return describe_node(words[2]);
     slurm::start_client();
@@ -44,6 +70,10 @@ Result<std::string> answer(const std::vector<std::string>& words) {
         return slurm::kill_step(parse_number<uint32_t>(words[1]).value_or(0),
                                 parse_number<uint32_t>(words[2]).value_or(0))
             .map([] { return std::string("{}"); });
+    }
+    if (words.size() == 3 && words[0] == "contexts") {
+        return most_contexts_up_to(parse_number<int>(words[2]).value_or(0), words[1])
+            .map([](int most) { return std::to_string(most); });
     }
     if (words[0] == "job") return describe_jobs(words[1], std::span(words).subspan(2));
     return slurm::ask_schedulable_cores(words[1]).map(

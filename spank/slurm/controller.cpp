@@ -4,6 +4,8 @@
 #include <slurm/slurm_version.h>
 
 #include <csignal>
+#include <span>
+
 #include "common/slurm_counts.hpp"
 #include "spank/slurm/hostlist.hpp"
 
@@ -17,6 +19,8 @@ struct LoadedJob {
         nullptr, slurm_free_job_info_msg};
     const slurm_job_info_t* record = nullptr;
 };
+
+using NodeAnswer = std::unique_ptr<node_info_msg_t, decltype(&slurm_free_node_info_msg)>;
 
 uint32_t id_of(const slurm_job_info_t& record) {
 #if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
@@ -84,13 +88,26 @@ Result<int> ask_schedulable_cores(const std::string& node) {
     if (slurm_load_node_single(&raw, const_cast<char*>(node.c_str()), SHOW_ALL) != SLURM_SUCCESS) {
         return fail("the controller did not describe {}: {}", node, slurm_strerror(errno));
     }
-    const std::unique_ptr<node_info_msg_t, decltype(&slurm_free_node_info_msg)> answer(
-        raw, slurm_free_node_info_msg);
+    const NodeAnswer answer(raw, slurm_free_node_info_msg);
     if (answer->record_count == 0) return fail("the controller does not know {}", node);
     const node_info_t& record = answer->node_array[0];
     // A node's CPUs are its threads, or its cores. The effective ones leave out specialized cores.
     const int cores = record.sockets * record.cores;
     return record.cpus > 0 ? cores * record.cpus_efctv / record.cpus : cores;
+}
+
+Result<Amounts> ask_gres_of_nodes(const std::string& gres) {
+    node_info_msg_t* raw = nullptr;
+    if (slurm_load_node(0, &raw, SHOW_ALL) != SLURM_SUCCESS)
+        return fail("the controller did not describe the nodes: {}", slurm_strerror(errno));
+    const NodeAnswer answer(raw, slurm_free_node_info_msg);
+    Amounts counts;
+    for (const node_info_t& record : std::span(answer->node_array, answer->record_count)) {
+        if (record.name == nullptr) continue;
+        counts[record.name] =
+            amount_on(parse_gres(record.gres != nullptr ? record.gres : ""), gres);
+    }
+    return counts;
 }
 
 Result<> kill_step(uint32_t job, uint32_t step) {

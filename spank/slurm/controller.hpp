@@ -18,6 +18,9 @@ Result<std::string> ask_gres_request(uint32_t job);
 
 Result<int> ask_schedulable_cores(const std::string& node);
 
+// Each node's count of that GRES, by name. It is 0 where a node has none.
+Result<Amounts> ask_gres_of_nodes(const std::string& gres);
+
 Result<> kill_step(uint32_t job, uint32_t step);
 
 }  // namespace berth::slurm

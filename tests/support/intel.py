@@ -3,12 +3,23 @@
 lab.run("srun", "--berth-pmi", "-N2", "-n4", "IMB-MPI1", "Barrier", env=intel.environment())
 """
 
+import functools
 import os
 
-from support.pmi import conda_prefix
+from support.lab import ROOT
+from support.pmi import compile_with, conda_prefix
 
-# Under Slurm's own PMI-2 server, with --mpi=pmi2.
-SLURMS_PMI2 = {"I_MPI_PMI_LIBRARY": "/usr/lib/x86_64-linux-gnu/libpmi2.so.0"}
+# What it needs under each of Slurm's own PMI servers.
+SLURMS_PMI = {
+    "--mpi=pmi2": {"I_MPI_PMI_LIBRARY": "/usr/lib/x86_64-linux-gnu/libpmi2.so.0"},
+    "--mpi=pmix": {"I_MPI_PMI_LIBRARY": "/usr/lib/x86_64-linux-gnu/libpmix.so.2"},
+}
+
+
+@functools.cache
+def allreduce():
+    """MPI_ALLREDUCE, for this MPI."""
+    return compile_with("intel", ROOT / "contrib/lab/mpi_allreduce.c")
 
 
 def environment():

@@ -48,7 +48,7 @@ LAB = ROOT / "contrib/lab/lab"
 OPEN_ENDPOINTS = TEST_BIN / "open_endpoints"
 MPI_ALLREDUCE = TEST_BIN / "mpi_allreduce"
 
-DEADLINE = 120  # Seconds. Only a failing test waits this long.
+DEADLINE = int(os.environ.get("DL", 120))  # Seconds. Only a failing test waits this long.
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's lab has distinct users")
 

@@ -15,6 +15,11 @@ with open(f"{os.environ['SEEN']}/{os.environ['SLURM_PROCID']}", "w") as file:
 """)  # fmt: skip
 
 
+def until(path):
+    """A command that says "up", and ends once `path` exists."""
+    return ("sh", "-c", 'echo up; until [ -e "$0" ]; do sleep 0.1; done', path)
+
+
 def said(done):
     """Berth's lines among what a command wrote."""
     lines = (done.stdout + done.stderr).splitlines()
@@ -39,6 +44,15 @@ def granted(lab, node):
     return sum(step["contexts"] for step in status(lab, node)["steps"])
 
 
+def claimed(lab, node):
+    """The contexts of each launch's claim."""
+    return sorted(claim["contexts"] for claim in status(lab, node)["claims"])
+
+
+def promised(lab, node):
+    return sum(device["promised"] for device in status(lab, node)["devices"])
+
+
 def decisions(lab, node=None):
     """The decision log, from the lab's syslog."""
     lines = (line.partition(" berth: ")[2] for line in lab.log("syslog").splitlines())
@@ -47,13 +61,14 @@ def decisions(lab, node=None):
 
 
 def wait_until_clean(lab):
-    """Until no node has a context open, a grant, a waiter, a quota or a helper program."""
+    """Until no node has a context open, an entry in its ledger or a helper program."""
 
     def leftovers():
         for node in lab.nodes:
             seen = status(lab, node)
             helpers = lab.on(node, "pgrep", "-a", "^berth-(keeper|agent)", check=False).stdout
-            left = [lab.contexts(node), seen["steps"], seen["waiters"], seen["quotas"], helpers]
+            entries = [seen[kind] for kind in ("steps", "claims", "waiters", "quotas")]
+            left = [lab.contexts(node), *entries, helpers]
             if any(left):
                 return f"{node} to let go of {left}"
         return None

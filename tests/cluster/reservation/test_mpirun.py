@@ -1,27 +1,42 @@
-"""mpirun inside a job stays within the job's quota."""
+"""Each launcher's ranks claim their own node's contexts as they open them."""
+
+import re
+import shlex
 
 import pytest
-from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS
-from support.steps import BUSY, granted, said, wait_until_clean
+from support import intel
+from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
+from support.pmi import conda_prefix, mpi_client
+from support.steps import (
+    BUSY,
+    NEVER,
+    claimed,
+    decisions,
+    granted,
+    said,
+    status,
+    wait_until_clean,
+)
 
 HALF_NODES = ("-N2", "--ntasks-per-node=8")
+MPIRUN = "mpirun.openmpi --bind-to none"
 
 
-def launch(lab, how, command, *options):
+def launch(lab, how, command, *options, **settings):
     if how == "sbatch":
-        return lab.submit(command, *options)
-    return lab.start("salloc", *options, *command.split())
+        return lab.submit(command, *options, **settings)
+    return lab.start("salloc", "-Q", *options, *shlex.split(command), **settings)
 
 
 @pytest.mark.parametrize("second", ["sbatch", "salloc"])
 def test_two_jobs_that_use_open_mpis_mpirun_share_six_contexts(lab, second):
     release = lab.new_path()
-    command = f"mpirun.openmpi --bind-to none {MPI_ALLREDUCE} {release}"
     jobs = []
     for how, expected in (("sbatch", 3), (second, 6)):
-        jobs.append(launch(lab, how, command, *HALF_NODES))
+        jobs.append(launch(lab, how, f"{MPIRUN} {MPI_ALLREDUCE} {release}", *HALF_NODES))
         jobs[-1].wait_for_output("ok ranks=16 sum=136")
         assert lab.contexts("n0") == expected
+    assert (claimed(lab, "n0"), claimed(lab, "n1")) == ([3, 3], [8, 8])
     assert granted(lab, "n0") == granted(lab, "n1") == 0
     release.touch()
     for job in jobs:
@@ -29,16 +44,178 @@ def test_two_jobs_that_use_open_mpis_mpirun_share_six_contexts(lab, second):
     wait_until_clean(lab)
 
 
+@pytest.fixture(scope="module")
+def head_heavy_lab(start_module_lab):
+    """The batch node has the larger share, which must not reach the other."""
+    return start_module_lab(cpus=8, contexts=[8, 4])
+
+
+@pytest.fixture
+def head_heavy(head_heavy_lab):
+    yield head_heavy_lab
+    head_heavy_lab.cancel_jobs()
+
+
+def launcher_of(name):
+    """The command and the environment."""
+    if name == "intel":
+        return "mpirun", intel.environment()
+    if name == "openmpi4":
+        return MPIRUN, {}
+    if name == "mpich4":
+        return "mpiexec.hydra", {}
+    options = " --bind-to none" if name == "openmpi5" else ""
+    return f"{conda_prefix(name)}/bin/mpiexec{options}", {}
+
+
 @pytest.mark.parametrize("how", ["sbatch", "salloc"])
-def test_hydra_gives_each_node_its_own_cap(start_lab, how):
-    # The batch node has the larger quota, which must not reach the other.
-    lab = start_lab(cpus=16, contexts=[20, 6])
-    release = lab.new_path()
-    job = launch(lab, how, f"mpiexec.hydra {OPEN_ENDPOINTS} --hold={release}", *HALF_NODES)
-    job.wait_for_output("ok endpoints=1", 16)
-    assert (lab.contexts("n0"), lab.contexts("n1")) == (8, 3)
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "mpich4", "mpich5", "mvapich", "intel"])
+def test_every_launcher_gives_each_node_its_own_numbers(head_heavy, name, how):
+    lab, release = head_heavy, head_heavy.new_path()
+    mpirun, env = launcher_of(name)
+    # One key for both jobs, as MPICH's and Intel's libfabric has.
+    command = f"{mpirun} {OPEN_ENDPOINTS} --key=same --hold={release}"
+    jobs = []
+    for expected in ((4, 2), (8, 4)):
+        jobs.append(launch(lab, how, command, "-N2", "--ntasks-per-node=4", env=env))
+        jobs[-1].wait_for_output("ok endpoints=1", 8)
+        assert (lab.contexts("n0"), lab.contexts("n1")) == expected
+    assert (claimed(lab, "n0"), claimed(lab, "n1")) == ([4, 4], [2, 2])
+    release.touch()
+    for job in jobs:
+        assert said(job.wait(check=True)) == []
+
+
+def test_two_jobs_of_intel_mpi_run_on_uneven_nodes(head_heavy):
+    lab, release = head_heavy, head_heavy.new_path()
+    command = f"mpirun {intel.allreduce()} {release}"
+    jobs = []
+    for expected in ((4, 2), (8, 4)):
+        jobs.append(lab.submit(command, "-N2", "--ntasks-per-node=4", env=intel.environment()))
+        jobs[-1].wait_for_output("ok ranks=8 sum=36")
+        assert (lab.contexts("n0"), lab.contexts("n1")) == expected
+    release.touch()
+    for job in jobs:
+        assert said(job.wait(check=True)) == []
+
+
+@pytest.mark.parametrize("pmi", ["--berth-pmi", "--mpi=pmi2", "--mpi=pmix"])
+def test_intel_mpi_keeps_to_its_grant_under_srun(head_heavy, pmi):
+    lab, release = head_heavy, head_heavy.new_path()
+    env = intel.environment() | intel.SLURMS_PMI.get(pmi, {})
+    job = lab.start("srun", pmi, "-N2", "--ntasks-per-node=4", intel.allreduce(), release, env=env)
+    job.wait_for_output("ok ranks=8 sum=36")
+    assert (lab.contexts("n0"), lab.contexts("n1")) == (4, 2)
     release.touch()
     job.wait(check=True)
+
+
+def test_two_mpiruns_run_at_once_in_one_job_each_with_its_own_line(start_lab):
+    lab = start_lab(cpus=8, contexts=4)
+    release = lab.new_path()
+    mpirun = f"{MPIRUN} --map-by ppr:4:node {MPI_ALLREDUCE} {release}"
+    script = f"export SLURM_OVERLAP=1; {mpirun} & {mpirun} && wait $!"
+    job = lab.submit(script, *HALF_NODES)
+    job.wait_for_output("ok ranks=8 sum=36", 2)
+    assert lab.contexts("n0") == sum(claimed(lab, "n0")) <= 4
+    assert len(claimed(lab, "n0")) == len(claimed(lab, "n1")) == 2
+    release.touch()
+    assert said(job.wait(check=True)) == []
+    launches = [line for line in decisions(lab, "n0") if line["outcome"] == "claimed"]
+    assert sorted((line["launch"], line["ranks"]) for line in launches) == [(1, 4), (2, 4)]
+
+
+def test_an_mpirun_that_cannot_fit_ends_with_one_message_whose_advice_works(start_lab):
+    lab = start_lab(cpus=18, contexts=[2, 20])
+    job = ("salloc", "-Q", "-N2", "--exclusive", *MPIRUN.split())
+    done = lab.run(*job, "-H", "n0:17,n1:1", MPI_ALLREDUCE, check=False)
+    assert done.returncode == NEVER
+    reason, advice = said(done)
+    assert "n0 hfi1_0 needs 5 contexts for 17 ranks (max_share=4), and has 2." in reason
+    # The rest is mpirun's own note on the first exit code.
+    assert len((done.stdout + done.stderr).splitlines()) < 15
+    assert "PSM2" not in done.stdout + done.stderr
+    most = int(re.search("try at most ([0-9]+) ranks on n0", advice)[1])
+    assert f"ok ranks={most + 1}" in lab.run(*job, "-H", f"n0:{most},n1:1", MPI_ALLREDUCE).stdout
+
+    crowded = lab.run(*job, "-H", "n0:10,n1:1", MPI_ALLREDUCE)
+    assert "ok ranks=11" in crowded.stdout
+    (warning,) = said(crowded)
+    assert "5 ranks on a context is above max_share=4" in warning
+
+
+def test_an_mpirun_waits_for_a_neighbour_and_is_refused_if_it_may_not(lab):
+    release = lab.new_path()
+    holder = lab.submit(f"{MPIRUN} {MPI_ALLREDUCE} {release}", "--berth=off", *HALF_NODES)
+    holder.wait_for_output("ok ranks=16")
+    refused = lab.sbatch(f"{MPIRUN} {MPI_ALLREDUCE}", *HALF_NODES, "--berth-wait=0", check=False)
+    assert refused.returncode == BUSY
+    assert "Processes with no grant have 6 open" in said(refused)[0]
+    waiter = lab.submit(f"{MPIRUN} {MPI_ALLREDUCE}", *HALF_NODES)
+    wait_until(lambda: status(lab, "n0")["waiters"])
+    release.touch()
+    done = waiter.wait(check=True)
+    assert "ok ranks=16" in done.stdout
+    assert len(said(done)) == 1
+    assert "waits up to 300 s" in said(done)[0]
+    holder.wait(check=True)
+
+
+@pytest.fixture(scope="module")
+def even(start_module_lab):
+    return start_module_lab(cpus=8, contexts=8)
+
+
+@pytest.mark.parametrize("btl", ["^openib", "^openib,uct", "self,vader,ofi"])
+@pytest.mark.parametrize("shape", ["-N1 -n2", "-N2 -n2", "-N2 -n16"])
+def test_a_users_list_of_btls_works(even, shape, btl):
+    command = f"salloc -Q {shape} {MPIRUN} --mca btl {btl} {MPI_ALLREDUCE}"
+    assert "ok ranks=" in even.run(*command.split()).stdout
+
+
+def test_one_sided_calls_use_the_fabric_where_contexts_are_enough(even):
+    step = ("srun", "-N2", "-n2", "--mpi=pmix", mpi_client("openmpi4"), "window")
+    done = even.run(*step, env={"OMPI_MCA_btl": "^openib,uct,tcp", "OMPI_MCA_osc": "rdma"})
+    assert done.stdout == "ok ranks=2\n"
+
+
+def test_a_jobs_option_for_endpoints_reaches_its_mpirun(even):
+    release = even.new_path()
+    script = f"{MPIRUN} {OPEN_ENDPOINTS} --count=2 --hold={release}"
+    options = ("-N2", "--exclusive", "--ntasks-per-node=2", "--hfi-endpoints-per-task=2")
+    job = even.submit(script, *options)
+    job.wait_for_output("ok endpoints=2", 4)
+    assert (even.contexts("n0"), even.contexts("n1")) == (4, 4)
+    release.touch()
+    job.wait(check=True)
+
+
+def test_hydras_ranks_get_the_users_variables_however_they_are_started(even):
+    # Like ssh, it starts the proxy with none of the caller's variables.
+    ssh = even.write("ssh", '#!/bin/sh\nshift 2\nexec env -i /bin/sh -c "$*"\n')
+    for launcher in ("", f"-launcher ssh -launcher-exec {ssh}"):
+        mpiexec = f"mpiexec.hydra {launcher} -np 2 -ppn 1 /usr/bin/printenv KEPT"
+        script = f"export KEPT=yes SLURM_EXPORT_ENV=NONE; {mpiexec}"
+        assert even.sbatch(script, "-N2").stdout.split() == ["yes", "yes"]
+
+
+def test_on_two_hfis_ranks_share_as_the_log_says(start_lab):
+    lab = start_lab(cpus=48, contexts=6, hfis=2)
+    release = lab.new_path()
+    script = f"mpiexec.hydra -hosts n0:48,n1:1 -np 49 {OPEN_ENDPOINTS} --hold={release}"
+    job = lab.submit(script, "-N2", "--exclusive")
+    job.wait_for_output("ok endpoints=1", 49)
+    assert lab.contexts_by_hfi("n0") == [6, 6]
+    (line,) = wait_until(lambda: [d for d in decisions(lab, "n0") if d["outcome"] == "claimed"])
+    assert (line["ranks"], line["sharers"]) == (48, 4)
+    release.touch()
+    job.wait(check=True)
+
+
+def test_mpichs_mpiexec_runs_where_pmix_is_the_default(start_lab):
+    lab = start_lab(cpus=2, conf="MpiDefault=pmix")
+    script = f"{conda_prefix('mpich5')}/bin/mpiexec {mpi_client('mpich5')}"
+    assert lab.sbatch(script, "-N2", "-n4").stdout.startswith("ok ranks=4 nodes=2")
 
 
 def test_a_launcher_gets_the_cap_and_neither_hints_nor_a_key(lab):
@@ -48,18 +225,3 @@ def test_a_launcher_gets_the_cap_and_neither_hints_nor_a_key(lab):
     names = [line.split("=")[0] for line in lab.sbatch(script, "-w", "n0", "-n8").stdout.split()]
     assert names.count("PSM2_MAX_CONTEXTS_PER_JOB") == names.count("PSM2_MULTI_EP") == 2
     assert not {"MPI_LOCALRANKID", "BERTH_GRANT", "BERTH_JOB_KEY", "FI_PSM2_UUID"} & set(names)
-
-
-def test_hydras_ranks_keep_their_environment_when_the_script_exports_none(lab):
-    script = "export KEPT=yes SLURM_EXPORT_ENV=NONE; mpiexec.hydra -np 2 /usr/bin/printenv KEPT"
-    assert lab.sbatch(script, "-N2").stdout.split() == ["yes", "yes"]
-
-
-def test_a_step_beside_an_mpirun_waits_for_the_jobs_quota(lab):
-    release = lab.new_path()
-    job = lab.submit(f"mpiexec.hydra {OPEN_ENDPOINTS} --hold={release}", "-w", "n0", "-n8")
-    job.wait_for_output("ok endpoints=1", 8)
-    step = ("srun", f"--jobid={job.id}", "--overlap", "-n8", "--hfi-rails=1", "--berth-wait=0")
-    assert lab.run(*step, "true", check=False).returncode == BUSY
-    release.touch()
-    job.wait(check=True)

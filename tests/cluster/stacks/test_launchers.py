@@ -51,7 +51,7 @@ def _no_jobs_left(lab):
     ],
 )
 def test_the_rank_that_keeps_a_barrier_waiting_comes_first(lab, mpi, launcher):
-    environment = intel.environment() | intel.SLURMS_PMI2 if mpi == "intel" else {}
+    environment = intel.environment() | intel.SLURMS_PMI["--mpi=pmi2"] if mpi == "intel" else {}
     if "srun" not in launcher:
         environment.pop("I_MPI_PMI_LIBRARY", None)
     launcher = launcher.format(prefix=conda_prefix(mpi) if mpi == "openmpi5" else "")

@@ -6,6 +6,7 @@
 //   respawn HOST COUNT TIMES    spawns and disconnects again and again
 //   accept, connect             meet through a published name
 //   session                     makes a communicator from a session's process set
+//   window                      each rank puts its number into the next one's window
 //   abort                       the last rank calls MPI_Abort with 42
 //   crash                       the last rank is killed while the rest wait for it
 #include <mpi.h>
@@ -48,6 +49,18 @@ static void hello(void) {
     if (rank == 0)
         printf("ok ranks=%d nodes=%d universe=%d apps=%d\n", ranks, nodes,
                attribute(MPI_UNIVERSE_SIZE), apps);
+}
+
+static void window(void) {
+    int received = -1;
+    MPI_Win handle;
+    MPI_Win_create(&received, sizeof received, sizeof received, MPI_INFO_NULL, MPI_COMM_WORLD, &handle);
+    MPI_Win_fence(0, handle);
+    MPI_Put(&rank, 1, MPI_INT, (rank + 1) % size, 0, 1, MPI_INT, handle);
+    MPI_Win_fence(0, handle);
+    const int right = sum(received == (rank + size - 1) % size, MPI_COMM_WORLD);
+    if (rank == 0) printf("ok ranks=%d\n", right);
+    MPI_Win_free(&handle);
 }
 
 // Over an intercommunicator, each side gets the other's sum.
@@ -155,6 +168,8 @@ int main(int argc, char** argv) {
         for (int i = 0; i < number(argv[4]); ++i) spawn(argv[0], argv[2], number(argv[3]), 0);
     } else if (strcmp(mode, "accept") == 0 || strcmp(mode, "connect") == 0) {
         meet(mode[0] == 'a');
+    } else if (strcmp(mode, "window") == 0) {
+        window();
     } else {
         if (rank == size - 1 && strcmp(mode, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
         if (rank == size - 1 && strcmp(mode, "crash") == 0) raise(SIGKILL);
