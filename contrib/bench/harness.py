@@ -65,7 +65,7 @@ def lab(*options: str) -> Iterator[Lab]:
 
 
 def rounded(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+    return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
 
 
 def summary(values: list[float], unit: str) -> str:
@@ -113,6 +113,18 @@ class Bench:
             figures = summary(values[name], unit)
             print(f"    {name:24}{figures:36}ratio {ratio:.2f}, target {aim}", flush=True)
         return medians
+
+    def added(self, work: str, berth: Measure, peer: Measure, most: float, rounds: int) -> None:
+        """Prints the milliseconds that Berth adds, as the differences within each round."""
+        values = self.in_turn({"Berth": berth, "Without": peer}, rounds)
+        more = [ours - theirs for ours, theirs in zip(*values.values(), strict=True)]
+        ratio = statistics.median(values["Berth"]) / statistics.median(values["Without"])
+        met = "met" if statistics.median(more) <= most else "MISSED"
+        print(work)
+        for name, found in values.items():
+            print(f"    {name:24}{summary(found, 'ms')}")
+        figures = summary(more, "ms")
+        print(f"    {'Added':24}{figures:36}ratio {ratio:.2f}, target <= {most:g}: {met}", flush=True)
 
     def bound(self, work: str, unit: str, measure: Measure, most: float, rounds: int) -> None:
         """Prints a figure that has a limit of its own rather than a peer."""

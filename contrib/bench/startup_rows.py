@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from harness import BUILD, PEERS, ROOT, Bench, Lab, Word, lab, output_of
+from harness import BUILD, PEERS, ROOT, Bench, BenchError, Lab, Word, lab, output_of
 
 OPEN_MPI_HELLO = BUILD / "lab/mpi_allreduce"
+OPEN_ENDPOINTS = BUILD / "tests/bin/open_endpoints"
 PMIX_EXCHANGE = PEERS / "pmix_exchange"
 BERTH_HELLO = BUILD / "bin/berth-hello"
 # Berth sets this where ranks share cores, as all do in the lab. The peer gets it too.
@@ -63,9 +64,25 @@ def labs(bench: Bench, *options: str) -> Iterator[Labs]:
 
 def plugin(bench: Bench) -> None:
     with labs(bench, "--nodes=4") as pair:
-        pair.row(
-            "srun true as a parallel step", (4, 4), ("true",), ("true",), "no plugin", 1.10, 41
-        )
+        pair.row("srun true", (4, 4), ("true",), ("true",), "no plugin", 1.05, 41)
+        declared = ("--hfi-rails=1", "true")
+        pair.row("srun true, declared", (4, 4), declared, ("true",), "no plugin", 1.15, 41)
+
+
+def claim(bench: Bench) -> None:
+    """Both sides have the plugin. The peer's ranks do not load the hook, and so do not claim."""
+    mpirun = ("salloc", "-Q", "-N4", "--ntasks-per-node=4", "mpirun.openmpi", "--bind-to", "none")
+    programs = {"psm2_ep_open alone": OPEN_ENDPOINTS, "Open MPI hello": OPEN_MPI_HELLO}
+    with lab("--nodes=4") as cluster:
+        for work, program in programs.items():
+            ours, theirs = (
+                partial(cluster.milliseconds, *mpirun, "env", "-u", name, program, expect="ok ")
+                for name in ("NOTHING", "LD_LIBRARY_PATH")
+            )
+            ours()  # It fills the nodes' caches.
+            if '"claimed"' not in cluster.command("log", "syslog"):
+                raise BenchError("the ranks of an mpirun did not claim")
+            bench.added(f"mpirun, {work}, 4 x 4", ours, theirs, 20, 41)
 
 
 def pmi(bench: Bench) -> None:
@@ -104,4 +121,4 @@ def sizes(bench: Bench) -> None:
             output_of("gnuplot", "-c", ROOT / "contrib/bench/sizes.gnuplot", data, bench.plot)
 
 
-GROUPS = {"plugin": plugin, "pmi": pmi, "hello": hello, "crowd": crowd, "sizes": sizes}
+GROUPS = {group.__name__: group for group in (plugin, claim, pmi, hello, crowd, sizes)}

@@ -24,6 +24,7 @@ struct Subject {
     std::optional<int> index;  // Among those ranks. What only starts ranks has none.
     std::string key;
     std::optional<int> qps;  // Only when they are fewer than a queue pair for each peer takes.
+    std::optional<int> largest_mesh;  // For a launcher, whose count of ranks is not known yet.
     bool bound = false;
     bool oversubscribed = false;
     bool several_nodes = false;
@@ -162,11 +163,25 @@ Value yield_when_idle(const Subject& s) {
 Value affinity_off(const Subject& s) {
     return only_if(s.bound || s.oversubscribed, "0");
 }
-// One queue pair of each rank goes to its datagrams. Advice never raises a library's own limit.
-template <int own_limit>
-Value connection_limit(const Subject& s) {
-    const int connections = std::max(1, s.qps.value_or(0) - 1);
-    return only_if(s.qps && connections < own_limit, std::to_string(connections));
+// One queue pair of each rank goes to its datagrams.
+std::optional<int> connections_each(const Subject& s) {
+    return s.qps ? std::optional(std::max(1, *s.qps - 1)) : std::nullopt;
+}
+// Advice never raises a library's own limit.
+Value if_below(int own_limit, std::optional<int> limit) {
+    return only_if(limit && *limit < own_limit, std::to_string(limit.value_or(0)));
+}
+// UCX connects no peer if the job has more ranks than this.
+Value ucx_connections(const Subject& s) {
+    return if_below(256, s.qps ? connections_each(s) : s.largest_mesh);
+}
+Value mvapich_connections(const Subject& s) {
+    return if_below(64, connections_each(s));
+}
+// From this many ranks on, MVAPICH2 keeps to its limit of connections.
+Value mvapich_threshold(const Subject& s) {
+    if (s.qps) return "1";
+    return s.largest_mesh ? if_below(512, *s.largest_mesh + 1) : Leave{};
 }
 
 // A firm value replaces the user's, with a note. Advice yields to it.
@@ -200,23 +215,21 @@ constexpr Variable kVariables[] = {
     {"FI_OPX_CONTEXT_SHARING", firm, opx_sharing},
     {"FI_OPX_ENDPOINTS_PER_HFI_CONTEXT", firm, opx_sharers},
     // UCX
-    {"UCX_RC_MAX_NUM_EPS", advice, connection_limit<256>},
+    {"UCX_RC_MAX_NUM_EPS", advice, ucx_connections},
     // Open MPI
     {"OMPI_MCA_orte_precondition_transports", advice, key_for_open_mpi},
     {"OMPI_MCA_mtl", advice, [](const Subject& s) { return only_if(avoids_psm2(s), "^psm2,ofi"); }},
     {"OMPI_MCA_btl", firm, open_mpi_btls},
     {"OMPI_MCA_mpi_yield_when_idle", advice, yield_when_idle},
-    // MVAPICH
-    {"MV2_HYBRID_ENABLE_THRESHOLD", advice,
-     [](const Subject& s) { return only_if(s.qps.has_value(), "1"); }},
-    {"MV2_HYBRID_MAX_RC_CONN", advice, connection_limit<64>},
+    // MVAPICH 2 and 3. Version 4 binds no rank, and takes its queue pairs through UCX.
+    {"MV2_HYBRID_ENABLE_THRESHOLD", advice, mvapich_threshold},
+    {"MV2_HYBRID_MAX_RC_CONN", advice, mvapich_connections},
     {"MV2_USE_ONLY_UD", advice,
      [](const Subject& s) { return only_if(s.qps && *s.qps <= 1, "1"); }},
     {"MV2_ENABLE_AFFINITY", advice, affinity_off},
     {"MVP_ENABLE_AFFINITY", advice, affinity_off},
     {"MV2_USE_BLOCKING", advice, yield_when_idle},
     // Intel MPI
-
     {"I_MPI_WAIT_MODE", advice, yield_when_idle},
 };
 
@@ -307,6 +320,7 @@ Exports launcher_exports(const LauncherCap& cap, std::optional<int> index,
                                    .units = cap.unit ? std::vector{*cap.unit} : std::vector<int>{},
                                    .index = index,
                                    .qps = if_below_mesh(cap.qps_each, cap.world),
+                                   .largest_mesh = cap.largest_mesh,
                                    .oversubscribed = cap.oversubscribed,
                                    .several_nodes = cap.several_nodes,
                                    .wants_none = cap.wants_none,

@@ -1,6 +1,7 @@
 #include "reservation/planner/launcher.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/text.hpp"
 #include "reservation/planner/contexts.hpp"
@@ -67,7 +68,10 @@ LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance
     const int share = request.options.contexts.value_or(part_of(allowance.quota, request, job));
     set_cap(cap, situation.inventory, allowance.ever, share, cap.wants_none ? 0 : need.fewest());
     if (!allowance.verbs_share.qps.empty()) {
-        cap.qps_each = part_of(total_of(allowance.verbs_share.qps), request, job) / cap.ranks;
+        const int qps = part_of(total_of(allowance.verbs_share.qps), request, job);
+        cap.qps_each = qps / cap.ranks;
+        // Each of a node's world / nodes ranks has one for every peer, and one for datagrams.
+        cap.largest_mesh = std::max(1, static_cast<int>(std::sqrt(1.0 * qps * request.nodes)));
     }
     weigh_ranks(cap, situation, need, allowance.ever.most);
     return cap;

@@ -20,6 +20,7 @@ struct LauncherCap {
     bool wants_none = false;  // The user asked for no contexts.
     std::optional<int> qps_each;
     int world = 0;
+    std::optional<int> largest_mesh;  // The most ranks, spread evenly, that can all be connected.
 
     // If that many ranks open PSM2:
     int sharers = 0;       // the ranks on a context,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+
 #include "reservation/planner/queue.hpp"
 
 namespace berth {

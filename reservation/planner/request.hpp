@@ -1,12 +1,12 @@
 // What a step, or a launch within one, wants on one node.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <algorithm>
 #include "common/environment.hpp"
 #include "reservation/planner/options.hpp"
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+
 #include "reservation/planner/launcher.hpp"
 #include "spank/keeper/books.hpp"
 #include "spank/keeper/step.hpp"

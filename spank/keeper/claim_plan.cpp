@@ -14,9 +14,12 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
     request.world = shape.world.value_or(request.world);
     if (shape.launcher != 0) {
         // An mpirun is given all of the job's cores, so its part goes by its ranks. With
-        // SLURM_OVERLAP, the user means to start another on the same slots.
-        request.part = Fraction{shape.ranks, std::max(step.slots, shape.ranks) *
-                                                 (claim.user.contains("SLURM_OVERLAP") ? 2 : 1)};
+        // SLURM_OVERLAP, the user means to start another on the same slots. Intel's mpirun sets
+        // that variable itself.
+        const bool overlaps =
+            claim.user.contains("SLURM_OVERLAP") && !claim.sent.contains("I_MPI_HYDRA_UUID");
+        request.part =
+            Fraction{shape.ranks, std::max(step.slots, shape.ranks) * (overlaps ? 2 : 1)};
         request.nodes = std::max(request.nodes, step.job.several_nodes ? 2 : 1);
     }
     if (claim.call != ClaimRequest::Call::open) return request;

@@ -11,6 +11,7 @@
 #include "common/text.hpp"
 #include "reservation/ledger/processes.hpp"
 #include "spank/keeper/gate_rule.hpp"
+#include "spank/keeper/warn.hpp"
 #include "spank/say.hpp"
 
 namespace berth::keeper {
@@ -52,9 +53,9 @@ bool Gate::is_needed() const {
 
 void Gate::guard(Fd listener) {
     const int fd = listener.get();
-    if (auto watch = Watch::start(loop_, fd, [this, fd] { answer(fd); })) {
-        posts_[fd] = {std::move(listener), std::move(*watch)};
-    }
+    auto watch = Watch::start(loop_, fd, [this, fd] { answer(fd); });
+    warn_on_failure(watch, fmt::format("a task of step {} can open no context", step_.name()));
+    if (watch) posts_[fd] = {std::move(listener), std::move(*watch)};
 }
 
 void Gate::answer(int listener) {

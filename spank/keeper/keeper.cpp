@@ -1,12 +1,11 @@
 #include "spank/keeper/keeper.hpp"
 
-#include <random>
-
-#include "common/text.hpp"
-
 #include <algorithm>
 #include <ctime>
+#include <random>
+
 #include "common/local_socket.hpp"
+#include "common/text.hpp"
 #include "reservation/inventory/node_facts.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "runtime/claim/protocol.h"
@@ -52,7 +51,6 @@ Result<> Keeper::run() {
     // From here on, what a daemon of the step's still has open is counted from the driver.
     claims_.close();
     if (booking_.release()) books_.update_metrics();
-
     if (voter_) voter_->dismiss_agent();
     if (!scratch_.empty()) remove_scratch(step_.user(), scratch_);
     if (step_.managed) remove_psm2_leftovers(step_.user());

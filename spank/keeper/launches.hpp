@@ -61,7 +61,6 @@ class Launches {
     std::map<int, Client> clients_;
     // Whether a launch's ranks start with PSM2_MULTI_EP, for as long as one of them is connected.
     std::vector<std::pair<LaunchShape, bool>> multi_ep_;
-
     int launch_count_ = 0;
 };
 

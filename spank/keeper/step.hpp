@@ -30,14 +30,13 @@ struct Step {
     bool declared = false;
     bool managed = false;
     bool pmi = false;
+    bool votes = false;  // Berth's PMI gathers its nodes by the vote, even if it reserves nothing.
 
     std::string name() const { return step_name(facts.job, facts.step); }
     Identity user() const { return {facts.uid, facts.gid, facts.groups}; }
     // Whether the ledger has a part in it. Under `observe`, that is a ledger of its own.
     bool recorded() const { return managed || policy.mode == Mode::observe; }
     bool reserves() const { return declared && managed; }
-    bool votes =
-        false;  // Berth's PMI gathers its nodes by the vote too, though it reserves nothing.
 };
 
 // All that follows from the facts alone. `now_ms` is Unix time.

@@ -9,7 +9,8 @@ import re
 
 import pytest
 from support.guest import TIMEOUT, Guest
-from support.lab import BUILD, MPI_ALLREDUCE, TEST_BIN, wait_until
+from support.lab import ALLREDUCE_SOURCE, BUILD, MPI_ALLREDUCE, TEST_BIN, wait_until
+from support.pmi import compile_with, conda_prefix
 
 pytestmark = pytest.mark.guest
 
@@ -91,7 +92,7 @@ def test_ranks_divide_the_queue_pairs_that_the_step_asks_for(guest):
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        (["-n2", "-c2", "--verbs-qps=129"], "needs 129 queue pairs for 2 ranks.* share is 128"),
+        (["-n2", "-c2", "--verbs-qps=257"], "needs 257 queue pairs for 2 ranks.* has 256"),
         (["-n4", "--verbs-qps=3"], "needs 4 queue pairs for 4 ranks.* --verbs-qps is 3"),
     ],
 )
@@ -108,7 +109,7 @@ def test_native_queue_pairs_end_at_the_grant(guest):
     ]
 
 
-@pytest.mark.parametrize("step", [["--verbs-qps=1"], []], ids=["parallel", "launcher"])
+@pytest.mark.parametrize("step", [["--verbs-qps=1"], []], ids=["declared", "not declared"])
 def test_the_rdma_cgroup_holds_a_program_that_ignores_its_grant(guest, step):
     # A quarter of the node has 192 objects. A mesh of N ranks takes N * (N + 1).
     script = f"""{TEST_BIN}/verbs_job mesh ranks=13 qps=100 && echo 182 fit
@@ -129,6 +130,21 @@ def test_too_little_locked_memory_is_explained_with_the_limit_and_the_need(guest
     assert explanation in warned.stderr
     assert "limit is 64 KiB, and each endpoint needs 4096 KiB" in warned.stderr
     assert warned.returncode not in (0, 69)
+
+
+@pytest.mark.parametrize("told", [True, False], ids=["told its budget", "overruled"])
+def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, told):
+    # One core has 64 of them, and a mesh of 9 ranks takes 81.
+    release, program = guest.new_path(), compile_with("mvapich", ALLREDUCE_SOURCE)
+    mpirun = [conda_prefix("mvapich") / "bin/mpiexec", "-n", 9, program, release]
+    environment = {name: value for name, value in UCX_ON_SOFT_ROCE.items() if "UCX" in name}
+    environment |= {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": 1}
+    environment |= {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling"}
+    environment |= {} if told else {"UCX_RC_MAX_NUM_EPS": "inf"}
+    words = ["-n1", *mpirun]
+    held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
+    assert len(held) == 9
+    assert (max(held) == 1) == told
 
 
 class TestInAnAllocationOfTheWholeNode:

@@ -6,7 +6,7 @@ lab.run("srun", "--berth-pmi", "-N2", "-n4", "IMB-MPI1", "Barrier", env=intel.en
 import functools
 import os
 
-from support.lab import ROOT
+from support.lab import ALLREDUCE_SOURCE
 from support.pmi import compile_with, conda_prefix
 
 # What it needs under each of Slurm's own PMI servers.
@@ -19,7 +19,7 @@ SLURMS_PMI = {
 @functools.cache
 def allreduce():
     """MPI_ALLREDUCE, for this MPI."""
-    return compile_with("intel", ROOT / "contrib/lab/mpi_allreduce.c")
+    return compile_with("intel", ALLREDUCE_SOURCE)
 
 
 def environment():

@@ -47,6 +47,7 @@ TEST_BIN = BUILD / "tests/bin"
 LAB = ROOT / "contrib/lab/lab"
 OPEN_ENDPOINTS = TEST_BIN / "open_endpoints"
 MPI_ALLREDUCE = TEST_BIN / "mpi_allreduce"
+ALLREDUCE_SOURCE = ROOT / "contrib/lab/mpi_allreduce.c"
 
 DEADLINE = int(os.environ.get("DL", 120))  # Seconds. Only a failing test waits this long.
 

@@ -4,7 +4,7 @@ import pytest
 from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
 from support.steps import BUSY, Holder, allocate, granted, kill_all, said, status, wait_until_clean
 
-BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--exclusive")
+BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--exclusive", "--mpi=pmi2")
 SHOW = ("sh", "-c", 'echo "ran$BERTH_HFI_CONTEXTS"')
 POLICIES = "vote_timeout=3 on_fault@closed=closed"
 CLOSED = "PartitionName=closed Nodes=n[0-1]"
@@ -92,13 +92,17 @@ def test_a_grant_outlives_a_killed_helper_and_ends_with_its_tasks(start_lab, vic
     wait_until_clean(lab)
 
 
-def test_a_daemon_keeps_its_steps_grant_even_past_the_job(lab):
+def test_what_a_daemon_has_open_stays_counted_past_its_job(lab):
     release = lab.new_path()
-    daemon = f"setsid -f {OPEN_ENDPOINTS} --hold={release} >/dev/null 2>&1 </dev/null"
-    lab.run("srun", "-w", "n0", "--exclusive", "-n1", "--hfi-contexts=5", "sh", "-c", daemon)
-    wait_until(lambda: status(lab, "n0")["quotas"] == [])
-    assert granted(lab, "n0") == 5
-    assert lab.sbatch("printenv BERTH_HFI_QUOTA", "-w", "n0", "-c16").stdout == "1\n"
+    output = lab.write("daemon.out", "")
+    output.chmod(0o666)
+    daemon = f"setsid -f {OPEN_ENDPOINTS} --hold={release} >{output} 2>&1 </dev/null"
+    script = f"{daemon}; until [ -s {output} ]; do sleep 0.1; done"
+    lab.run("srun", "-w", "n0", "--exclusive", "-n1", "--hfi-contexts=5", "sh", "-c", script)
+    assert (granted(lab, "n0"), lab.contexts("n0")) == (0, 1)
+    step = ("srun", "-w", "n0", "--exclusive", "-n1", "--berth-wait=0")
+    assert lab.run(*step, "--hfi-contexts=6", "true", check=False).returncode == BUSY
+    lab.run(*step, "--hfi-contexts=5", "true")
     release.touch()
     wait_until_clean(lab)
 

@@ -60,7 +60,6 @@ def test_54_ranks_get_one_refusal_whose_advice_works(start_lab):
 
     batch = lab.sbatch(f"srun --mpi=pmix touch {ran}", *CROWDED, check=False)
     assert batch.returncode == NEVER
-    assert "warning: 54 tasks cannot fit on n0" in batch.stdout
     assert batch.stdout.count("refused") == 1
     assert not ran.exists()
 

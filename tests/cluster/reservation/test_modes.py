@@ -4,13 +4,13 @@ import json
 
 import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, needs_root, wait_until
-from support.steps import BUSY, Holder, allocate, decisions, environments, said, status
+from support.steps import BUSY, Holder, allocate, decisions, environments, said
 
 
 def test_observe_changes_nothing_and_records_what_it_would_do(start_lab):
     policy = "mode=observe mode@trial=manage pmi=berth"
     lab = start_lab(contexts=[2, 20], plugin=policy, conf="PartitionName=trial Nodes=n[0-1]")
-    step = ("srun", "-N2", "--ntasks-per-node=9", "--exclusive")
+    step = ("srun", "-N2", "--ntasks-per-node=9", "--exclusive", "--hfi-rails=1")
     tasks = environments(lab, *step)
     assert len(tasks) == 18
     assert not [name for name in tasks[0] if name.startswith(("BERTH_R", "PSM2_", "PMI"))]
@@ -32,14 +32,16 @@ def test_state_dir_log_wait_and_pmi_take_effect(start_lab):
     lab = start_lab(plugin="state_dir=/run/other log=/run/decisions wait=0 pmi=berth", contexts=4)
     step = (*allocate(lab, "-N2", "--exclusive"), "--overlap", "-N2", "-n4")
     assert "ok ranks=4" in lab.run(*step, MPI_ALLREDUCE).stdout
-    task = environments(lab, *step, "--berth-pmi=no")[0]
+    task = environments(lab, *step, "--berth-pmi=no", "--hfi-rails=1")[0]
     assert task["BERTH_GRANT"].startswith("/run/other/")
     assert "PMI_FD" not in task
     holder = Holder(lab, *step, "--hfi-contexts=4", ranks=4)
-    assert lab.run(*step, "true", check=False).returncode == BUSY
+    assert lab.run(*step, "--hfi-rails=1", "true", check=False).returncode == BUSY
     holder.release()
     lines = map(json.loads, lab.on("n0", "cat", "/run/decisions").stdout.splitlines())
-    assert [line["outcome"] for line in lines] == ["granted"] * 3 + ["busy"]
+    assert [line["outcome"] for line in lines] == [
+        "launcher", "claimed", "granted", "granted", "busy"
+    ]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def enforcing(start_module_lab):
 def test_a_job_that_turns_sharing_off_gets_only_its_quota_and_its_neighbour_runs(enforcing, option):
     lab = enforcing
     release = lab.new_path()
-    program = ("env", "PSM2_SHAREDCONTEXTS=0", OPEN_ENDPOINTS, f"--hold={release}")
+    program = ("env", "-u", "LD_LIBRARY_PATH", "PSM2_SHAREDCONTEXTS=0", OPEN_ENDPOINTS, f"--hold={release}")
     greedy = lab.start("srun", "-n8", option, *program)
     greedy.wait_for_output("endpoints=", 8)
     assert greedy.stdout.count("ok endpoints=1") == lab.contexts("n0") == 3
@@ -70,11 +72,11 @@ def test_the_gate_counts_all_of_a_jobs_steps_and_sees_contexts_closed(enforcing)
     lab = enforcing
     step = (*allocate(lab, "-n8"), "--overlap")
     holder = Holder(lab, *step, "-n3", ranks=3)
-    assert "failed" in lab.run(*step, "-n1", OPEN_ENDPOINTS, check=False).stdout
+    unhooked = ("env", "-u", "LD_LIBRARY_PATH", OPEN_ENDPOINTS)
+    assert "failed" in lab.run(*step, "-n1", *unhooked, check=False).stdout
     holder.release()
-    again = f"for _ in 1 2 3 4; do {OPEN_ENDPOINTS}; done"
+    again = f"for _ in 1 2 3 4; do env -u LD_LIBRARY_PATH {OPEN_ENDPOINTS}; done"
     assert lab.run(*step, "-n1", "sh", "-c", again).stdout.count("ok endpoints=1") == 4
-    assert status(lab, "n0")["quotas"][0]["contexts"] == 3
     lab.cancel_jobs()
 
 

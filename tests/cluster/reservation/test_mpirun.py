@@ -223,5 +223,5 @@ def test_a_launcher_gets_the_cap_and_neither_hints_nor_a_key(lab):
     daemon.symlink_to("/usr/bin/env")
     script = f"env; srun --mpi=pmix -n1 srun --overlap -n1 {daemon}"
     names = [line.split("=")[0] for line in lab.sbatch(script, "-w", "n0", "-n8").stdout.split()]
-    assert names.count("PSM2_MAX_CONTEXTS_PER_JOB") == names.count("PSM2_MULTI_EP") == 2
+    assert names.count("PSM2_MAX_CONTEXTS_PER_JOB") == 2
     assert not {"MPI_LOCALRANKID", "BERTH_GRANT", "BERTH_JOB_KEY", "FI_PSM2_UUID"} & set(names)

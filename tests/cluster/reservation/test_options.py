@@ -69,7 +69,7 @@ def test_a_task_can_read_its_grant(lab):
 
 
 def test_verbose_prints_each_nodes_grant_and_off_exports_nothing(lab):
-    step = ("srun", "-N2", "--ntasks-per-node=2", "--exclusive")
+    step = ("srun", "-N2", "--ntasks-per-node=2", "--exclusive", "--mpi=pmi2")
     lines = said(lab.run(*step, "--berth=verbose", "true"))
     assert [line.split(" on ")[1].split(":")[0] for line in lines] == ["n0", "n1"]
     assert all("2 contexts on hfi1_0" in line for line in lines)
@@ -77,7 +77,7 @@ def test_verbose_prints_each_nodes_grant_and_off_exports_nothing(lab):
         assert not [name for name in task if name.startswith(("BERTH_R", "PSM2_", "SLURM_BERTH"))]
 
 
-@pytest.mark.parametrize("mpi", ["none", "pmi2", "pmix"])
+@pytest.mark.parametrize("mpi", ["--berth-pmi", "--mpi=pmi2", "--mpi=pmix"])
 def test_a_step_has_one_key_on_all_nodes_and_the_next_step_another(lab, mpi):
     names = (
         "BERTH_JOB_KEY",
@@ -87,7 +87,7 @@ def test_a_step_has_one_key_on_all_nodes_and_the_next_step_another(lab, mpi):
     )
 
     def keys():
-        tasks = environments(lab, "srun", "-N2", "-n4", "-m", "cyclic", f"--mpi={mpi}")
+        tasks = environments(lab, "srun", "-N2", "-n4", "-m", "cyclic", mpi)
         return {task[name].replace("-", "") for task in tasks for name in names}
 
     first, second = keys(), keys()

@@ -24,10 +24,11 @@ def test_half_node_jobs_get_half_in_either_order_and_then_a_whole_one_gets_all(s
     whole.release()
 
 
-def test_a_quota_lasts_from_the_first_step_to_the_end_of_the_job(lab):
+def test_a_promise_lasts_from_the_first_step_to_the_end_of_the_job_and_a_share_holds_nothing(lab):
+    lab.run(*allocate(lab, "-w", "n0", "-n4"), "-n1", "true")
     job = allocate(lab, "-w", "n0", "-n8")
     assert status(lab, "n0")["quotas"] == []
-    lab.run(*job, "-n1", "true")
+    lab.run(*job, "-n1", "--hfi-quota=3", "true")
     assert [entry["contexts"] for entry in status(lab, "n0")["quotas"]] == [3]
     lab.cancel_jobs()
     assert status(lab, "n0")["quotas"] == []
@@ -76,7 +77,9 @@ def test_a_job_may_borrow_idle_contexts_where_the_site_allows(start_lab):
     assert (
         quota(lab, *allocate(lab, "-n2"), env={"SLURM_BERTH_HFI_QUOTA": 6, "SLURM_JOB_ID": 3}) == 6
     )
-    assert quota(lab, *allocate(lab, "-n8")) == 2
+    neighbour = Holder(lab, "srun", "-n8", ranks=8)
+    assert lab.contexts("n0") == 2
+    neighbour.release()
 
 
 def test_caps_hold_by_job_and_by_partition_and_spare_a_whole_node(start_lab):
@@ -97,8 +100,14 @@ def test_caps_hold_by_job_and_by_partition_and_spare_a_whole_node(start_lab):
 @needs_root
 def test_a_users_jobs_share_max_per_user(start_lab):
     lab = start_lab(nodes=1, cpus=16, contexts=16, plugin="max_per_user=6")
-    assert [quota(lab, *allocate(lab, "-n4")) for _ in range(3)] == [4, 2, 0]
-    assert quota(lab, *allocate(lab, "-n4", user=2), user=2) == 4
+    step = ("srun", "-n4", "--hfi-rails=1", "--berth-wait=0")
+    holders = [Holder(lab, *step, ranks=4) for _ in range(2)]
+    assert [entry["contexts"] for entry in status(lab, "n0")["steps"]] == [4, 2]
+    assert lab.run(*step, "true", check=False).returncode == BUSY
+    holders.append(Holder(lab, *step, ranks=4, user=2))
+    assert lab.contexts("n0") == 10
+    for holder in holders:
+        holder.release()
 
 
 def test_queue_pairs_are_shared_out_as_contexts_are(start_lab):
@@ -107,17 +116,29 @@ def test_queue_pairs_are_shared_out_as_contexts_are(start_lab):
     assert {task["BERTH_VERBS_QPS"] for task in tasks} == {"20"}
     assert [int(task["BERTH_RANK_QPS"]) for task in tasks] == [3] * 4 + [2] * 4
     assert tasks[0]["UCX_RC_MAX_NUM_EPS"] == tasks[0]["MV2_HYBRID_MAX_RC_CONN"] == "2"
-    done = lab.run("srun", "-n8", "--verbs-qps=33", "true", check=False)
+    lab.run("srun", "-n8", "--verbs-qps=33", "true")
+    done = lab.run("srun", "-n8", "--verbs-qps=65", "true", check=False)
     assert done.returncode == NEVER
-    assert "the job's share is 32" in done.stderr
+    assert "64" in done.stderr
 
 
-def test_a_quota_whose_epilog_was_missed_is_taken_over(lab):
+def test_a_promise_whose_epilog_was_missed_is_taken_over(lab):
     job = allocate(lab, "-w", "n0", "--exclusive")
-    lab.run(*job, "-n1", "true")
+    lab.run(*job, "-n1", "--hfi-quota=6", "true")
     lab.on("n0", "cp", "-a", "/run/berth/ledger", "/run/ledger-then")
     lab.cancel_jobs()
     lab.on("n0", "cp", "-aT", "/run/ledger-then", "/run/berth/ledger")
     assert len(status(lab, "n0")["quotas"]) == 1
-    assert quota(lab, "srun", "-w", "n0", "--exclusive") == 6
+    lab.run("srun", "-w", "n0", "--exclusive", "--hfi-contexts=6", "--berth-wait=0", "true")
     wait_until(lambda: status(lab, "n0")["quotas"] == [])
+
+
+def test_with_borrow_no_every_launch_keeps_within_its_share(start_lab):
+    lab = start_lab(cpus=16, contexts=4, plugin="borrow=no")
+    shape = ("-N2", "--ntasks-per-node=6")
+    done = lab.run("srun", *shape, "--mpi=pmix", "true", check=False)
+    assert done.returncode == NEVER
+    assert "its share, with 6 of 16 cores" in done.stderr
+    holder = Holder(lab, "srun", *shape, ranks=12)
+    assert lab.contexts("n0") == 1
+    assert "6 ranks on a context is above max_share=4" in holder.release().stderr

@@ -142,7 +142,7 @@ class Soak:
     "steps", [54, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])]
 )
 def test_nothing_is_granted_twice_leaked_drained_or_hung(start_lab, steps):
-    lab = start_lab(nodes=3, cpus=18, contexts=9, plugin="vote_timeout=5")
+    lab = start_lab(nodes=3, cpus=18, contexts=9, plugin="vote_timeout=5 borrow=no")
     soak = Soak(lab, seed=steps)
     soak.run(steps)
     print(dict(soak.ends))

@@ -25,7 +25,8 @@ def test_forged_variables_raise_no_quota(lab):
         assert task["BERTH_GRANT"].startswith("/run/berth/")
 
 
-def test_claiming_more_nodes_earns_no_context(lab):
+def test_claiming_more_nodes_earns_no_context(start_lab):
+    lab = start_lab(contexts=6, plugin="borrow=no")
     job = allocate(lab, "-w", "n0", "-n1")
     done = lab.run(*job, "--export=ALL,SLURM_HET_SIZE=2", "printenv", "BERTH_HFI_QUOTA")
     assert done.stdout == "0\n"
@@ -36,7 +37,7 @@ def test_an_srun_without_the_plugin_cannot_get_round_a_refusal(lab):
     own = lab.write("slurm.conf", f"{conf}\nPlugStackConfig=/dev/null\n")
     job = ("env", f"SLURM_CONF={own}", *allocate(lab, "-w", "n0", "-n8"))
     assert "--hfi-contexts" not in lab.run(*job, "--help").stdout
-    env = {"SLURM_BERTH_HFI_CONTEXTS": "6"}
+    env = {"SLURM_BERTH_HFI_CONTEXTS": "7"}
     done = lab.run(*job, "-n1", "hostname", env=env, check=False)
     assert (done.returncode, done.stdout) == (NEVER, ""), done.stderr
     env["SLURM_BERTH_HFI_CONTEXTS"] = "1\nberth: forged"

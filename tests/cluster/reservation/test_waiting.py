@@ -87,9 +87,11 @@ def test_a_look_into_a_job_whose_contexts_are_all_in_use_does_not_wait(lab, job)
 
 
 def test_one_node_ranks_that_do_not_fit_use_shared_memory(lab):
+    others = Holder(lab, "srun", "-w", "n0", "-n6", "--hfi-contexts=6", ranks=6)
     holder = Holder(lab, "srun", "-w", "n0", "-n2", "--mpi=pmix", ranks=2)
-    assert lab.contexts("n0") == 0
-    assert "they use shared memory" in holder.release().stderr
+    assert lab.contexts("n0") == 6
+    assert "use shared memory" in holder.release().stderr
+    others.release()
 
 
 def test_contexts_that_are_open_outside_berth_are_not_granted(lab):
@@ -103,11 +105,11 @@ def test_contexts_that_are_open_outside_berth_are_not_granted(lab):
 
 
 def test_the_parts_of_a_heterogeneous_step_have_one_key_and_one_vote(lab):
-    parts = ("salloc", "-w", "n0", "-n8", ":", "-w", "n1", "-n8", "srun")
+    parts = ("salloc", "-w", "n0", "-n8", ":", "-w", "n1", "-n8", "srun", "--mpi=pmi2")
     show = ("printenv", "BERTH_JOB_KEY")
     keys = lab.run(*parts, "-n2", *show, ":", "-n3", *show).stdout.split()
     assert len(keys) == 5
     assert len(set(keys)) == 1
-    done = lab.run(*parts, "--hfi-contexts=4", "-n2", *show, ":", "-n3", *show, check=False)
+    done = lab.run(*parts, "--hfi-contexts=7", "-n2", *show, ":", "-n3", *show, check=False)
     assert (done.returncode, done.stdout) == (69, "")
     assert done.stderr.count("refused: n0") == 1
