@@ -49,7 +49,7 @@ OPEN_ENDPOINTS = TEST_BIN / "open_endpoints"
 MPI_ALLREDUCE = TEST_BIN / "mpi_allreduce"
 ALLREDUCE_SOURCE = ROOT / "contrib/lab/mpi_allreduce.c"
 
-DEADLINE = int(os.environ.get("DL", 120))  # Seconds. Only a failing test waits this long.
+DEADLINE = 120
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's lab has distinct users")
 
