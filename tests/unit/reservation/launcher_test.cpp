@@ -65,6 +65,35 @@ TEST(Launcher, AJobOfSeveralNodesThatWantsNoContextsIsSteeredToAnotherTransport)
         IsSupersetOf({Pair("FI_PROVIDER", "^psm2,opx"), Pair("OMPI_MCA_mtl", "^psm2,ofi")}));
 }
 
+TEST(Launcher, ItsLargestMeshIsTheMostRanksThatItsShareOfQueuePairsConnects) {
+    TestNode node(make_topology(2, 8), {});
+    node.inventory.devices.push_back({.name = "rxe0", .qps = 400});
+    for (const auto& [cores, nodes, ranks] :
+         {std::tuple(16, 1, 20), {16, 4, 40}, {4, 1, 10}, {8, 1, 14}, {8, 2, 20}}) {
+        node.job.cores = cores;
+        EXPECT_EQ(cap_on(node, plain_request(1, cores, nodes)).largest_mesh, ranks);
+    }
+}
+
+TEST(Launcher, AShareOfNoQueuePairsStillHasAMeshOfOneAndNoDeviceHasNone) {
+    TestNode node(make_topology(2, 8), {6});
+    node.job = {.id = 1, .cores = 1};
+    EXPECT_EQ(cap_on(node, plain_request(1, 1, 1)).largest_mesh, std::nullopt);
+    node.inventory.devices.push_back({.name = "rxe0", .qps = 4});
+    EXPECT_EQ(cap_on(node, plain_request(1, 1, 1)).largest_mesh, 1);
+}
+
+TEST(Launcher, AnMpiIsToldOfTheLargestMeshOnlyWhereQueuePairsAreScarce) {
+    TestNode node(make_topology(2, 8), {});
+    node.inventory.devices.push_back({.name = "rxe0", .qps = 400});
+    const StepRequest request = plain_request(2, 16, 1);
+    EXPECT_THAT(variables_of(cap_on(node, request)),
+                IsSupersetOf(
+                    {Pair("UCX_RC_MAX_NUM_EPS", "20"), Pair("MV2_HYBRID_ENABLE_THRESHOLD", "21")}));
+    node.inventory.devices[0].qps = 1 << 20;
+    EXPECT_THAT(variables_of(cap_on(node, request)), testing::IsEmpty());
+}
+
 TEST(Launcher, ANodeWithNoDeviceSetsNothing) {
     TestNode node(make_topology(1, 8), {});
     EXPECT_THAT(variables_of(cap_on(node, node.request(8))), testing::IsEmpty());
