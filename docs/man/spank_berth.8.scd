@@ -12,14 +12,19 @@ In plugstack.conf, on every node and wherever srun runs:
 
 # DESCRIPTION
 
-On each node a job has a *quota* of Omni-Path (HFI) contexts and verbs queue
-pairs, by default in proportion to its cores. Each parallel step gets a *grant*
-out of it, and its tasks get the variables that keep their MPI within that. When
-there are fewer contexts than ranks, ranks share them. Batch scripts and mpirun
-hold no grant; they are given the job's quota as a cap.
+On each node a job has a *share* of the Omni-Path (HFI) contexts and verbs queue
+pairs, in proportion to its cores. Its MPI is set up to stay within that. When
+there are fewer contexts than ranks, ranks share them. A share holds nothing.
+Only what a user has asked for by number, a *promise*, and what is about to be
+opened or is open, can keep another job waiting.
 
-All nodes admit a step or none does. A refused step runs no task, and srun prints
-one message with an option that would work. The plugin never drains a node.
+A step is *declared* if the user chose an MPI type, Berth's PMI or a resource
+option for it. It gets a *grant* before it starts, on all of its nodes or none.
+Every other step, and every mpirun, starts at once, and makes a *claim* when its
+ranks open PSM2 or libberth.
+
+What cannot fit ends with one message, which has an option that would work. The
+plugin never drains a node.
 
 It must be built for the Slurm release, such as 22.05, that loads it. Slurm
 passes over an *optional* plugin of another release. *berth doctor* finds that.
@@ -31,24 +36,27 @@ means *observe*. All keys but the last four can differ by partition.
 
 *mode*=observe|manage|enforce
 	*observe* changes nothing, and records what it would do. *manage* is the
-	default. *enforce* also refuses a process a context beyond its job's quota,
-	which guards against mistakes and not against attackers.
+	default. *enforce* also refuses a process a context beyond what its job was
+	given, which guards against mistakes and not against attackers.
 
 *keep_free*=_N_
 	Contexts on each HFI that are left for the system. The default is 0.
 
 *max_share*=_N_
 	The most ranks that Berth puts on a context by itself, up to 8. The default
-	is 4, since some builds of libpsm2 crash above that.
+	is 4, since some builds of libpsm2 crash above that. A launch that can run no
+	other way may pass it, with a warning.
 
 *max_per_job*=_N_, *max_per_user*=_N_
 	Caps on the contexts on each node. They spare a job that has the whole node.
 
-*borrow*=yes|no
-	Whether a job may exceed its share while contexts are idle. The default is no.
+*borrow*=no|need|yes
+	With *need*, the default, ranks that cannot run on their share take the least
+	that they can run on, from what is idle. *no* keeps them within it. *yes* also
+	allows *--hfi-quota* above the share.
 
 *gres*=_NAME_
-	A count-only GRES that stands for contexts. A job's count is then its quota,
+	A count-only GRES that stands for contexts. A job's count is then its promise,
 	and Slurm queues jobs on it.
 
 *verbs_devices*=_NAME_,...
@@ -62,17 +70,17 @@ means *observe*. All keys but the last four can differ by partition.
 	Verbs objects on each device, shared out as limits of the rdma cgroup.
 
 *bind*=yes|no
-	Whether Berth binds tasks to cores. The default is yes.
+	Whether Berth binds the tasks of declared steps. The default is yes.
 
 *pmi*=slurm|berth
-	With *berth*, parallel steps use Berth's PMI server by default.
+	With *berth*, steps that may be MPI programs use Berth's PMI server by default.
 
 *wait*=_SECONDS_
 	The default of *--berth-wait*, which is 300.
 
 *on_fault*=open|closed
 	After a fault of Berth's own, a step runs unmanaged with a warning (*open*, the
-	default) or is refused.
+	default) or, if it is declared, is refused.
 
 *vote_timeout*=_SECONDS_
 	How long srun waits for a node's vote. The default is 20.
@@ -92,7 +100,8 @@ means *observe*. All keys but the last four can differ by partition.
 Each is followed by its twin in the environment.
 
 *--hfi-quota*=_N_, SLURM_BERTH_HFI_QUOTA
-	The job's quota on each node. Above its share, it needs GRES or *borrow=yes*.
+	Contexts promised to the job on each node. Above its share, it needs GRES or
+	*borrow=yes*.
 
 *--hfi-contexts*=_N_, SLURM_BERTH_HFI_CONTEXTS
 	The step's contexts on each node. 0 takes none.
@@ -116,20 +125,23 @@ Each is followed by its twin in the environment.
 	Use Berth's PMI server, in place of whatever *--mpi* names.
 
 *--berth*=on|off|verbose, SLURM_BERTH
-	*verbose* prints each node's grant. *off* is not honoured under *enforce*.
+	*verbose* prints each node's grant or claim. *off* is not honoured under
+	*enforce*.
 
 # ENVIRONMENT
 
-A rank finds the path of its node's grant, as JSON, in *BERTH_GRANT*, and the
-step's counts on the node in *BERTH_HFI_CONTEXTS* and *BERTH_VERBS_QPS*.
+A rank of a declared step finds the path of its node's grant, as JSON, in
+*BERTH_GRANT*, and the step's counts on the node in *BERTH_HFI_CONTEXTS* and
+*BERTH_VERBS_QPS*. Each task gets the folder of the claim hook at the front of
+*LD_LIBRARY_PATH*.
 
 A user may set *BERTH_STALL_SECONDS* (default 60): how long a PMI fence lasts
 before stderr names the missing ranks.
 
 # EXIT STATUS
 
-srun exits *75* when a step is refused because the capacity is busy, and *69* when
-it can never fit.
+srun, or the ranks of an mpirun, exit *75* when they are refused because the
+capacity is busy, and *69* when they can never fit.
 
 # SEE ALSO
 

@@ -5,11 +5,13 @@ The node has 2 sockets of 2 cores of 2 threads. Core N is CPUs 2N and 2N+1.
 
 import contextlib
 import json
+import os
 import re
 
 import pytest
 from support.guest import TIMEOUT, Guest
 from support.lab import ALLREDUCE_SOURCE, BUILD, MPI_ALLREDUCE, TEST_BIN, wait_until
+from support.manual import block_with
 from support.pmi import compile_with, conda_prefix
 
 pytestmark = pytest.mark.guest
@@ -136,15 +138,25 @@ def test_too_little_locked_memory_is_explained_with_the_limit_and_the_need(guest
 def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, told):
     # One core has 64 of them, and a mesh of 9 ranks takes 81.
     release, program = guest.new_path(), compile_with("mvapich", ALLREDUCE_SOURCE)
-    mpirun = [conda_prefix("mvapich") / "bin/mpiexec", "-n", 9, program, release]
+    wrapper = guest.folder / "program"
+    wrapper.write_text(f"#!/bin/sh\nexec {program} {release}\n")
+    wrapper.chmod(0o755)
     environment = {name: value for name, value in UCX_ON_SOFT_ROCE.items() if "UCX" in name}
     environment |= {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": 1}
     environment |= {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling"}
     environment |= {} if told else {"UCX_RC_MAX_NUM_EPS": "inf"}
-    words = ["-n1", *mpirun]
+    environment |= {"PATH": f"{conda_prefix('mvapich')}/bin:{os.environ['PATH']}"}
+    _, *words = block_with("failures.md", "mpiexec -n 9").split()
     held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
     assert len(held) == 9
     assert (max(held) == 1) == told
+
+
+def test_the_failures_page_tells_the_limit_on_queue_pairs(guest):
+    words = block_with("failures.md", "--ranks 400").split()
+    plan = guest.run(*words, user=True, check=False).stdout
+    assert f"At most {QPS} ranks fit here" in plan
+    assert "A full mesh would need 159600 queue pairs" in plan
 
 
 class TestInAnAllocationOfTheWholeNode:
@@ -203,11 +215,11 @@ class TestInAnAllocationOfTheWholeNode:
         done = srun(guest, job, "-n3", "--progress-cores=1", *report("BERTH_PROGRESS_CPUS"))
         assert rows_of(done.stdout) == [[cpus, "6-7"] for cpus in ("0-1", "2-3", "4-5")]
 
-    def test_overlapping_steps_get_different_cores(self, guest, job):
+    def test_overlapping_steps_each_have_all_of_their_cores(self, guest, job):
         step = [job, "--overlap", "--verbs-qps=10"]
         with running_step(guest, 1, *step) as first:
             second = masks(guest, "-n3", *step)
-        assert (first, second) == (["0-1"], ["2-3", "4-5", "6-7"])
+        assert (first, second) == (["0-7"], ["0-1", "2-3", "4-7"])
 
 
 def test_a_cancelled_job_leaves_no_queue_pair_behind(guest):

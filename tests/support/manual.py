@@ -19,6 +19,6 @@ def blocks(name, language="sh"):
     return [textwrap.dedent(block) for block in found]
 
 
-def block_with(name, text):
-    (block,) = [block for block in blocks(name) if text in block]
+def block_with(name, text, language="sh"):
+    (block,) = [block for block in blocks(name, language) if text in block]
     return block

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.lab import wait_until
+from support.manual import PRELUDE, block_with
 from support.pmi import PMIX, SRUN, mpi_client, results, system_release
 
 JOB = ["salloc", "-Q", "-N3", "-n9", "--ntasks-per-node=3"]
@@ -73,6 +74,12 @@ def test_several_programs_are_spawned_as_one_world_into_the_free_tasks(lab, mpi)
         "child 1 app=0 on n1: first|:|two words",
         "child 2 app=1 on n1: second|:|two words",
     ]
+
+
+def test_the_failures_page_spawns(lab):
+    lab.write("spawner", f"#!/bin/sh\nexec {mpi_client('mpich5')} spawn any 3\n")
+    done = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "./spawner"))
+    assert "parent ranks=1 others=3\n" in done.stdout
 
 
 def test_the_room_of_children_that_have_ended_is_used_again(lab):

@@ -6,6 +6,7 @@ import shlex
 import pytest
 from support import intel
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
+from support.manual import PRELUDE, block_with
 from support.pmi import conda_prefix, mpi_client
 from support.steps import (
     BUSY,
@@ -142,6 +143,18 @@ def test_an_mpirun_that_cannot_fit_ends_with_one_message_whose_advice_works(star
     assert "ok ranks=11" in crowded.stdout
     (warning,) = said(crowded)
     assert "5 ranks on a context is above max_share=4" in warning
+
+
+def test_the_failures_page_leads_from_the_refusal_to_a_run(start_lab):
+    lab = start_lab(cpus=18, contexts=[2, 20])
+    (lab.folder / "program").symlink_to(MPI_ALLREDUCE)
+    unbound = {"OMPI_MCA_hwloc_base_binding_policy": "none"}  # The lab has few real cores.
+    refused = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "n0:17"), env=unbound)
+    assert said(refused) == block_with("failures.md", "refused:", "text").splitlines()
+    done = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "--ranks 18"), env=unbound)
+    assert (lab.folder / "hosts").read_text() == "n0 slots=8\nn1 slots=10\n"
+    assert "ok ranks=18" in done.stdout
+    assert said(done) == []
 
 
 def test_an_mpirun_waits_for_a_neighbour_and_is_refused_if_it_may_not(lab):

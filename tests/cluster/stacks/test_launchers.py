@@ -6,7 +6,7 @@ import re
 import pytest
 from support import intel
 from support.lab import needs_root, wait_until
-from support.manual import PRELUDE, blocks
+from support.manual import PRELUDE, block_with, blocks
 from support.pmi import conda_prefix
 from support.stacks import (
     LATE_RANK,
@@ -70,6 +70,14 @@ def test_the_manuals_example_is_what_is_printed(lab):
     (example,) = [block for block in blocks("commands.md", "console") if "berth stacks" in block]
     command, _, printed = example.removeprefix("$ ").partition("\n")
     assert lab.run("bash", "-c", PRELUDE + command.replace("812", job.id)).stdout == printed
+
+
+def test_the_failures_page_finds_the_rank_that_an_mpirun_waits_for(lab):
+    job = lab.submit(f"mpirun.openmpi --bind-to none {LATE_RANK} 2", *FULL)
+    await_ranks(job, 4)
+    command = block_with("failures.md", "berth stacks").replace("812", job.id)
+    printed = block_with("failures.md", "read_the_mesh", "text")
+    assert lab.run("bash", "-c", PRELUDE + command).stdout == printed
 
 
 def test_a_rank_is_read_below_its_wrapper_in_the_thread_that_calls_mpi(lab):

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import intel
 from support.lab import MPI_ALLREDUCE, needs_root
-from support.manual import PRELUDE, blocks
+from support.manual import PRELUDE, block_with
 from support.pmi import conda_prefix, mpi_client
 
 pytestmark = needs_root
@@ -37,8 +37,7 @@ def test_mpirun_rejects_the_hostfile_until_the_manuals_commands_rewrite_it(lab):
     assert done.returncode != 0
     assert "at least one node not present in the allocation" in " ".join(done.stderr.split())
 
-    (commands,) = [block for block in blocks("commands.md", "console") if "hosts.new" in block]
-    done = lab.run("bash", "-c", PRELUDE + commands.replace("$ ", ""), env=UNBOUND)
+    done = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "hosts.new"), env=UNBOUND)
     assert (lab.folder / "hosts.new").read_text() == "n0 slots=2\nn1 slots=6\n"
     assert "ok ranks=8 sum=36" in done.stdout
 
