@@ -351,6 +351,7 @@ void Launch::sync() {
                 entry_.grant = {};
                 return {};
             });
+        if (!stored || !stored_) borrow(needed);
         warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
                                             context_.step.name()));
         context_.books.update_metrics();
