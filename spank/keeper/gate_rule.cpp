@@ -39,8 +39,9 @@ Result<GateAnswer> ask_gate(const Step& step, Books& books, const GateQuestion& 
                                         amount_on(taken.contexts, device->name))};
     const bool needs_more =
         contexts_open(job.openings, opening.unit) > std::max(answer.limit, before);
+    // A promise is all that its job may have, and the driver may not yet show it spent.
     if (needs_more &&
-        (question.may_claim == 0 ||
+        (question.may_claim == 0 || !job.quota.contexts.empty() ||
          total_of(taken.contexts) >= std::max(question.may_claim, allowance.quota) ||
          allowance.now.most == 0 || amount_on(allowance.now.contexts, device->name) == 0)) {
         return answer;
