@@ -54,6 +54,10 @@ bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest
     return plan.outcome && plan.outcome->sharers() == 1;
 }
 
+bool cannot_share(const Grant& grant, const ClaimRequest& claim) {
+    return grant.sharers() > 1 && psm2_settings_in(claim.sent).multi_ep;
+}
+
 std::string launch_name(const Step& step, const LaunchShape& shape) {
     return (shape.launcher != 0 ? "an mpirun in step " : "step ") + step.name();
 }

@@ -16,6 +16,9 @@ bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequ
 // endpoints and can.
 bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest& claim);
 
+// A script may turn PSM2_MULTI_EP on after its step was granted contexts to share.
+bool cannot_share(const Grant& grant, const ClaimRequest& claim);
+
 // "step 812.3", or "an mpirun in step 812.batch".
 std::string launch_name(const Step& step, const LaunchShape& shape);
 

@@ -91,10 +91,11 @@ ClaimAnswer Launches::answer_init(const Client& client, const Claimant& claimant
     const bool asked_for =
         context_.step.options.endpoints > 1 || psm2_settings_in(request.user).multi_ep;
     if (!asked_for && (own || !by_libfabric)) return answer;
-    // The ranks of a grant keep what they were given, unless the BTL needs more.
+    // The ranks of a grant keep what they were given, unless they need more.
     const bool is_granted =
         has_seat_in_grant(client, claimant) && !context_.booking.held().contexts.empty();
-    if (is_granted && request.caller != Caller::ofi_btl) {
+    if (is_granted && request.caller != Caller::ofi_btl &&
+        !cannot_share(*context_.booking.grant(), request)) {
         if (!asked_for)
             answer.edits.set[kMultiEp] = context_.booking.grant()->sharers() <= 1 ? "1" : "0";
         return answer;
@@ -201,7 +202,8 @@ Launch* Launches::launch_for(Client& client, const Claimant& claimant, const Cla
     }
     const auto& grant = context_.booking.grant();
     const bool needs_more =
-        request.caller == Caller::ofi_btl && grant && grant->ranks[0].endpoints < 2;
+        grant && ((request.caller == Caller::ofi_btl && grant->ranks[0].endpoints < 2) ||
+                  cannot_share(*grant, request));
     const bool granted = request.call == Call::open && is_first_of_step && !needs_more &&
                          has_seat_in_grant(client, claimant) &&
                          !context_.booking.held().contexts.empty();
