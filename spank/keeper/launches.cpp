@@ -44,7 +44,11 @@ void Launches::hear(int connection, const Claimant& claimant, const ClaimRequest
     Client& client = clients_[connection];
     if (request.call == Call::close) {
         client.endpoints = std::max(client.endpoints - 1, 0);
-        if (client.launch != nullptr) client.launch->close(connection, now_ms);
+        if (client.unclaimed > 0) {
+            --client.unclaimed;
+        } else if (client.launch != nullptr) {
+            client.launch->close(connection, now_ms);
+        }
         return;
     }
     if (client.launch == nullptr) {
@@ -56,6 +60,7 @@ void Launches::hear(int connection, const Claimant& claimant, const ClaimRequest
         answer = answer_init(client, claimant, request);
     } else if (request.call == Call::open) {
         answer = answer_without_claim(client, request);
+        if (answer && !answer->fails) ++client.unclaimed;
     } else {
         client.library = contexts_for_library(client, claimant, request);
         const bool has_its_own =

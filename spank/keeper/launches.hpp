@@ -41,6 +41,7 @@ class Launches {
         Launch* launch = nullptr;
         LaunchShape shape;
         int endpoints = 0;
+        int unclaimed = 0;  // Of those, the ones that were let go on with no claim.
         // The rank's part of a grant, to which an answer to libberth adds the queue pairs.
         std::optional<RankGrant> library;
     };
