@@ -65,6 +65,7 @@ bool Launch::takes(const Claimant& claimant, const LaunchShape& shape,
     if (shape != shape_ || is_library != (request_.asking == Asking::qps)) return false;
     if (granted_)
         return claimant.task && seats_->is_vacant(*claimant.task) &&
+               (request.key_hash == entry_.key_hash || seats_->is_private(*claimant.task)) &&
                !cannot_share(seats_->grant(), request) && !context_.booking.held().contexts.empty();
     if (exit_code_ != 0 || faulted_) return arrived_ < shape_.ranks;
     if (std::ssize(members_) >= shape_.ranks) return false;
