@@ -207,6 +207,10 @@ Result<bool> Launch::plan(int64_t now_ms) {
             Member& first = members_.at(pending_.front());
             first.seat = take_seat(first);
             stored = store(**transaction, seats_->needed(at.inventory));
+            if (!stored) {
+                first.seat.reset();
+                seats_.reset();
+            }
         } else if (stored && plan.outcome.error().busy && may_wait && !stored_) {
             entry_.wants = plan.outcome.error().wants;
             stored = store(**transaction, {});
@@ -441,6 +445,7 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
 // After a fault of Berth's own, its ranks go on under their variables.
 void Launch::give_up(const Error& fault, int64_t now_ms) {
     faulted_ = true;
+    sync_ms_ = now_ms + kSyncDelayMs;  // It may have a place in the queue.
     record({.outcome = StepOutcome::unmanaged, .reason = fault.message}, now_ms);
     waiting_since_ms_.reset();
 }
