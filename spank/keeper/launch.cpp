@@ -302,8 +302,9 @@ Result<bool> Launch::hold() {
     if (!transaction) return pass_on(transaction);
     const Situation at = (*transaction)->situation();
     const Holdings holdings = context_.without_spare(at.holdings);
+    // The ledger drops a claim as soon as all that it names have died.
     if (!covers(allow({at.inventory, at.policy, holdings, at.job, at.occupancy}, request_), needed,
-                held))
+                holdings.find_step(entry_) != nullptr ? held : borrowed_))
         return false;
     return store(**transaction, needed).map([] { return true; });
 }
