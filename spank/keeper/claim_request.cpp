@@ -14,7 +14,7 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
     if (packet.size() > kClaimPacketBytes)
         return fail("it is longer than {} bytes", +kClaimPacketBytes);
     ClaimRequest request;
-    for (const std::string_view word : split(packet, std::string_view("", 1))) {
+    for (const std::string_view word : split(packet, std::string_view("\0", 1))) {
         const size_t equals = word.find('=');
         if (equals != word.npos)
             request.sent.emplace(word.substr(0, equals), word.substr(equals + 1));

@@ -156,7 +156,7 @@ TEST(ReleasedFormats, ARanksVariablesAreReadWhole) {
     const auto released = lines_of("grant.env");
     std::vector<std::string> today;
     for (const auto& [name, value] : to_environment(released_rank())) {
-        today.push_back(name + "=" + value);
+        today.push_back(fmt::format("{}={}", name, value));
     }
     for (const std::string& line : released) {
         // These two belong to the step's environment, and not to the rank's grant.
