@@ -68,7 +68,7 @@ def test_a_grant_that_nobody_opens_lapses_and_its_step_claims_later(lab):
     sized = lab.start(*job, "--overlap", "-N2", "-n2", "--hfi-contexts=4", *until(release))
     sized.wait_for_output("up", 2)
     assert "waits up to" in sized.stderr
-    assert [line["step"] for line in decisions(lab, "n0") if line["outcome"] == "lapsed"] == ["0"]
+    assert [line["step"] for line in decisions(lab, "n0") if line["outcome"] == "lapsed"] == [0]
     go.touch()
     slow.wait_for_output("ok endpoints=1", 16)
     assert (granted(lab, "n0"), claimed(lab, "n0"), lab.contexts("n0")) == (4, [2], 2)
@@ -87,7 +87,7 @@ def test_a_promise_that_is_not_open_is_kept_from_a_launch_that_needs_more(lab):
     needy = ("srun", "-N2", "--ntasks-per-node=5", "--hfi-contexts=5", "true")
     refused = lab.run(*needy, env=AT_ONCE, check=False)
     assert refused.returncode == BUSY
-    assert "promise" in said(refused)[0]
+    assert re.search("the job has 4 free. Job [0-9]+ holds 2", said(refused)[0])
     neighbour = Holder(lab, "srun", "-N2", "--ntasks-per-node=10", ranks=20, env=private)
     assert lab.contexts("n0") <= 4
     go.touch()
@@ -171,7 +171,7 @@ def test_a_false_count_of_ranks_takes_no_more_than_is_opened(lab):
 def test_a_declared_step_runs_beside_an_mpirun_of_its_job(lab):
     release = lab.new_path()
     mpirun = f"{MPIRUN} --map-by ppr:8:node {MPI_ALLREDUCE} {release}"
-    step = f"srun --overlap -N2 --ntasks-per-node=8 --mpi=pmix {MPI_ALLREDUCE} {release}"
+    step = f"srun --overlap -N2 -n16 --ntasks-per-node=8 --mpi=pmix {MPI_ALLREDUCE} {release}"
     up = lab.new_path()
     script = f"{mpirun} & until [ -e {up} ]; do sleep 0.1; done; {step} && wait $!"
     job = lab.submit(script, "-N2", "--exclusive", "--ntasks-per-node=16", env=AT_ONCE)
@@ -185,7 +185,7 @@ def test_a_declared_step_runs_beside_an_mpirun_of_its_job(lab):
 
 def test_libberth_claims_contexts_and_queue_pairs_under_mpirun(start_lab):
     lab = start_lab(cpus=8, contexts=4, plugin="qps=64")
-    script = f"mpiexec.hydra {BIN / 'berth-hello'}"
+    script = f"{MPIRUN} {BIN / 'berth-hello'}"
     done = lab.sbatch(script, "-N2", "--ntasks-per-node=4")
     assert re.search("ok ranks=8 transports=.*psm2", done.stdout)
     for node in lab.nodes:

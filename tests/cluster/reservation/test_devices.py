@@ -107,14 +107,11 @@ class TestBinding:
         done = small.run(*ALL_CPUS, f"--progress-cores={len(CPUS)}", "true", check=False)
         assert done.returncode == NEVER
 
-    def test_overlapping_steps_get_different_cores(self, small):
+    def test_overlapping_steps_each_have_all_of_their_cores(self, small):
         step = (*allocate(small, "--exclusive"), "--overlap", "-n1", "--mpi=pmix")
-        release = small.new_path()
-        hold = f'echo "on $BERTH_RANK_CPUS."; exec {OPEN_ENDPOINTS} --hold={release}'
-        first = small.start(*step, "sh", "-c", hold)
-        first.wait_for_output("ok endpoints")
+        first = Holder(small, *step, ranks=1)
         (second,) = environments(small, *step)
-        assert f"on {second['BERTH_RANK_CPUS']}." not in first.stdout
-        release.touch()
-        first.wait(check=True)
+        (unmanaged,) = environments(small, *step, "--berth=off")
+        assert second["mask"] == unmanaged["mask"]
+        first.release()
         small.cancel_jobs()

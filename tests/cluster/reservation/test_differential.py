@@ -2,8 +2,9 @@
 
 Jobs start one at a time and keep what they open until all have started, so both runs meet the same
 neighbours. A job that passes on stock Slurm must pass with Berth, without a wait and on as many
-CPUs. There are two exceptions, and each is checked here against the site and not against Berth's
-word: a declared step that cannot fit, and a job whose contexts are with one that stock Slurm lost.
+CPUs. The exceptions are checked here against the site and the mix, and not against Berth's word: a
+declared step that cannot fit, and a wait for contexts that stock Slurm would have had free only
+because it lost their job, or because their step was declared and then opened nothing.
 """
 
 import itertools
@@ -142,6 +143,10 @@ class Job:
             job.options = [*job.options, "--partition=urgent"]
         return job
 
+    @property
+    def declares_in_vain(self):
+        return any("--mpi=" in command and "./stay" in command for command in self.commands)
+
     def script(self, release):
         # A job that has failed stays too, so that Slurm places the next alike in both runs.
         started = [f"({command} {release} || echo 'job failed') &" for command in self.commands]
@@ -204,9 +209,9 @@ def run_mix(lab, jobs):
     return [results[index] for index in range(len(jobs))]
 
 
-def judge(site, job, stock, berth, index):
+def judge(site, jobs, stock, berth, index):
     """What became of one job. `stock` and `berth` have the results of the whole mix."""
-    before, after = stock[index], berth[index]
+    job, before, after = jobs[index], stock[index], berth[index]
     if not before.passed:
         return "saved" if after.passed else "fails either way"
     story = f"{site}\n{job}\nwithout Berth:\n{before.output}\nwith Berth:\n{after.output}"
@@ -217,8 +222,10 @@ def judge(site, job, stock, berth, index):
     if after.waited and any(not stock[other].passed for other in after.neighbours):
         return "behind a job that stock Slurm lost"
     assert after.passed, story
-    assert not after.waited, story
     assert after.cpus() == before.cpus() != [], story
+    if after.waited and any(jobs[other].declares_in_vain for other in [*after.neighbours, index]):
+        return "waited for a declared step's unopened grant"
+    assert not after.waited, story
     return "unharmed"
 
 
@@ -229,7 +236,7 @@ def compare(start_lab, seed, mixes):
         jobs = [Job.draw(dice, site) for _ in range(dice.randint(2, 4))]
         with ThreadPoolExecutor() as pool:
             stock, berth = pool.map(run_mix, labs, itertools.repeat(jobs))
-        verdicts.update(judge(site, job, stock, berth, index) for index, job in enumerate(jobs))
+        verdicts.update(judge(site, jobs, stock, berth, index) for index in range(len(jobs)))
     assert verdicts["unharmed"] > 0
     return verdicts
 

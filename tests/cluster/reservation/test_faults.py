@@ -51,7 +51,7 @@ def test_a_full_disk(start_lab):
     lab.on("n1", "mount", "-t", "tmpfs", "-o", "size=64k,mode=755", "full", "/run/berth")
     lab.on("n1", "dd", "if=/dev/zero", "of=/run/berth/filler", check=False)
     assert_ends_as_the_policy_says(lab, "No space left on device")
-    assert lab.sbatch("hostname", "-w", "n1", "-p", "closed").stdout.endswith("\nn1\n")
+    assert lab.sbatch("hostname", "-w", "n1", "-p", "closed").stdout == "n1\n"
     lab.on("n1", "rm", "/run/berth/filler")
     assert lab.run(*BOTH, *SHOW).stdout.split() == ["ran2"] * 4
 

@@ -47,6 +47,7 @@ def test_each_variable_is_known_to_its_library():
         word = {
             "OMPI_MCA_": name.removeprefix(prefix),
             "FI_PSM2_": name.removeprefix(prefix).lower(),
+            "FI_PROVIDER": "Only use specified provider",  # Its name is put together.
             "UCX_": name.replace("RC_", "RC_VERBS_"),
         }.get(prefix, name)
         if not any(each.encode() in readers[prefix] for each in (name, word)):
@@ -91,11 +92,11 @@ def test_open_mpi_5_runs_over_psm2_under_its_mpirun(lab):
     job.wait(check=True)
 
 
-@pytest.mark.parametrize("mpi", ["mpich5", "mvapich"])
-def test_hydras_mpis_run_over_psm2_under_their_mpirun(lab, mpi):
-    release, program = lab.new_path(), compile_with(mpi, ALLREDUCE_SOURCE)
+def test_mvapich_runs_over_psm2_under_its_mpirun(lab):
+    """MPICH 5 cannot: it asks for a newer interface than any packaged psm2 provider has."""
+    release, program = lab.new_path(), compile_with("mvapich", ALLREDUCE_SOURCE)
     env = {"FI_PROVIDER_PATH": conda_prefix("intel") / "lib", "FI_PROVIDER": "psm2"}
-    script = f"MPIR_CVAR_CH4_NETMOD=ofi {conda_prefix(mpi)}/bin/mpiexec {program} {release}"
+    script = f"MPIR_CVAR_CH4_NETMOD=ofi {conda_prefix('mvapich')}/bin/mpiexec {program} {release}"
     job = lab.submit(script, "-N2", "--ntasks-per-node=8", env=env)
     job.wait_for_output("ok ranks=16")
     assert (lab.contexts("n0"), lab.contexts("n1")) == (3, 8)

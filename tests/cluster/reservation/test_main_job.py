@@ -54,8 +54,8 @@ def test_54_ranks_get_one_refusal_whose_advice_works(start_lab):
     assert said(refused) == [
         "berth: step 1.0 refused: n0 hfi1_0 needs 14 contexts for 54 ranks (max_share=4),"
         " and has 6.",
-        "berth: try --ntasks-per-node=24 --exclusive, or --exclude=n0."
-        " An admin can raise num_user_contexts.",
+        "berth: try --ntasks-per-node=24 --exclusive, or --hfi-contexts=0 if the program does not"
+        " use Omni-Path, or --exclude=n0. An admin can raise num_user_contexts.",
     ]
 
     batch = lab.sbatch(f"srun --mpi=pmix touch {ran}", *CROWDED, check=False)

@@ -99,6 +99,9 @@ def test_every_export_survives_apptainers_cleanenv(lab):
     (task,) = environments(lab, *ON_N0, "-n1", "--mpi=pmix")
     exported = [entry.split(":")[0] for entry in task["BERTH_EXPORTED"].split(",")]
     assert "PSM2_MAX_CONTEXTS_PER_JOB" in exported
+    # The host's libraries are not the image's.
+    exported.remove("LD_LIBRARY_PATH")
+    assert "APPTAINERENV_LD_LIBRARY_PATH" not in task
     assert all(task[f"APPTAINERENV_{name}"] == task[name] for name in exported)
 
 

@@ -41,8 +41,9 @@ def test_an_srun_without_the_plugin_cannot_get_round_a_refusal(lab):
     done = lab.run(*job, "-n1", "hostname", env=env, check=False)
     assert (done.returncode, done.stdout) == (NEVER, ""), done.stderr
     env["SLURM_BERTH_HFI_CONTEXTS"] = "1\nberth: forged"
-    done = lab.run(*job, "-n1", "--mpi=pmi2", "hostname", env=env, check=False)
-    assert (done.returncode, done.stdout) == (NEVER, ""), done.stderr
+    done = lab.run(*job, "-n1", "printenv", "BERTH_GRANT", env=env, check=False)
+    assert done.stdout == ""
+    assert "expected a whole number" in done.stderr
     assert "\nberth: forged" not in done.stderr
 
 

@@ -82,7 +82,7 @@ def test_a_look_into_a_job_whose_contexts_are_all_in_use_does_not_wait(lab, job)
         assert (done.stdout, said(done)) == ("n0\n", [])
     terminal = lab.write("terminal", "#!/usr/bin/python3\nimport pty, sys\npty.spawn(sys.argv[1:])")
     shell = ("--pty", "bash", "-c", 'echo "cap=$PSM2_MAX_CONTEXTS_PER_JOB grant=$BERTH_GRANT."')
-    assert "cap=6 grant=." in lab.run(terminal, *look, "--hfi-contexts=2", *shell).stdout
+    assert "cap=2 grant=." in lab.run(terminal, *look, "--hfi-contexts=2", *shell).stdout
     holder.release()
 
 
