@@ -33,7 +33,9 @@ SCHEDULING = {
     ],
     "gang": [
         "PreemptMode=GANG",
-        "SchedulerTimeSlice=5",
+        # slurmd takes seconds over each turn, so with less its jobs run when the controller
+        # holds them suspended, and can start no step.
+        "SchedulerTimeSlice=12",
         "PartitionName=debug Nodes=ALL Default=YES OverSubscribe=FORCE:2",
     ],
 }
