@@ -76,7 +76,7 @@ def running_step(guest, ranks, *words):
 
 def queue_pairs_of_step(guest, words, release, ready, env):
     """What each rank holds once the step has printed `ready`, and the step's whole output."""
-    step = guest.start("srun", *words, user=True, env=env)
+    step = guest.start(*words, user=True, env=env)
     try:
         step.wait_for_output(ready)
         held = guest.queue_pairs()
@@ -146,7 +146,7 @@ def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, to
     environment |= {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling"}
     environment |= {} if told else {"UCX_RC_MAX_NUM_EPS": "inf"}
     environment |= {"PATH": f"{conda_prefix('mvapich')}/bin:{os.environ['PATH']}"}
-    _, *words = block_with("failures.md", "mpiexec -n 9").split()
+    words = block_with("failures.md", "mpiexec -n 9").split()
     held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
     assert len(held) == 9
     assert (max(held) == 1) == told
@@ -180,7 +180,7 @@ class TestInAnAllocationOfTheWholeNode:
     @pytest.mark.parametrize("ranks", [16, pytest.param(64, marks=pytest.mark.soak)])
     def test_oversubscribed_ranks_finish_an_all_to_all_within_their_grant(self, guest, job, ranks):
         release = guest.new_path()
-        step = [job, "--overcommit", f"-n{ranks}", "--berth-pmi", f"--verbs-qps={2 * ranks}"]
+        step = ["srun", job, "-O", f"-n{ranks}", "--berth-pmi", f"--verbs-qps={2 * ranks}"]
         step += [TEST_BIN / "conformance", f"--hold={release}", "alltoall", "order"]
         whole_grant = OVER_VERBS | {"BERTH_ENDPOINT_QPS": 64}
         held, output = queue_pairs_of_step(guest, step, release, "holding", whole_grant)
@@ -191,7 +191,7 @@ class TestInAnAllocationOfTheWholeNode:
     @pytest.mark.parametrize("told", [True, False], ids=["told its budget", "overruled"])
     def test_open_mpi_over_ucx_keeps_to_its_queue_pairs(self, guest, job, told):
         release = guest.new_path()
-        step = [job, "-n4", "--berth-pmi", "--verbs-qps=8", MPI_ALLREDUCE, release]
+        step = ["srun", job, "-n4", "--berth-pmi", "--verbs-qps=8", MPI_ALLREDUCE, release]
         environment = UCX_ON_SOFT_ROCE | ({} if told else {"UCX_RC_MAX_NUM_EPS": "inf"})
         held, _ = queue_pairs_of_step(guest, step, release, "ok ranks=4 sum=10", environment)
         assert len(held) == 4

@@ -161,7 +161,7 @@ def with_slurm_conf(lab, lines):
 def test_two_jobs_on_each_core_are_a_warning_with_the_contexts_to_ask_for(
     lab, lines, check, message
 ):
-    before = with_slurm_conf(lab, lines)
+    before = with_slurm_conf(lab, f"{lines}PlugStackConfig=/etc/slurm/plugstack.conf\n")
     status, text = problems(lab, before=before)
     assert status == 1
     assert message in text and "options hfi1 num_user_contexts=32" in text

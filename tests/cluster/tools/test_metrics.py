@@ -61,7 +61,8 @@ def contexts(lab):
 
 def test_prometheus_sees_promises_grants_claims_refusals_and_a_dead_port(lab, shared_folder):
     release = lab.new_path()
-    idle = lab.submit(f"echo started; until [ -e {release} ]; do sleep 0.1; done", "--hfi-quota=1")
+    stay = f"echo started; until [ -e {release} ]; do sleep 0.1; done"
+    idle = lab.submit(stay, "-c3", "--hfi-quota=1")
     idle.wait_for_output("started")
     step = lab.start("srun", "-n8", "--hfi-contexts=3", OPEN_ENDPOINTS, "--hold", release)
     step.wait_for_output("ok endpoints=1", 8)

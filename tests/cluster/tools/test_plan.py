@@ -130,7 +130,7 @@ def test_mpirun_places_ranks_as_the_written_hostfile_says(lab, form, mpirun):
 
 
 def mpirun_on_n0_and_n1(ranks, *arguments):
-    job = ["salloc", "-Q", "--exclusive", "-O", "-w", "n[0-1]", f"--ntasks-per-node={ranks}"]
+    job = ["salloc", "-Q", "--exclusive", "-w", "n[0-1]", f"--ntasks-per-node={min(ranks, 8)}"]
     return [*job, "mpirun.mpich", "-ppn", ranks, "-n", 2 * ranks, OPEN_ENDPOINTS, *arguments]
 
 
