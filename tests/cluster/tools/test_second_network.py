@@ -42,7 +42,8 @@ def test_mpirun_rejects_the_hostfile_until_the_manuals_commands_rewrite_it(lab):
     assert "ok ranks=8 sum=36" in done.stdout
 
 
-@pytest.mark.parametrize("launcher", ["openmpi5", "mpich4", "intel"])
+# Under its own mpiexec, MPICH 4.0 often hangs in MPI_Finalize between nodes, without Berth too.
+@pytest.mark.parametrize("launcher", ["openmpi5", "mpich5", "intel"])
 def test_other_launchers_place_ranks_as_the_rewritten_hostfile_says(lab, inventory, launcher):
     written, environment = lab.new_path(), {}
     if launcher == "openmpi5":
@@ -52,7 +53,7 @@ def test_other_launchers_place_ranks_as_the_rewritten_hostfile_says(lab, invento
     elif launcher == "intel":
         form, mpirun, environment = "hydra", ["mpirun", "-machinefile"], intel.environment()
     else:
-        form, mpirun = "hydra", ["mpirun.mpich", "-f"]
+        form, mpirun = "hydra", [conda_prefix(launcher) / "bin/mpiexec", "-f"]
     words = ["--inventory", inventory, "--write-hostfile", written, "--format", form]
     lab.run("berth", "plan", "--hostfile=hosts", "--ranks=7", *words)
     program = ["sh", "-c", 'hostname && exec "$0"', mpi_client(launcher)]
