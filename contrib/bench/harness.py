@@ -124,7 +124,9 @@ class Bench:
         for name, found in values.items():
             print(f"    {name:24}{summary(found, 'ms')}")
         figures = summary(more, "ms")
-        print(f"    {'Added':24}{figures:36}ratio {ratio:.2f}, target <= {most:g}: {met}", flush=True)
+        print(
+            f"    {'Added':24}{figures:36}ratio {ratio:.2f}, target <= {most:g}: {met}", flush=True
+        )
 
     def bound(self, work: str, unit: str, measure: Measure, most: float, rounds: int) -> None:
         """Prints a figure that has a limit of its own rather than a peer."""

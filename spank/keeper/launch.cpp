@@ -409,7 +409,9 @@ ClaimAnswer Launch::answer_for(const Member& member) {
         notes.push_back(
             fmt::format("{} claims for {}", launch_name(context_.step, shape_), grant.summary()));
     std::copy_if(grant.notes.begin(), grant.notes.end(), std::back_inserter(notes),
-                 [this](const std::string& note) { return context_.step.declared || note.starts_with("warning"); });
+                 [this](const std::string& note) {
+                     return context_.step.declared || note.starts_with("warning");
+                 });
     return {.edits = std::move(edits), .say = context_.say_once(notes)};
 }
 

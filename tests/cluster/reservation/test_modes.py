@@ -53,7 +53,14 @@ def enforcing(start_module_lab):
 def test_a_job_that_turns_sharing_off_gets_only_its_quota_and_its_neighbour_runs(enforcing, option):
     lab = enforcing
     release = lab.new_path()
-    program = ("env", "-u", "LD_LIBRARY_PATH", "PSM2_SHAREDCONTEXTS=0", OPEN_ENDPOINTS, f"--hold={release}")
+    program = (
+        "env",
+        "-u",
+        "LD_LIBRARY_PATH",
+        "PSM2_SHAREDCONTEXTS=0",
+        OPEN_ENDPOINTS,
+        f"--hold={release}",
+    )
     greedy = lab.start("srun", "-n8", option, *program)
     greedy.wait_for_output("endpoints=", 8)
     assert greedy.stdout.count("ok endpoints=1") == lab.contexts("n0") == 3

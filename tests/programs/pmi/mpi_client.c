@@ -54,7 +54,8 @@ static void hello(void) {
 static void window(void) {
     int received = -1;
     MPI_Win handle;
-    MPI_Win_create(&received, sizeof received, sizeof received, MPI_INFO_NULL, MPI_COMM_WORLD, &handle);
+    MPI_Win_create(&received, sizeof received, sizeof received, MPI_INFO_NULL, MPI_COMM_WORLD,
+                   &handle);
     MPI_Win_fence(0, handle);
     MPI_Put(&rank, 1, MPI_INT, (rank + 1) % size, 0, 1, MPI_INT, handle);
     MPI_Win_fence(0, handle);
