@@ -146,13 +146,19 @@ Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size
     return fail("{} did not finish within {} s", helper.argv[0], timeout.count());
 }
 
-void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work) {
+Result<pid_t> start_copy(const std::function<int()>& work) {
     const pid_t child = ::fork();
-    if (child == 0) {
+    if (child < 0) return fail_errno("cannot start a process");
+    if (child == 0) ::_exit(work());
+    return child;
+}
+
+void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work) {
+    const auto child = start_copy([&] {
         if (become(user)) work();
-        ::_exit(0);
-    }
-    if (child > 0) reap(child, timeout);
+        return 0;
+    });
+    if (child) reap(*child, timeout);
 }
 
 void reap(pid_t child, std::chrono::milliseconds timeout) {

@@ -51,6 +51,10 @@ Result<pid_t> start_command(const Command& command);
 // What the helper writes to kHelperFd. It is killed if it takes longer than `timeout`.
 Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size_t limit);
 
+// Calls `work` in a copy of this process, which exits with what it returns. For callers with one
+// thread. The caller reaps it.
+Result<pid_t> start_copy(const std::function<int()>& work);
+
 // Calls `work` in a child that has become `user`. For callers with one thread.
 void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work);
 

@@ -9,13 +9,6 @@ void set_socket_option(int socket, int level, int option, int value) {
     ::setsockopt(socket, level, option, &value, sizeof value);
 }
 
-std::optional<SocketAddress> ask_address(int socket, decltype(&::getsockname) ask) {
-    SocketAddress address{};
-    socklen_t size = sizeof address;
-    if (ask(socket, &address.any, &size) != 0) return std::nullopt;
-    return address;
-}
-
 }  // namespace
 
 Fd tcp_socket(int family) {
@@ -42,11 +35,10 @@ Result<> tcp_connect(int socket, const SocketAddress& peer) {
 }
 
 std::optional<SocketAddress> bound_address(int socket) {
-    return ask_address(socket, ::getsockname);
-}
-
-std::optional<SocketAddress> connected_address(int socket) {
-    return ask_address(socket, ::getpeername);
+    SocketAddress address{};
+    socklen_t size = sizeof address;
+    if (::getsockname(socket, &address.any, &size) != 0) return std::nullopt;
+    return address;
 }
 
 void tune_socket(int socket, std::chrono::seconds probe_interval) {

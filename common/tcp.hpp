@@ -30,7 +30,6 @@ Result<Fd> tcp_listen(const SocketAddress& address);
 Result<> tcp_connect(int socket, const SocketAddress& peer);
 
 std::optional<SocketAddress> bound_address(int socket);
-std::optional<SocketAddress> connected_address(int socket);
 
 // Turns off Nagle's delay, and has the kernel probe an idle peer at this interval.
 void tune_socket(int socket, std::chrono::seconds probe_interval);

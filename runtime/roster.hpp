@@ -48,7 +48,6 @@ class Roster {
 
     bool oversubscribed() const { return head_.oversubscribed != 0; }
     Kinds kinds_in_use() const { return Kinds(head_.kinds_in_use); }
-    Kinds kinds_of(int rank) const { return Kinds(entry(rank).kinds); }
     Kind route(int from, int to) const;
     std::string address_of(int rank, Kind kind) const;
     std::string node_of(int rank) const;

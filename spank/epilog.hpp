@@ -1,4 +1,4 @@
-// The job's epilog on a node, which returns its quota.
+// The job's epilog on a node, which returns its promise.
 #pragma once
 
 #include "spank/slurm/handle.hpp"

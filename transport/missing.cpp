@@ -45,6 +45,7 @@ std::string name_ranks(std::vector<int> ranks, const std::function<std::string(i
 
 void tell_user(const std::string& text, const std::string& advice) {
     const std::string second_line = advice.empty() ? "" : "berth: " + advice + "\n";
+    // There is nowhere else to say it.
     (void)write_all(STDERR_FILENO, "berth: " + text + "\n" + second_line);
 }
 

@@ -13,6 +13,7 @@
 #include "common/codec.hpp"
 #include "common/fd.hpp"
 #include "common/file.hpp"
+#include "common/subprocess.hpp"
 
 namespace berth::stacks {
 namespace {
@@ -47,13 +48,12 @@ Result<Child> start_child(size_t index, const std::function<std::string(size_t)>
     Fd ours(ends[0]);
     const Fd theirs(ends[1]);
     const pid_t parent = ::getpid();
-    const pid_t pid = ::fork();
-    if (pid < 0) return fail_errno("cannot start a process");
-    if (pid == 0) {
+    const auto pid = start_copy([&] {
         cut_loose(parent);
-        ::_exit(write_all(theirs.get(), encode(work(index))) ? 0 : 1);
-    }
-    return Child{index, pid, std::move(ours), Clock::now()};
+        return write_all(theirs.get(), encode(work(index))) ? 0 : 1;
+    });
+    if (!pid) return pass_on(pid);
+    return Child{index, *pid, std::move(ours), Clock::now()};
 }
 
 // False at the end of its output.

@@ -1,4 +1,5 @@
-// berth-agent: started by berth-keeper, as the job's user, for each node of a parallel step.
+// berth-agent: started by berth-keeper, as the job's user, for each node of a step that is
+// declared or has Berth's PMI.
 #include <sys/prctl.h>
 
 #include <csignal>

@@ -142,8 +142,4 @@ std::string Link::local_address() const {
     return stream_ ? local_host_port(stream_->fd()).address : "";
 }
 
-std::string Link::peer_address() const {
-    return stream_ ? peer_host_port(stream_->fd()).address : "";
-}
-
 }  // namespace berth

@@ -45,7 +45,6 @@ class Link : public std::enable_shared_from_this<Link> {
 
     bool is_open() const { return !ended_ && !closing_; }
     std::string local_address() const;
-    std::string peer_address() const;
 
   private:
     Link(Loop& loop, Channel::Role role, const Secret& secret);

@@ -50,17 +50,6 @@ Result<Fd> listen_on_port(const std::string& address, uint16_t port) {
 
 }  // namespace
 
-Result<PortRange> parse_port_range(std::string_view text) {
-    if (trim(text).empty()) return PortRange{};
-    const auto ends = split(text, "-");
-    const auto first = ends.size() == 2 ? parse_number<uint16_t>(trim(ends[0])) : std::nullopt;
-    const auto last = ends.size() == 2 ? parse_number<uint16_t>(trim(ends[1])) : std::nullopt;
-    if (!first || !last || *first > *last) {
-        return fail("'{}' is not a range of ports, such as 60001-63000", printable(text));
-    }
-    return PortRange{*first, *last};
-}
-
 Result<std::vector<std::string>> resolve_host(const std::string& host) {
     const auto found = look_up_address(host, 0, 0);
     if (!found) return pass_on(found);
@@ -96,11 +85,6 @@ Result<Fd> listen_on(const std::string& address, PortRange ports) {
 
 HostPort local_host_port(int socket) {
     const auto address = bound_address(socket);
-    return address ? host_port_of(*address) : HostPort{};
-}
-
-HostPort peer_host_port(int socket) {
-    const auto address = connected_address(socket);
     return address ? host_port_of(*address) : HostPort{};
 }
 

@@ -19,25 +19,8 @@ struct PortRange {
     uint16_t last = 0;
 };
 
-// "60001-63000", as SrunPortRange has it. An empty text is {0, 0}.
-Result<PortRange> parse_port_range(std::string_view text);
-
-struct HostPort {
-    std::string address;  // Numeric.
-    uint16_t port = 0;
-    BERTH_FIELDS(address, port)
-};
-
-// The numeric addresses of `host`. Blocks for as long as the resolver does.
-Result<std::vector<std::string>> resolve_host(const std::string& host);
-
-// The connection is still under way on return.
-Result<Fd> start_connecting(const HostPort& peer);
-
-// On a free port of `ports`. An empty `address` means every address of this host.
 Result<Fd> listen_on(const std::string& address, PortRange ports);
 
 HostPort local_host_port(int socket);
-HostPort peer_host_port(int socket);
 
 }  // namespace berth

@@ -16,7 +16,7 @@ LATE_RANK = TEST_BIN / "late_rank"
 LATE_RANK_SOURCE = ROOT / "tests/programs/stacks/late_rank.c"
 
 # Only a failing test waits this long, however busy the machine is.
-PATIENT = "--timeout=100"
+LONG_TIMEOUT = "--timeout=100"
 
 
 class Place(NamedTuple):
@@ -43,7 +43,7 @@ def signal(lab, place, name="USR1"):
 
 
 def stacks(lab, *words, **options):
-    return lab.run("berth", "stacks", PATIENT, *words, **options)
+    return lab.run("berth", "stacks", LONG_TIMEOUT, *words, **options)
 
 
 def groups(lab, *words, **options):

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.lab import OPEN_ENDPOINTS, wait_until
+from support.lab import wait_until
 from support.steps import NEVER, Holder, allocate, environments, said
 
 WHOLE = ("srun", "-N1", "--exclusive", "--mpi=pmix")

@@ -28,10 +28,10 @@ TEST(TcpSockets, ConnectToThePortThatTheKernelChose) {
     ASSERT_TRUE(tcp_connect(caller.get(), bound_address(listener.get()).value()));
     ASSERT_TRUE(await_readable(listener.get(),
                                std::chrono::steady_clock::now() + std::chrono::seconds(60)));
-    const Fd answerer(::accept(listener.get(), nullptr, nullptr));
-    EXPECT_EQ(connected_address(answerer.get()).value().v4.sin_port,
-              bound_address(caller.get()).value().v4.sin_port);
-    EXPECT_FALSE(connected_address(listener.get()));
+    SocketAddress peer{};
+    socklen_t size = sizeof peer;
+    const Fd answerer(::accept(listener.get(), &peer.any, &size));
+    EXPECT_EQ(peer.v4.sin_port, bound_address(caller.get()).value().v4.sin_port);
     EXPECT_EQ(unanswered_for(caller.get()).count(), 0);
 }
 

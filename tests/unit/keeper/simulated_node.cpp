@@ -49,7 +49,7 @@ std::vector<HfiUser> SimulatedNode::hfi_users() const {
     std::vector<HfiUser> users;
     for (const SimulatedStep& step : steps) {
         for (const Rank& rank : step.ranks) {
-            for (const Endpoint& endpoint : rank.endpoints) {
+            for (const SimulatedEndpoint& endpoint : rank.endpoints) {
                 for (const int unit : endpoint.units)
                     users.push_back({step.step.job.uid, unit, rank.lineage});
             }

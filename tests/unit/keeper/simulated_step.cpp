@@ -42,13 +42,13 @@ spank::StepFacts facts_for(const StepSpec& spec) {
             .environment = environment};
 }
 
-Endpoint endpoint_under(const Environment& environment) {
+SimulatedEndpoint endpoint_under(const Environment& environment) {
     const Psm2Settings settings = psm2_settings_in(environment);
     if (settings.without_hfi) return {};
     const auto number = [&](const char* name, int otherwise) {
         return parse_number<int>(lookup(environment, name).value_or("")).value_or(otherwise);
     };
-    Endpoint endpoint{.units = {settings.unit.value_or(0)}};
+    SimulatedEndpoint endpoint{.units = {settings.unit.value_or(0)}};
     if (settings.multirail) {
         endpoint.units.clear();
         const std::string map = lookup(environment, "PSM2_MULTIRAIL_MAP").value_or("");
@@ -270,7 +270,7 @@ void SimulatedStep::act_on(Rank& rank, const ClaimAnswer& answer) {
     } else {
         // Without PSM2_MULTI_EP, libpsm2 refuses a second endpoint.
         const bool opens = rank.endpoints.empty() || psm2_settings_in(environment).multi_ep;
-        rank.endpoints.push_back(is_managed && opens ? endpoint_under(environment) : Endpoint{});
+        rank.endpoints.push_back(is_managed && opens ? endpoint_under(environment) : SimulatedEndpoint{});
         std::erase_if(rank.endpoints.back().units,
                       [this](int unit) { return !step.inventory.find_hfi(unit)->active; });
     }
@@ -281,7 +281,7 @@ Resources SimulatedStep::in_use() const {
     std::set<std::tuple<uint32_t, int, int>> shared;
     for (const Rank& rank : ranks) {
         if (rank.budget.qps > 0) use.qps[rank.budget.verbs_device] += rank.budget.qps;
-        for (const Endpoint& endpoint : rank.endpoints) {
+        for (const SimulatedEndpoint& endpoint : rank.endpoints) {
             for (const int unit : endpoint.units) {
                 if (!endpoint.group || shared.emplace(rank.key, unit, *endpoint.group).second)
                     ++use.contexts[fmt::format("hfi1_{}", unit)];

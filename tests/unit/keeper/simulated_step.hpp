@@ -32,14 +32,14 @@ inline StepSpec mpi_step(uint32_t job, int tasks = 8, int cores = 8) {
 
 spank::StepFacts facts_for(const StepSpec& spec);
 
-struct Endpoint {
+struct SimulatedEndpoint {
     std::vector<int> units;
     std::optional<int> group;  // Of those that share its context.
     int sharers = 1;
 };
 
 // What libpsm2 opens under these variables.
-Endpoint endpoint_under(const Environment& environment);
+SimulatedEndpoint endpoint_under(const Environment& environment);
 
 struct Rank {
     int connection = 0;
@@ -51,7 +51,7 @@ struct Rank {
     bool is_alive = true;
     std::string awaits;  // The call that has no final answer yet.
     ClaimAnswer answer;  // The last one.
-    std::vector<Endpoint> endpoints;
+    std::vector<SimulatedEndpoint> endpoints;
     RankGrant budget;  // If it uses libberth.
 
     bool waits() const { return !awaits.empty(); }

@@ -97,12 +97,5 @@ TEST(Secrets, OnlySixtyFourDigitsAreASecret) {
     EXPECT_FALSE(Secret::from_hex(std::string(64, 'g')));
 }
 
-TEST(PortRanges, AreReadAsSlurmWritesThem) {
-    EXPECT_EQ(parse_port_range("60001-63000").value().last, 63000);
-    EXPECT_EQ(parse_port_range("").value().last, 0);
-    for (const char* bad : {"9-1", "1", "1-70000", "a-b"})
-        EXPECT_FALSE(parse_port_range(bad)) << bad;
-}
-
 }  // namespace
 }  // namespace berth
