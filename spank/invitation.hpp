@@ -41,8 +41,9 @@ struct InvitationExtras {
     std::optional<int64_t> started_ms;
     bool chose_mpi_type = false;
     int job_tasks = 0;  // The most that the allocation has on one node. 0: not known.
+    bool launcher_set_overlap = false;  // SLURM_OVERLAP is not the user's, but Intel's mpirun's.
 
-    BERTH_FIELDS(started_ms, chose_mpi_type, job_tasks)
+    BERTH_FIELDS(started_ms, chose_mpi_type, job_tasks, launcher_set_overlap)
 };
 
 // Slurm gives each task its step's MPI type, where an srun that the task starts would take it for

@@ -51,6 +51,18 @@ std::vector<std::string> srun_arguments() {
     return words;
 }
 
+// Whether srun's parent is an mpirun that was itself started without SLURM_OVERLAP.
+bool launcher_set_overlap() {
+    constexpr size_t kMostEnvironmentBytes = 16 << 20;
+    const std::string parent = fmt::format("/proc/{}/", ::getppid());
+    if (!srun().first_environment.contains("SLURM_OVERLAP") ||
+        !is_part_of_mpirun(trim(read_file(parent + "comm", 64).value_or(""))))
+        return false;
+    const std::string variables =
+        '\0' + read_file(parent + "environ", kMostEnvironmentBytes).value_or("");
+    return variables.find('\0' + std::string("SLURM_OVERLAP=")) == std::string::npos;
+}
+
 // A step that names no GRES takes all of its job's, so steps would run one at a time. The ledger
 // already shares the contexts among them.
 bool free_steps_from_gres(const Policy& policy, int job) {
@@ -144,7 +156,8 @@ Result<> prepare_launch() {
             .chose_mpi_type = chooses_mpi_type(srun_arguments(), self.first_environment),
             .job_tasks =
                 task_counts(lookup(self.first_environment, "SLURM_TASKS_PER_NODE").value_or(""))
-                    .most};
+                    .most,
+            .launcher_set_overlap = launcher_set_overlap()};
         invitation.set_step_gres = free_steps_from_gres(policy_here(), invitation.flags.job);
         open_session(invitation);
     }

@@ -27,7 +27,7 @@ bool is_surely_managed(const Options& options) {
 void add_hook_to_shell() {
     const Environment environment = read_environment();
     const auto hook = find_keeper().and_then(find_hook_beside);
-    if (!hook || !environment.contains("LD_LIBRARY_PATH")) return;
+    if (!hook) return;
     Edits edits;
     add_hook(edits, environment, *hook);
     for (const auto& [name, value] : edits.set) ::setenv(name.c_str(), value.c_str(), 1);

@@ -19,6 +19,19 @@ struct PortRange {
     uint16_t last = 0;
 };
 
+struct HostPort {
+    std::string address;  // Numeric.
+    uint16_t port = 0;
+    BERTH_FIELDS(address, port)
+};
+
+// The numeric addresses of `host`. Blocks for as long as the resolver does.
+Result<std::vector<std::string>> resolve_host(const std::string& host);
+
+// The connection is still under way on return.
+Result<Fd> start_connecting(const HostPort& peer);
+
+// On a free port of `ports`. An empty `address` means every address of this host.
 Result<Fd> listen_on(const std::string& address, PortRange ports);
 
 HostPort local_host_port(int socket);

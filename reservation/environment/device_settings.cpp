@@ -65,6 +65,10 @@ bool allows_ofi_btl(const Environment& environment) {
     return !ComponentList(environment, "OMPI_MCA_btl").rules_out({"ofi"});
 }
 
+bool names_ofi_btl(const Environment& environment) {
+    return ComponentList(environment, "OMPI_MCA_btl").selects("ofi");
+}
+
 bool insists_on_ofi_psm2(const Environment& environment) {
     return ComponentList(environment, "FI_PROVIDER").selects("psm2") ||
            ComponentList(environment, "I_MPI_OFI_PROVIDER").selects("psm2");

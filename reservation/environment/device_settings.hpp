@@ -9,8 +9,10 @@ namespace berth {
 bool keeps_off_hfi(const Environment& environment);
 bool keeps_off_verbs(const Environment& environment);
 
-// Whether the user's list of Open MPI's BTLs leaves the OFI one in.
+// Whether the user's list of Open MPI's BTLs leaves the OFI one in, and whether it asks for it by
+// name.
 bool allows_ofi_btl(const Environment& environment);
+bool names_ofi_btl(const Environment& environment);
 
 // Whether the user has told libfabric to use its psm2 provider.
 bool insists_on_ofi_psm2(const Environment& environment);

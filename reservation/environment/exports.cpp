@@ -30,7 +30,7 @@ struct Subject {
     bool several_nodes = false;
     bool deferred = false;  // It may claim contexts later, though it has no cap.
     bool wants_none = false;
-    SpareContexts spare = SpareContexts::none;
+    bool fits_twice = false;
 
     bool opens() const { return hfi && cap > 0; }
     bool shares() const { return opens() && !is_private; }
@@ -45,9 +45,13 @@ Value only_if(bool condition, std::string value) {
     return value;
 }
 
+bool has_only_shared_memory(const Subject& s) {
+    return s.hfi && !s.opens() && !s.several_nodes && !s.deferred;
+}
+
 // From 11.2.229, libpsm2 then reports no HFI, and libfabric's provider gives up.
 bool stays_on_node(const Subject& s) {
-    return s.hfi && !s.opens() && !s.several_nodes && !s.deferred && !insists_on_ofi_psm2(s.user);
+    return has_only_shared_memory(s) && !insists_on_ofi_psm2(s.user);
 }
 
 // libpsm2 has no cap of 0, so ranks that must reach other nodes are steered to another transport.
@@ -57,9 +61,7 @@ bool avoids_psm2(const Subject& s) {
 
 // Open MPI's OFI BTL opens an endpoint of its own in each rank.
 bool keeps_ofi_btl(const Subject& s) {
-    if (s.endpoints > 1 && s.is_private) return true;
-    if (lookup(s.user, "OMPI_MCA_btl").value_or("").empty()) return s.spare == SpareContexts::ample;
-    return s.spare != SpareContexts::none && allows_ofi_btl(s.user);
+    return (s.endpoints > 1 && s.is_private) || (s.fits_twice && allows_ofi_btl(s.user));
 }
 
 Value psm2_cap(const Subject& s) {
@@ -230,6 +232,8 @@ constexpr Variable kVariables[] = {
     {"MVP_ENABLE_AFFINITY", advice, affinity_off},
     {"MV2_USE_BLOCKING", advice, yield_when_idle},
     // Intel MPI
+    {"I_MPI_FABRICS", advice,
+     [](const Subject& s) { return only_if(has_only_shared_memory(s), "shm"); }},
     {"I_MPI_WAIT_MODE", advice, yield_when_idle},
 };
 
@@ -292,7 +296,7 @@ Subject subject_for(const Grant& grant, size_t local_index, const Environment& u
             .several_nodes = grant.several_nodes,
             .deferred = grant.deferred,
             .wants_none = seat.contexts == 0 && !grant.deferred,
-            .spare = grant.spare};
+            .fits_twice = grant.fits_twice};
 }
 
 }  // namespace
@@ -324,7 +328,7 @@ Exports launcher_exports(const LauncherCap& cap, std::optional<int> index,
                                    .oversubscribed = cap.oversubscribed,
                                    .several_nodes = cap.several_nodes,
                                    .wants_none = cap.wants_none,
-                                   .spare = cap.spare});
+                                   .fits_twice = cap.fits_twice});
     if (cap.node_has_hfi) exports.edits.set["BERTH_HFI_QUOTA"] = std::to_string(cap.quota);
     return exports;
 }

@@ -21,13 +21,6 @@ struct Seat {
     bool operator==(const Seat&) const = default;
 };
 
-// Whether each rank of a launch could have a second endpoint, as Open MPI's OFI BTL takes.
-enum class SpareContexts {
-    none,
-    enough,  // They would fit on an idle node.
-    ample,   // They fit in the job's quota, or in a quarter of the node's contexts.
-};
-
 struct Grant {
     std::string node;
     uint32_t job = 0;
@@ -42,8 +35,8 @@ struct Grant {
     // claims if it does.
     bool deferred = false;
     bool several_nodes = false;
-    SpareContexts spare = SpareContexts::none;
-    bool binds = false;  // Whether Berth sets the masks in `ranks`.
+    bool fits_twice = false;  // Each rank could have a second endpoint.
+    bool binds = false;       // Whether Berth sets the masks in `ranks`.
     // What the user should hear, without this node's name, so that srun can say each thing once.
     std::vector<std::string> notes;
 

@@ -60,7 +60,7 @@ LauncherCap plan_launcher(const Situation& situation, const Allowance& allowance
         .quota = allowance.quota,
         .endpoints = need.endpoints,
         .ranks = need.ranks,
-        .spare = spare_contexts(situation, allowance, request),
+        .fits_twice = fits_twice(allowance, request),
         .oversubscribed = need.ranks > job.cores * situation.inventory.topology.threads_per_core(),
         .several_nodes = request.nodes > 1,
         .wants_none = request.options.contexts == 0,

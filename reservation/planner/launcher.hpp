@@ -13,8 +13,8 @@ struct LauncherCap {
     std::optional<int> unit;  // Set when only one of several HFIs is to be used.
     int hfis = 0;
     int endpoints = 1;
-    int ranks = 0;  // How many the step is likely to have or to start here.
-    SpareContexts spare = SpareContexts::none;
+    int ranks = 0;            // How many the step is likely to have or to start here.
+    bool fits_twice = false;  // Each rank could have a second endpoint.
     bool oversubscribed = false;
     bool several_nodes = false;
     bool wants_none = false;  // The user asked for no contexts.

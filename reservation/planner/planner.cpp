@@ -49,8 +49,13 @@ std::optional<Choice> choose_contexts(const Situation& at, const Allowance& allo
                                       const StepRequest& request, const Supply* beyond) {
     const Psm2Settings user = psm2_settings_in(request.environment);
     const ContextNeed plain = context_need(request, at.policy);
-    const ContextNeed preferred =
+    ContextNeed preferred =
         with_user_settings(plain, user, static_cast<int>(allowance.ever.contexts.size()));
+    // A launch shares as tightly as its user's own cap has it do without Berth.
+    if (user.cap && request.asking == Asking::contexts && preferred.max_share > 1) {
+        preferred.max_share =
+            std::clamp((plain.ranks + *user.cap - 1) / *user.cap, preferred.max_share, kMaxSharers);
+    }
     // Ranks pass max_share no further than they must.
     const int least =
         request.may_crowd ? (plain.ranks + at.policy.max_share - 1) / at.policy.max_share : 0;
@@ -173,7 +178,7 @@ Grant make_grant(const Situation& at, const Allowance& allowance, const StepRequ
                 .seats = std::vector<Seat>(request.ranks.size()),
                 .node_has_hfi = has_hfi_for(at.inventory, request.options),
                 .several_nodes = request.nodes > 1,
-                .spare = spare_contexts(at, allowance, request),
+                .fits_twice = fits_twice(allowance, request),
                 .binds = at.policy.bind && request.asking == Asking::grant};
     add_cores(grant, at, request);
     if (grant.node_has_hfi && request.asking != Asking::qps)
@@ -218,13 +223,9 @@ StepRequest plain_request(int ranks, int cores, int nodes) {
     return request;
 }
 
-SpareContexts spare_contexts(const Situation& situation, const Allowance& allowance,
-                             const StepRequest& request) {
-    const long long wanted = 2LL * request.most_ranks();
-    if (wanted > allowance.ever.most) return SpareContexts::none;
-    const int quarter = usable_contexts(situation.inventory, situation.policy) / 4;
-    return wanted <= std::max(allowance.quota, quarter) ? SpareContexts::ample
-                                                        : SpareContexts::enough;
+bool fits_twice(const Allowance& allowance, const StepRequest& request) {
+    return 2LL * request.most_ranks() <=
+           std::min(allowance.ever.most, request.options.contexts.value_or(INT32_MAX));
 }
 
 Limit limit_on(const Situation& situation, const StepRequest& request, When when) {

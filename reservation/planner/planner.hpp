@@ -37,9 +37,9 @@ Plan plan_step(const Situation& situation, const StepRequest& request);
 // cannot wait.
 Plan plan_claim(const Situation& at, StepRequest request, bool may_stay, bool may_wait);
 
-// It does not depend on what else runs, so that like nodes of a launch come to the same answer.
-SpareContexts spare_contexts(const Situation& situation, const Allowance& allowance,
-                             const StepRequest& request);
+// Whether each rank could have a second endpoint, as Open MPI's OFI BTL takes. It does not depend
+// on what else runs, so that like nodes of a launch come to the same answer.
+bool fits_twice(const Allowance& allowance, const StepRequest& request);
 
 // What keeps the request from fitting now, or from ever fitting.
 enum class When { now, ever };

@@ -17,7 +17,7 @@ Resources left_in(const Resources& capacity, const Holdings& holdings, int64_t q
             for (const StepEntry& step : holdings.steps) {
                 if (!step.waiting || step.queued_ms >= queued_ms) continue;
                 const int wanted = amount_on(part(step, step.wants).*kind, device);
-                // Keeping others out does nothing for one that needs what is promised or outside.
+                // Keeping others out does nothing for one that needs more than will come free.
                 if (wanted == 0 || wanted > count) continue;
                 needed += wanted;
                 first_ms = std::min(first_ms, step.queued_ms);

@@ -120,15 +120,23 @@ Room room_for(const Situation& at, const Resources& usable, int64_t queued_ms) {
             std::min(contexts, device.contexts - amount_on(at.occupancy.outside, device.name));
     }
     room.idle = capacity;
+    const bool has_waiters = std::any_of(at.holdings.steps.begin(), at.holdings.steps.end(),
+                                         [](const StepEntry& step) { return step.waiting; });
     for (const auto& [id, held] : at.holdings.held_by_job()) {
         room.idle = std::move(room.idle) - held.resources;
+        // No waiter can count on a promise, nor on what a suspended job has.
+        const JobEntry* entry = at.holdings.find_job(id);
+        if (has_waiters && at.is_suspended && at.is_suspended(id)) {
+            capacity = std::move(capacity) - held.resources;
+        } else if (entry != nullptr) {
+            capacity = std::move(capacity) - entry->quota;
+        }
         if (id == at.job.id) {
             room.held = held.resources;
         } else if (held.uid == at.job.uid) {
             room.user -= total_of(held.resources.contexts);
         }
     }
-    for (const JobEntry& job : at.holdings.jobs) capacity = std::move(capacity) - job.quota;
     room.idle = lesser(room.idle, left_by_waiters(at.holdings, queued_ms, capacity));
     return room;
 }

@@ -27,7 +27,11 @@ struct Situation {
     const Holdings& holdings;
     Job job;
     Occupancy occupancy;
-    std::function<bool(uint32_t job)> is_suspended;  // Only a refusal asks. It may be empty.
+    std::function<bool(uint32_t job)> is_suspended;  // It may be empty.
+
+    Situation with(const Holdings& others) const {
+        return {inventory, policy, others, job, occupancy, is_suspended};
+    }
 };
 
 // Contexts on each device, with a bound on their sum.

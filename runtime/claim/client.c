@@ -27,7 +27,6 @@ static const char* const kSentPrefixes[] = {"PSM2_",
                                             "PMI_SIZE=",
                                             "PMIX_NAMESPACE=",
                                             "SLURM_OVERLAP=",
-                                            "I_MPI_HYDRA_UUID=",
                                             "BERTH_EXPORTED=",
                                             "BERTH_SAVED_PSM2_",
                                             "BERTH_SAVED_HFI_",
@@ -125,6 +124,15 @@ static bool await_packet(int socket, long seconds) {
     return false;
 }
 
+// Hydra prints a banner for each rank that it kills, unless one has aborted as PMI-1 has it.
+static void abort_through_hydra(const char* code) {
+    const char* socket = getenv("PMI_FD");
+    char line[64];
+    const int size = snprintf(line, sizeof line, "cmd=abort exitcode=%.8s\n", code);
+    const int fd = socket != NULL ? (int)strtol(socket, NULL, 10) : -1;
+    if (send(fd, line, (size_t)size, MSG_NOSIGNAL) == size) await_packet(fd, kAnswerSeconds);
+}
+
 // `packet` keeps the request unless an answer comes.
 static enum reply exchange(const struct claim_link* link, struct claim_packet* packet) {
     if (!send_request(link, packet)) return kHungUp;
@@ -139,6 +147,7 @@ static enum reply exchange(const struct claim_link* link, struct claim_packet* p
         for (const char* word = NULL; (word = claim_next(packet, word)) != NULL;) {
             if (*word == kClaimSay) dprintf(STDERR_FILENO, "%s\n", word + 1);
             if (*word == kClaimWait) more = 1 + labs(strtol(word + 1, NULL, 10));
+            if (*word == kClaimAbort) abort_through_hydra(word + 1);
             if (*word == kClaimExit) _exit((int)strtol(word + 1, NULL, 10));
         }
         if (more == 0) return kAnswered;

@@ -25,6 +25,9 @@ static __typeof__(psm2_ep_open)* real_ep_open;
 static __typeof__(psm2_ep_close)* real_ep_close;
 static __typeof__(psm2_info_query)* real_info_query;
 
+// Whoever has the mutex next tells the keeper of these.
+static int untold_closes;
+
 // It guards all that follows. libpsm2 never calls back into the hook while it is held.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct claim_link keeper;
@@ -50,23 +53,31 @@ static bool is_named(const char* path, const char* start) {
 }
 
 // Open MPI opens an endpoint for its OFI BTL first, and another for its messages. Nothing in the
-// call tells the two apart but the library that it comes from.
-static const char* caller(void) {
+// call tells the two apart, nor an MPI from another program, but the libraries that it comes from.
+// Returns whether libfabric calls.
+static bool add_caller(void) {
     void* frames[32];
     const int count = backtrace(frames, sizeof frames / sizeof *frames);
-    const char* found = "";
-    for (int i = 0; i < count; ++i) {
+    const char* caller = "";
+    bool is_known = false;
+    bool is_direct = true;
+    for (int i = 0; i < count && !is_known; ++i) {
         Dl_info object;
         if (dladdr(frames[i], &object) == 0 || is_named(object.dli_fname, "libpsm2.so")) continue;
         const char* path = object.dli_fname;
-        if (is_named(path, "libfabric") || is_named(path, "libpsmx2-fi")) {
-            found = BERTH_CALLER_LIBFABRIC;
-        } else {
-            const bool is_btl = is_named(path, "mca_btl_ofi") || is_named(path, "libopen-pal");
-            return *found != '\0' && is_btl ? BERTH_CALLER_OFI_BTL : found;
+        if (is_direct && (is_named(path, "libfabric") || is_named(path, "libpsmx2-fi"))) {
+            caller = BERTH_CALLER_LIBFABRIC;
+            continue;
         }
+        const bool is_btl = is_named(path, "mca_btl_ofi") || is_named(path, "libopen-pal");
+        if (is_direct && is_btl && *caller != '\0') caller = BERTH_CALLER_OFI_BTL;
+        is_direct = false;
+        is_known = is_btl || is_named(path, "libmpi") || is_named(path, "mca_") ||
+                   is_named(path, "libberth");
     }
-    return found;
+    claim_add(&packet, BERTH_FIELD_CALLER, caller);
+    if (!is_known) claim_add(&packet, BERTH_FIELD_UNKNOWN, "1");
+    return *caller != '\0';
 }
 
 static void begin_request(const char* call) {
@@ -74,9 +85,15 @@ static void begin_request(const char* call) {
     claim_add(&packet, BERTH_FIELD_CALL, call);
 }
 
-static void tell_closed(void) {
-    begin_request(BERTH_CALL_CLOSE);
-    claim_tell(&keeper, &packet);
+static void tell_closes(void) {
+    for (int left = __atomic_exchange_n(&untold_closes, 0, __ATOMIC_RELAXED); left > 0; --left) {
+        begin_request(BERTH_CALL_CLOSE);
+        claim_tell(&keeper, &packet);
+    }
+}
+
+static void note_close(void) {
+    __atomic_add_fetch(&untold_closes, 1, __ATOMIC_RELAXED);
 }
 
 // Makes the changes in `changes`. Those that would take them back go to `undo`, unless it is null.
@@ -111,11 +128,10 @@ static bool is_told_to_fail(void) {
 EXPORTED psm2_error_t psm2_init(int* major, int* minor) {
     if (real_init == NULL) return PSM2_EP_NO_DEVICE;
     pthread_mutex_lock(&mutex);
-    const char* by = caller();
     begin_request(BERTH_CALL_INIT);
-    claim_add(&packet, BERTH_FIELD_CALLER, by);
-    claim_add_environment(&packet, *by != '\0' ? MULTI_EP : NULL);
-    if (*by != '\0' && multi_ep_at_load[0] != '\0') claim_add(&packet, MULTI_EP, multi_ep_at_load);
+    const bool by_libfabric = add_caller();
+    claim_add_environment(&packet, by_libfabric ? MULTI_EP : NULL);
+    if (by_libfabric && multi_ep_at_load[0] != '\0') claim_add(&packet, MULTI_EP, multi_ep_at_load);
     const bool answered = claim_ask(&keeper, &packet);
     __atomic_store_n(&is_served, answered, __ATOMIC_RELAXED);
     if (answered) apply(&packet, NULL);
@@ -135,8 +151,9 @@ EXPORTED psm2_error_t psm2_ep_open(const psm2_uuid_t key, const struct psm2_ep_o
     snprintf(digits, sizeof digits, "%u", hash);
 
     pthread_mutex_lock(&mutex);
+    tell_closes();
     begin_request(BERTH_CALL_OPEN);
-    claim_add(&packet, BERTH_FIELD_CALLER, caller());
+    add_caller();
     claim_add(&packet, BERTH_FIELD_KEY, digits);
     claim_add_environment(&packet, NULL);
     if (!claim_ask(&keeper, &packet)) packet.size = 0;
@@ -146,8 +163,9 @@ EXPORTED psm2_error_t psm2_ep_open(const psm2_uuid_t key, const struct psm2_ep_o
         apply(&packet, &undo);
         error = real_ep_open(key, options, endpoint, id);
         apply(&undo, NULL);
-        if (error != PSM2_OK) tell_closed();
+        if (error != PSM2_OK) note_close();
     }
+    tell_closes();
     pthread_mutex_unlock(&mutex);
     return error;
 }
@@ -156,8 +174,9 @@ EXPORTED psm2_error_t psm2_ep_close(psm2_ep_t endpoint, int mode, int64_t timeou
     if (real_ep_close == NULL) return PSM2_EP_NO_DEVICE;
     const psm2_error_t error = real_ep_close(endpoint, mode, timeout);
     // Even a close that times out frees the context. An exit handler may close while one opens.
+    note_close();
     if (pthread_mutex_trylock(&mutex) == 0) {
-        tell_closed();
+        tell_closes();
         pthread_mutex_unlock(&mutex);
     }
     return error;

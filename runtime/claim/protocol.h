@@ -26,6 +26,10 @@
 #define BERTH_CALLER_LIBFABRIC "libfabric"
 #define BERTH_CALLER_OFI_BTL "ofi-btl"
 
+// It is 1 if neither an MPI nor libberth makes the call, so that Berth knows nothing of the
+// program.
+#define BERTH_FIELD_UNKNOWN "unknown"
+
 // A hash of the key that the endpoint is opened with, in decimal.
 #define BERTH_FIELD_KEY "key"
 
@@ -39,5 +43,6 @@ enum {
     kClaimWait = '~',   // Another packet follows, within this many seconds.
     kClaimFail = '!',   // The call is to fail, and the process to go on.
     kClaimExit = 'X',   // The process is to exit with this code.
+    kClaimAbort = 'A',  // It is first to have Hydra end its launch, with this code.
     kClaimGoOn = '.',   // It keeps a packet from being empty.
 };

@@ -14,10 +14,9 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
     request.world = shape.world.value_or(request.world);
     if (shape.launcher != 0) {
         // An mpirun is given all of the job's cores, so its part goes by its ranks. With
-        // SLURM_OVERLAP, the user means to start another on the same slots. Intel's mpirun sets
-        // that variable itself.
+        // SLURM_OVERLAP, the user means to start another on the same slots.
         const bool overlaps =
-            claim.user.contains("SLURM_OVERLAP") && !claim.sent.contains("I_MPI_HYDRA_UUID");
+            claim.user.contains("SLURM_OVERLAP") && !step.invitation.extras.launcher_set_overlap;
         request.part =
             Fraction{shape.ranks, std::max(step.slots, shape.ranks) * (overlaps ? 2 : 1)};
         request.nodes = std::max(request.nodes, step.job.several_nodes ? 2 : 1);
@@ -32,20 +31,28 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
     return request;
 }
 
-bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request) {
+bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request,
+                      ClaimRequest::Caller caller) {
     if (request.asking == Asking::qps)
         return shape.launcher != 0 ? shape.world == shape.ranks : step.shape.nodes == 1;
     if (step.options.asks_for_contexts() && step.options.contexts != 0) return false;
+    const bool may_have_none = step.options.contexts == 0 || idle_cap(step).contexts() == 0;
+    // Intel MPI cannot start on an endpoint that has no context.
+    if (caller != ClaimRequest::Caller::program && !may_have_none) return false;
     if (step.declared && shape.launcher == 0) return step.shape.nodes == 1;
     // A program that Berth knows nothing about may be the client of a server elsewhere.
-    const bool may_have_none = step.options.contexts == 0 || idle_cap(step).contexts() == 0;
     return request.nodes == 1 && (shape.world == shape.ranks || may_have_none);
+}
+
+bool may_open_several(const ClaimRequest& claim) {
+    if (claim.user.contains("PSM2_MULTI_EP")) return psm2_settings_in(claim.user).multi_ep;
+    return claim.caller == ClaimRequest::Caller::libfabric && claim.is_unknown;
 }
 
 bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest& claim) {
     if (request.options.endpoints > 1) return true;
     const bool is_btl = claim.caller == ClaimRequest::Caller::ofi_btl;
-    if (is_btl || psm2_settings_in(claim.user).multi_ep) {
+    if (is_btl || may_open_several(claim)) {
         request.multi_ep = true;
         if (is_btl) request.options.endpoints = 2;
         return limit_on(at, request, When::now) == Limit::none;
@@ -55,7 +62,9 @@ bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest
 }
 
 bool cannot_share(const Grant& grant, const ClaimRequest& claim) {
-    return grant.sharers() > 1 && psm2_settings_in(claim.sent).multi_ep;
+    return grant.sharers() > 1 &&
+           (psm2_settings_in(claim.sent).multi_ep ||
+            (claim.call == ClaimRequest::Call::init && may_open_several(claim)));
 }
 
 std::string launch_name(const Step& step, const LaunchShape& shape) {

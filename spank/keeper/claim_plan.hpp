@@ -9,7 +9,11 @@ namespace berth::keeper {
 StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimRequest& claim);
 
 // Whether all its ranks are on this node, so that it can do without the fabric if it has to.
-bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request);
+bool may_stay_on_node(const Step& step, const LaunchShape& shape, const StepRequest& request,
+                      ClaimRequest::Caller caller);
+
+// The user has said so, or it is a program of libfabric's and no MPI, which would open only one.
+bool may_open_several(const ClaimRequest& claim);
 
 // libpsm2 reads PSM2_MULTI_EP once, as it starts, and then shares no context. libfabric turns it on
 // unless it is set. So it is on where the ranks would not share anyway, or must have several

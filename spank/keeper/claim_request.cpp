@@ -35,6 +35,7 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
     request.caller = caller == BERTH_CALLER_OFI_BTL     ? Caller::ofi_btl
                      : caller == BERTH_CALLER_LIBFABRIC ? Caller::libfabric
                                                         : Caller::program;
+    request.is_unknown = take(BERTH_FIELD_UNKNOWN) == "1";
     request.key_hash = parse_number<uint32_t>(take(BERTH_FIELD_KEY)).value_or(0);
     request.user = without_exports(request.sent);
     for (const auto& [name, value] : exported) {
@@ -59,6 +60,7 @@ std::string to_packet(const ClaimAnswer& answer) {
     for (const std::string& line : answer.say) lines.push_back("berth: " + printable(line));
     if (!lines.empty()) add(kClaimSay, join(lines, "\n"));
     if (answer.wait_seconds) add(kClaimWait, std::to_string(*answer.wait_seconds));
+    if (answer.aborts) add(kClaimAbort, std::to_string(answer.exit_code));
     if (answer.exit_code != 0) add(kClaimExit, std::to_string(answer.exit_code));
     return packet;
 }

@@ -15,6 +15,7 @@ struct ClaimRequest {
 
     Call call = Call::init;
     Caller caller = Caller::program;
+    bool is_unknown = false;  // Neither an MPI nor libberth calls.
     uint32_t key_hash = 0;
     Environment sent;  // As the process has them.
     Environment user;  // Without Berth's own.
@@ -30,6 +31,7 @@ struct ClaimAnswer {
     std::optional<int> wait_seconds;  // Another answer follows.
     bool fails = false;
     int exit_code = 0;
+    bool aborts = false;  // Through Hydra, before it exits.
 };
 
 std::string to_packet(const ClaimAnswer& answer);

@@ -51,7 +51,8 @@ Launch::Launch(LaunchContext& context, LaunchShape shape, const ClaimRequest& fi
       shape_(shape),
       request_(request_for(context.step, shape, first)),
       entry_(std::move(entry)),
-      granted_(granted) {
+      granted_(granted),
+      may_stay_(may_stay_on_node(context.step, shape, request_, first.caller)) {
     request_.queued_ms = entry_.queued_ms;
     entry_.ranks = shape.ranks;
     entry_.key_hash = first.key_hash;
@@ -197,9 +198,7 @@ Result<bool> Launch::plan(int64_t now_ms) {
         if (!transaction) return pass_on(transaction);
         const Situation at = (*transaction)->situation();
         const Holdings holdings = context_.without_spare(at.holdings);
-        Plan plan =
-            plan_claim({at.inventory, at.policy, holdings, at.job, at.occupancy, at.is_suspended},
-                       request_, may_stay_on_node(context_.step, shape_, request_), may_wait);
+        Plan plan = plan_claim(at.with(holdings), request_, may_stay_, may_wait);
         auto stored = keep_promise(**transaction, plan.promise);
         if (stored && plan.outcome) {
             seats_.emplace(*plan.outcome);
@@ -303,7 +302,7 @@ Result<bool> Launch::hold() {
     const Situation at = (*transaction)->situation();
     const Holdings holdings = context_.without_spare(at.holdings);
     // The ledger drops a claim as soon as all that it names have died.
-    if (!covers(allow({at.inventory, at.policy, holdings, at.job, at.occupancy}, request_), needed,
+    if (!covers(allow(at.with(holdings), request_), needed,
                 holdings.find_step(entry_) != nullptr ? held : borrowed_))
         return false;
     return store(**transaction, needed).map([] { return true; });
@@ -391,7 +390,7 @@ ClaimAnswer Launch::answer_for(const Member& member) {
     move_nearer(member);
     const Grant& grant = seats_->grant();
     const Seat& seat = grant.seats[*member.seat];
-    if (seat.contexts == 0 && !may_stay_on_node(context_.step, shape_, request_)) {
+    if (seat.contexts == 0 && !may_stay_) {
         return {
             .say = context_.say_once({"a rank tried to open a context, and --hfi-contexts is 0"}),
             .fails = true};
@@ -442,7 +441,7 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
     record(std::move(decision), now_ms);
     waiting_since_ms_.reset();
     speaker_ = pending_.front();
-    answer_first({.say = lines, .exit_code = exit_code_});
+    answer_first({.say = lines, .exit_code = exit_code_, .aborts = is_hydra_proxy(launcher_name_)});
 }
 
 // After a fault of Berth's own, its ranks go on under their variables.

@@ -52,6 +52,8 @@ class Launch {
     bool is_direct_with(int ranks) const {
         return shape_.launcher == 0 && shape_.ranks == ranks && request_.asking == Asking::contexts;
     }
+    bool has_key(uint32_t key_hash) const { return key_hash == entry_.key_hash; }
+    int ranks() const { return shape_.ranks; }
     bool awaits_other_key(uint32_t key_hash) const {
         return !granted_ && key_hash != entry_.key_hash && std::ssize(members_) < shape_.ranks &&
                !members_.empty();
@@ -101,6 +103,7 @@ class Launch {
     StepEntry entry_;
     std::string launcher_name_;
     bool granted_;
+    bool may_stay_;
     std::optional<Seats> seats_;
     Resources borrowed_;
     bool stored_ = false;

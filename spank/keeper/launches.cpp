@@ -106,6 +106,7 @@ ClaimAnswer Launches::answer_init(const Client& client, const Claimant& claimant
         return answer;
     }
 
+    forget_departed_shapes();
     auto known = std::find_if(multi_ep_.begin(), multi_ep_.end(),
                               [&](const auto& entry) { return entry.first == client.shape; });
     if (known == multi_ep_.end()) {
@@ -113,7 +114,7 @@ ClaimAnswer Launches::answer_init(const Client& client, const Claimant& claimant
         if (!transaction) return answer;  // Its claim will fail too, and log why.
         const Situation at = (*transaction)->situation();
         const Holdings holdings = context_.without_spare(at.holdings);
-        const bool on = wants_multi_ep({at.inventory, at.policy, holdings, at.job, at.occupancy},
+        const bool on = wants_multi_ep(at.with(holdings),
                                        request_for(context_.step, client.shape, request), request);
         known = multi_ep_.insert(multi_ep_.end(), {client.shape, on});
     }
@@ -134,8 +135,7 @@ std::optional<ClaimAnswer> Launches::answer_without_claim(const Client& client,
         return ClaimAnswer{};
     if (request.caller == Caller::ofi_btl && !multi_ep) {
         // It would take the rank's only endpoint, and Open MPI does well without it.
-        const bool was_chosen =
-            request.user.contains("OMPI_MCA_btl") && allows_ofi_btl(request.user);
+        const bool was_chosen = names_ofi_btl(request.user);
         return ClaimAnswer{.say = was_chosen
                                       ? context_.say_once({"Open MPI's OFI BTL is left out, as it "
                                                            "needs a second context for each rank"})
@@ -175,7 +175,7 @@ RankGrant Launches::contexts_for_library(const Client& client, const Claimant& c
         rank.endpoints = plan->ranks[0].endpoints;
         rank.sharers = plan->sharers();
         rank.step_contexts = total_of(plan->resources.contexts);
-    } else if (!may_stay_on_node(step, client.shape, contexts)) {
+    } else if (!may_stay_on_node(step, client.shape, contexts, request.caller)) {
         // So that it tries, and hears why it cannot.
         rank.hfi_units = {0};
         rank.endpoints = rank.sharers = 1;
@@ -191,7 +191,20 @@ Launch* Launches::launch_for(Client& client, const Claimant& claimant, const Cla
         });
     };
     if (const auto launch = find(); launch != launches_.end()) return &*launch;
-    if (launches_.size() >= kMaxLaunches) return nullptr;
+
+    // Slurm's tasks may be far more than open PSM2. Where they could never all fit, an unknown
+    // program is on its own until another comes with its key.
+    const Step& step = context_.step;
+    if (request.is_unknown && client.shape == LaunchShape{0, step.facts.local_tasks} &&
+        client.shape.ranks > kMaxSharers * usable_contexts(step.inventory, step.policy) &&
+        !step.facts.environment.contains("SLURM_NTASKS_PER_NODE") &&
+        std::none_of(launches_.begin(), launches_.end(),
+                     [&](const Launch& launch) { return launch.has_key(request.key_hash); })) {
+        client.shape.ranks = 1;
+    }
+    int ranks = client.shape.ranks;
+    for (const Launch& launch : launches_) ranks += launch.ranks();
+    if (launches_.size() >= kMaxLaunches || ranks > kMaxRanksInLaunches) return nullptr;
 
     // A task with another key than the first one's is on its own, and so are the rest.
     bool is_first_of_step = true;
@@ -219,11 +232,15 @@ void Launches::hang_up(int connection, int64_t now_ms) {
     const auto client = clients_.extract(connection);
     if (!client) return;
     if (client.mapped().launch != nullptr) client.mapped().launch->leave(connection, now_ms);
+    forget_departed_shapes();
+    tick(now_ms);
+}
+
+void Launches::forget_departed_shapes() {
     std::erase_if(multi_ep_, [this](const auto& entry) {
         return std::none_of(clients_.begin(), clients_.end(),
                             [&](const auto& other) { return other.second.shape == entry.first; });
     });
-    tick(now_ms);
 }
 
 std::optional<int64_t> Launches::due_ms() const {

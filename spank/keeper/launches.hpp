@@ -8,8 +8,10 @@
 
 namespace berth::keeper {
 
-// Past this many at once, a step's further launches go on under their variables.
+// Past this many at once, or this many ranks in them all, a step's further launches go on under
+// their variables. A count of ranks is the user's word, and each takes 300 bytes of root's memory.
 inline constexpr size_t kMaxLaunches = 1024;
+inline constexpr int kMaxRanksInLaunches = 2 * kMaxClaimRanks;
 
 class Launches {
   public:
@@ -55,6 +57,8 @@ class Launches {
     bool has_seat_in_grant(const Client& client, const Claimant& claimant) const;
     Launch* launch_for(Client& client, const Claimant& claimant, const ClaimRequest& request,
                        int64_t now_ms);
+
+    void forget_departed_shapes();
 
     LaunchContext context_;
     std::string hook_;

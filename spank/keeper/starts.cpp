@@ -15,7 +15,9 @@ std::string summary_of(const LauncherCap& cap) {
 
 Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
     // "Rank 0 of 1" would reach the ranks of an mpirun that the task starts, and defeat the cap.
-    const bool are_ranks = !may_start_ranks(step.shape) && step.facts.local_tasks > 1;
+    // Of more tasks than could fit, a few may open PSM2, which a count of them all would prevent.
+    const bool are_ranks = !may_start_ranks(step.shape) && step.facts.local_tasks > 1 &&
+                           step.facts.local_tasks <= kMaxSharers * cap.each_hfi;
     return launcher_exports(cap, are_ranks ? std::optional(index) : std::nullopt,
                             step.facts.environment);
 }

@@ -136,7 +136,7 @@ def test_too_little_locked_memory_is_explained_with_the_limit_and_the_need(guest
 
 @pytest.mark.parametrize("told", [True, False], ids=["told its budget", "overruled"])
 def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, told):
-    # One core has 64 of them, and a mesh of 9 ranks takes 81.
+    # One core has 64 of them, and a mesh of 9 ranks takes 81. The rdma cgroup is what runs out.
     release, program = guest.new_path(), compile_with("mvapich", ALLREDUCE_SOURCE)
     wrapper = guest.folder / "program"
     wrapper.write_text(f"#!/bin/sh\nexec {program} {release}\n")
@@ -144,12 +144,16 @@ def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, to
     environment = {name: value for name, value in UCX_ON_SOFT_ROCE.items() if "UCX" in name}
     environment |= {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": 1}
     environment |= {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling"}
-    environment |= {} if told else {"UCX_RC_MAX_NUM_EPS": "inf"}
     environment |= {"PATH": f"{conda_prefix('mvapich')}/bin:{os.environ['PATH']}"}
     words = block_with("failures.md", "mpiexec -n 9").split()
-    held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
-    assert len(held) == 9
-    assert (max(held) == 1) == told
+    if told:
+        held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
+        assert held == [1] * 9
+    else:
+        release.touch()
+        overruled = environment | {"UCX_RC_MAX_NUM_EPS": "inf"}
+        done = guest.run(*words, user=True, env=overruled, check=False)
+        assert "failed to create RC QP" in done.stdout + done.stderr
 
 
 def test_the_failures_page_tells_the_limit_on_queue_pairs(guest):

@@ -191,7 +191,7 @@ def test_libberth_claims_contexts_and_queue_pairs_under_mpirun(start_lab):
     for node in lab.nodes:
         claims = [line for line in decisions(lab, node) if line["outcome"] == "claimed"]
         assert sum(line["contexts"] for line in claims) == 2
-        assert sum(line["qps"] for line in claims) == 32
+        assert sum(sum(line["grant"]["qps"].values()) for line in claims) == 32
     wait_until_clean(lab)
 
 

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
+from support.steps import decisions
 
 MAX_SHARE = 4
 # A job that waits for a suspended one can only time out.
@@ -222,6 +223,7 @@ def judge(site, jobs, stock, berth, index):
         assert "--ntasks-per-node" in after.output, story
         return "declared, and above max_share"
     if after.waited and any(not stock[other].passed for other in after.neighbours):
+        assert after.passed or site.scheduling in ("suspension", "gang"), story
         return "behind a job that stock Slurm lost"
     assert after.passed, story
     assert after.cpus() == before.cpus() != [], story
@@ -240,6 +242,8 @@ def compare(start_lab, seed, mixes):
             stock, berth = pool.map(run_mix, labs, itertools.repeat(jobs))
         verdicts.update(judge(site, jobs, stock, berth, index) for index in range(len(jobs)))
     assert verdicts["unharmed"] > 0
+    # Berth says when a launch waits for others. The only silent delays are those of its faults.
+    assert not {"unmanaged", "fault"} & {line["outcome"] for line in decisions(labs[1])}
     return verdicts
 
 

@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 from support import intel
-from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
+from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
 from support.manual import PRELUDE, block_with
-from support.pmi import conda_prefix, mpi_client
+from support.pmi import compile_with, conda_prefix, mpi_client
 from support.steps import (
     BUSY,
     NEVER,
@@ -126,6 +126,48 @@ def test_two_mpiruns_run_at_once_in_one_job_each_with_its_own_line(start_lab):
     assert sorted((line["launch"], line["ranks"]) for line in launches) == [(1, 4), (2, 4)]
 
 
+@pytest.mark.parametrize("nodes", ["n1", "n[0-1]"])
+def test_two_of_intels_mpiruns_run_at_once_in_one_job(head_heavy, nodes):
+    lab, release = head_heavy, head_heavy.new_path()
+    mpirun = f"mpirun {intel.allreduce()} {release}"
+    script = f"export SLURM_OVERLAP=1; {mpirun} & {mpirun} && wait $!"
+    job = lab.submit(script, "-w", nodes, "--ntasks-per-node=4", "-c2", env=intel.environment())
+    job.wait_for_output("ok ranks=", 2)
+    assert (claimed(lab, "n1"), lab.contexts("n1")) == ([2, 2], 4)
+    release.touch()
+    assert said(job.wait(check=True)) == []
+
+
+@pytest.mark.parametrize("launcher", ["mpirun", "srun --berth-pmi"])
+def test_intel_mpi_runs_on_one_node_with_no_contexts(head_heavy, launcher):
+    script = f"{launcher} {intel.allreduce()}"
+    done = head_heavy.sbatch(script, "-wn1", "-n2", "--hfi-contexts=0", env=intel.environment())
+    assert "ok ranks=2" in done.stdout
+
+
+def test_a_module_that_is_loaded_under_salloc_does_not_hide_the_hook(head_heavy):
+    lab, release = head_heavy, head_heavy.new_path()
+    load = "export LD_LIBRARY_PATH=/opt/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    shell = ("bash", "-c", f"{load}; mpiexec.hydra {OPEN_ENDPOINTS} --hold={release}")
+    job = lab.start("salloc", "-N2", "--ntasks-per-node=4", *shell, env={"LD_LIBRARY_PATH": None})
+    job.wait_for_output("ok endpoints=1", 8)
+    assert (claimed(lab, "n0"), claimed(lab, "n1")) == ([4], [2])
+    release.touch()
+    job.wait(check=True)
+
+
+@pytest.mark.parametrize("name", ["intel", "mvapich"])
+def test_a_refusal_under_hydra_has_no_banner_for_each_rank(head_heavy, name):
+    mpirun, env = launcher_of(name)
+    program = compile_with(name, ALLREDUCE_SOURCE)
+    env = intel.environment() | env | {"MPIR_CVAR_CH4_NETMOD": "ofi"}
+    job = ("salloc", "-Q", "-N2", "--exclusive", "--hfi-quota=1", mpirun)
+    done = head_heavy.run(*job, "-hosts", "n0,n1", "-n", 10, "-ppn", 9, program, env=env, check=False)
+    assert done.returncode == NEVER, done.stdout + done.stderr
+    assert len(said(done)) == 2
+    assert len((done.stdout + done.stderr).splitlines()) < 15, done.stdout + done.stderr
+
+
 def test_an_mpirun_that_cannot_fit_ends_with_one_message_whose_advice_works(start_lab):
     lab = start_lab(cpus=18, contexts=[2, 20])
     job = ("salloc", "-Q", "-N2", "--exclusive", *MPIRUN.split())
@@ -183,7 +225,24 @@ def even(start_module_lab):
 @pytest.mark.parametrize("shape", ["-N1 -n2", "-N2 -n2", "-N2 -n16"])
 def test_a_users_list_of_btls_works(even, shape, btl):
     command = f"salloc -Q {shape} {MPIRUN} --mca btl {btl} {MPI_ALLREDUCE}"
-    assert "ok ranks=" in even.run(*command.split()).stdout
+    done = even.run(*command.split())
+    assert "ok ranks=" in done.stdout
+    assert said(done) == [] or "ofi" in btl
+
+
+def test_a_list_of_btls_works_where_a_script_has_replaced_the_library_path(head_heavy):
+    script = f"export LD_LIBRARY_PATH=/opt/lib; {MPIRUN} --mca btl ^openib {MPI_ALLREDUCE}"
+    assert "ok ranks=4" in head_heavy.sbatch(script, "-N2", "--ntasks-per-node=2").stdout
+
+
+@pytest.mark.parametrize("launcher", [MPIRUN, "srun --mpi=pmix"])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_btl_that_a_file_allows_stays_on_where_uneven_nodes_have_room(head_heavy, launcher, ranks):
+    settings = head_heavy.write("mca-params.conf", "btl = ^openib,uct,tcp\nosc = rdma\n")
+    script = f"{launcher} {mpi_client('openmpi4')} window"
+    env = {"OMPI_MCA_mca_base_param_files": settings}
+    done = head_heavy.sbatch(script, "-N2", f"--ntasks-per-node={ranks}", env=env)
+    assert f"ok ranks={2 * ranks}" in done.stdout
 
 
 def test_one_sided_calls_use_the_fabric_where_contexts_are_enough(even):

@@ -186,6 +186,59 @@ TEST(Launches, LibfabricGetsSeveralEndpointsOnlyWhereTheRanksWouldNotShare) {
     }
 }
 
+TEST(Launches, AProgramOfLibfabricsThatIsNoMpiKeepsItsEndpointsWhileContextsAreIdle) {
+    for (const bool declared : {false, true}) {
+        for (const auto& [taken, multi_ep] : {std::pair(1, "1"), {2, "0"}}) {
+            SimulatedNode node;
+            node.occupy(taken);
+            SimulatedStep& step = node.start({.step = 0, .tasks = 5, .chose_mpi = declared});
+            Rank& rank = *step.tasks_as_ranks()[0];
+            rank.environment[BERTH_FIELD_UNKNOWN] = "1";
+            step.ask(rank, BERTH_CALL_INIT, BERTH_CALLER_LIBFABRIC);
+            EXPECT_EQ(rank.environment.at("PSM2_MULTI_EP"), multi_ep) << declared;
+            EXPECT_THAT(step.said, IsEmpty());
+        }
+    }
+}
+
+TEST(Launches, LibfabricOnAFullNodeWaitsAndDoesNotFallBackToSharedMemory) {
+    SimulatedNode node;
+    node.occupy(6);
+    SimulatedStep& batch = node.start({.nodes = 1});
+    Rank* rank = batch.mpirun(8)[0];
+    batch.ask(*rank, BERTH_CALL_OPEN, BERTH_CALLER_LIBFABRIC);
+    EXPECT_THAT(rank, Waits());
+}
+
+TEST(Launches, OneTaskOfTooManyOpensAloneAndASecondWithItsKeyIsRefused) {
+    SimulatedNode node;
+    SimulatedStep& step = node.start({.step = 0, .tasks = 49});
+    const Ranks ranks = step.tasks_as_ranks();
+    for (Rank* rank : ranks) rank->environment[BERTH_FIELD_UNKNOWN] = "1";
+    EXPECT_THAT(step.open({ranks[0]}), Each(IsOpen()));
+    EXPECT_EQ(step.in_ledger(), on_hfi(1));
+    EXPECT_THAT(step.open({ranks[1]}), Each(ExitsWith(69)));
+}
+
+TEST(Launches, AUsersOwnCapIsNotRaisedToKeepToMaxShare) {
+    SimulatedNode node;
+    SimulatedStep& batch = node.start({});
+    const Ranks ranks = batch.open(batch.mpirun(5, {{"PSM2_MAX_CONTEXTS_PER_JOB", "1"}}));
+    EXPECT_THAT(ranks, Each(IsOpen()));
+    EXPECT_EQ(batch.in_use(), on_hfi(1));
+}
+
+TEST(Launches, FalseCountsOfRanksPlanOnlySoManySeats) {
+    SimulatedNode node;
+    SimulatedStep& batch = node.start({});
+    for (int launch = 0; launch < 5; ++launch) {
+        Rank* rank = batch.mpirun(1)[0];
+        rank->environment["OMPI_COMM_WORLD_LOCAL_SIZE"] = std::to_string(kMaxClaimRanks);
+        batch.open({rank});
+    }
+    EXPECT_EQ(std::ssize(node.outcomes_of(1)), kMaxRanksInLaunches / kMaxClaimRanks);
+}
+
 TEST(Launches, OpenMpisOfiBtlIsKeptFromARanksOnlyEndpoint) {
     SimulatedNode node;
     SimulatedStep& batch = node.start({});

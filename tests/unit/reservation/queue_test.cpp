@@ -43,6 +43,13 @@ TEST_F(QueueTest, WhatAWaiterWillNotNeedDoesNotStandIdle) {
     EXPECT_TRUE(starts(2, 2, 4));
 }
 
+TEST_F(QueueTest, AWaiterThatNeedsWhatASuspendedJobHasKeepsNobodyOut) {
+    ASSERT_TRUE(starts(1, 1, 3));
+    ASSERT_FALSE(starts(2, 2, 6));
+    node.suspended_job = 1;
+    EXPECT_TRUE(starts(3, 3, 3));
+}
+
 TEST_F(QueueTest, AWaiterAsksOnlyForTheLeastThatItCanStartOn) {
     ASSERT_TRUE(starts(1, 1, 6));
     EXPECT_EQ(node.refusal(node.request(8)).wants, on_hfi(2));
