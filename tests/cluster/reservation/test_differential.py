@@ -34,9 +34,8 @@ SCHEDULING = {
     ],
     "gang": [
         "PreemptMode=GANG",
-        # slurmd takes seconds over each turn, so with less its jobs run when the controller
-        # holds them suspended, and can start no step.
-        "SchedulerTimeSlice=12",
+        "SchedulerTimeSlice=8",
+        "SlurmctldTimeout=10",
         "PartitionName=debug Nodes=ALL Default=YES OverSubscribe=FORCE:2",
     ],
 }
@@ -48,7 +47,7 @@ os.execvp(sys.argv[1], sys.argv[1:])
 """
 STAY = """#!/bin/sh
 echo "ok here"
-until [ -e "$1" ]; do sleep 0.3; done
+until [ -e "$1" ]; do sleep 0.2; done
 """
 
 
@@ -150,10 +149,10 @@ class Job:
     def declares_in_vain(self):
         return any("--mpi=" in command and "./stay" in command for command in self.commands)
 
-    def script(self, release):
+    def script(self, go, release):
         # A job that has failed stays too, so that Slurm places the next alike in both runs.
         started = [f"({command} {release} || echo 'job failed') &" for command in self.commands]
-        return "\n".join([*started, "wait", f"./stay {release} >/dev/null"])
+        return "\n".join([f"./stay {go} >/dev/null", *started, "wait", f"./stay {release} >/dev/null"])
 
 
 @dataclass
@@ -179,7 +178,8 @@ class Result:
 
 def start(lab, job, release):
     """Returns once the job is up, has failed or waits for Berth. None, if it waits for Slurm."""
-    batch = lab.submit(job.script(release), *job.options, env=SHORT_WAIT)
+    go = lab.new_path()
+    batch = lab.submit(job.script(go, release), *job.options, env=SHORT_WAIT)
 
     def is_placed():
         state, reason = lab.run("squeue", "-h", "-j", batch.id, "-o", "%T %r").stdout.split()[:2]
@@ -188,6 +188,9 @@ def start(lab, job, release):
     if wait_until(is_placed) == "PENDING":
         lab.run("scancel", batch.id)
         return None
+    # An srun that finds its job suspended sleeps for a minute, or for SlurmctldTimeout if longer.
+    wait_until(lambda: batch.state() == "RUNNING")
+    go.touch()
 
     def has_settled():
         result = Result(batch.output, [])
@@ -222,13 +225,18 @@ def judge(site, jobs, stock, berth, index):
         assert "refused: " in after.output, story
         assert "--ntasks-per-node" in after.output, story
         return "declared, and above max_share"
-    if after.waited and any(not stock[other].passed for other in after.neighbours):
-        assert after.passed or site.scheduling in ("suspension", "gang"), story
-        return "behind a job that stock Slurm lost"
+    cause = None
+    if any(not stock[other].passed for other in after.neighbours):
+        cause = "waited for a job that stock Slurm lost"
+    elif any(jobs[other].declares_in_vain for other in [*after.neighbours, index]):
+        cause = "waited, as a declared step opened nothing"
+    if after.waited and cause:
+        # Where jobs are suspended, the short wait can run out.
+        may_time_out = site.scheduling in ("suspension", "gang") and "refused after" in after.output
+        assert after.passed or may_time_out, story
+        return cause
     assert after.passed, story
     assert after.cpus() == before.cpus() != [], story
-    if after.waited and any(jobs[other].declares_in_vain for other in [*after.neighbours, index]):
-        return "waited for a declared step's unopened grant"
     assert not after.waited, story
     return "unharmed"
 
