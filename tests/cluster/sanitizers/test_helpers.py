@@ -125,8 +125,21 @@ def test_a_batch_job_with_mpirun(lab):
     assert "ok ranks=4" in done.stdout
 
 
+def test_claims_that_wait_and_that_are_refused(lab):
+    step = (*allocate(lab, "-N2", "-w", "n[0-1]", "--exclusive"), "--overlap", "-n12", "-mcyclic")
+    holder = Holder(lab, *step, ranks=12)
+    assert lab.run(*step, "--berth-wait=0", OPEN_ENDPOINTS, check=False).returncode == BUSY
+    cancelled, waiter = (lab.start(*step, OPEN_ENDPOINTS) for _ in range(2))
+    wait_until(lambda: len(status(lab, "n0")["waiters"]) == 2)
+    cancelled.process.terminate()
+    assert cancelled.wait().returncode != 0
+    holder.release()
+    assert waiter.wait(check=True).stdout.count("ok endpoints=1") == 12
+
+
 def test_the_gate_and_observe(lab):
-    greedy = ("-w", "n0", "-n4", "env", "PSM2_SHAREDCONTEXTS=0", OPEN_ENDPOINTS)
+    unhooked = ("env", "-u", "LD_LIBRARY_PATH", "PSM2_SHAREDCONTEXTS=0")
+    greedy = ("-w", "n0", "-n4", *unhooked, OPEN_ENDPOINTS)
     release = lab.new_path()
     step = lab.start("srun", "-p", "strict", *greedy, f"--hold={release}")
     step.wait_for_output("endpoints=", 4)
