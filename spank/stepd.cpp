@@ -9,8 +9,9 @@
 namespace berth::spank {
 namespace {
 
-// A hook that is still blocked 60 s after a cancel drains the node.
-constexpr std::chrono::seconds kKeeperExitTimeout{15};
+// A hook that is still blocked UnkillableStepTimeout after a cancel drains the node. The keeper
+// finishes by itself.
+constexpr std::chrono::seconds kKeeperExitTimeout{2};
 
 Result<Fd> spawn_keeper(const StepFacts& facts) {
     const auto program = find_keeper();

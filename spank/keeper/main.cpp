@@ -2,7 +2,7 @@
 // node, and one when a job ends.
 //
 //     berth-keeper step NAME                 hears slurmstepd on descriptor 3
-//     berth-keeper epilog JOB UID WORD...    writes what went wrong to descriptor 3
+//     berth-keeper epilog JOB UID WORD...    holds descriptor 3 until it is done
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -12,6 +12,7 @@
 
 #include "common/file.hpp"
 #include "common/text.hpp"
+#include "reservation/ledger/ledger.hpp"
 #include "spank/keeper/facts.hpp"
 #include "spank/keeper/keeper.hpp"
 #include "spank/keeper/leftovers.hpp"
@@ -46,6 +47,8 @@ Result<> run_epilog(const std::vector<std::string>& words) {
     const auto uid = words.size() > 2 ? parse_number<uid_t>(words[2]) : std::nullopt;
     const auto job = parse_number<uint32_t>(words[1]);
     if (!uid || !job) return fail("the plugin is of another release than berth-keeper");
+    // Nobody waits for it, and a state file may hang.
+    ::alarm(2 * Ledger::kLockTimeout.count());
     const SitePolicy site({words.begin() + 3, words.end()});
     // A keeper that was killed has left its socket, and has not cleaned up. That takes no group.
     if (remove_claim_sockets(site.in("").state_dir, *job) > 0)
@@ -68,11 +71,9 @@ int main(int argc, char** argv) {
     std::signal(SIGCHLD, SIG_DFL);
     ::umask(022);
     ::openlog(kSyslogTag, 0, LOG_DAEMON);
-    const bool is_epilog = words[0] == "epilog";
-    const auto done = is_epilog ? keeper::run_epilog(words) : keeper::keep_step();
+    const auto done = words[0] == "epilog" ? keeper::run_epilog(words) : keeper::keep_step();
     if (done) return 0;
     ::syslog(LOG_ERR, "%s %s: %s", words[0].c_str(), words[1].c_str(),
              done.error().message.c_str());
-    if (is_epilog) (void)write_all(kHelperFd, done.error().message);  // It is in syslog already.
     return 1;
 }

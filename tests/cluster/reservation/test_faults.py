@@ -2,7 +2,7 @@
 
 import pytest
 from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
-from support.steps import BUSY, Holder, allocate, granted, kill_all, said, status, wait_until_clean
+from support.steps import (BUSY, Holder, allocate, decisions, granted, kill_all, said, status, until, wait_until_clean,)
 
 BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--exclusive", "--mpi=pmi2")
 SHOW = ("sh", "-c", 'echo "ran$BERTH_HFI_CONTEXTS"')
@@ -54,6 +54,22 @@ def test_a_full_disk(start_lab):
     assert lab.sbatch("hostname", "-w", "n1", "-p", "closed").stdout == "n1\n"
     lab.on("n1", "rm", "/run/berth/filler")
     assert lab.run(*BOTH, *SHOW).stdout.split() == ["ran2"] * 4
+
+
+@pytest.mark.parametrize("mode", ["observe", "manage"])
+def test_a_ledger_that_stays_locked_drains_no_node_whose_time_outs_are_short(start_lab, mode):
+    short = ["PrologEpilogTimeout=5", "UnkillableStepTimeout=5"]
+    lab = start_lab(nodes=1, plugin=f"mode={mode}", conf=short)
+    release = lab.new_path()
+    job = lab.start("srun", "--exclusive", "--hfi-quota=2", *until(release))
+    job.wait_for_output("up")
+    wait_until(lambda: decisions(lab))
+    lock = "/run/berth/observe/lock" if mode == "observe" else "/run/berth/lock"
+    lab.start("flock", lock, *until("/never"), node="n0").wait_for_output("up")
+    release.touch()
+    job.wait(check=True)
+    wait_until(lambda: not lab.run("squeue", "-h").stdout, "the epilog")
+    assert lab.drained() == {}
 
 
 def test_a_state_folder_that_cannot_be_made(start_lab):
