@@ -32,7 +32,8 @@ passes over an *optional* plugin of another release. *berth doctor* finds that.
 # KEYS
 
 A bad key is left out, and the log and *berth doctor* name it. A bad *mode*
-means *observe*. All keys but the last four can differ by partition.
+means *observe*, and so does a line with a bad word and no *mode*. All keys
+but the last four can differ by partition.
 
 *mode*=observe|manage|enforce
 	*observe* changes nothing, and records what it would do. *manage* is the

@@ -129,6 +129,14 @@ SitePolicy::SitePolicy(const std::vector<std::string>& words) {
         }
         settings_.push_back(std::move(setting));
     }
+    // The bad word may have been meant for the mode, as in `mod=observe`.
+    if (!errors_.empty() &&
+        std::none_of(settings_.begin(), settings_.end(), [](const Setting& setting) {
+            return setting.key == "mode" && setting.partition.empty();
+        })) {
+        errors_.back() += "; as the line names no mode, using mode=observe";
+        settings_.push_back({"mode", "", "observe"});
+    }
     // Overrides apply last, wherever they stand on the line.
     std::stable_partition(settings_.begin(), settings_.end(),
                           [](const Setting& setting) { return setting.partition.empty(); });

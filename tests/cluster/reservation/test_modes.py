@@ -21,7 +21,7 @@ def test_observe_changes_nothing_and_records_what_it_would_do(start_lab):
 
 
 def test_a_bad_key_is_named_and_slurm_still_runs(start_lab):
-    lab = start_lab(nodes=1, plugin="max_shar=2 keep_free=1")
+    lab = start_lab(nodes=1, plugin="mode=manage max_shar=2 keep_free=1")
     done = lab.run("srun", "--exclusive", "printenv", "BERTH_HFI_QUOTA")
     assert done.stdout == "15\n"
     for text in (done.stderr, lab.log("n0"), lab.log("syslog")):

@@ -30,14 +30,18 @@ TEST(Policy, ALaunchBorrowsWhatItNeedsUnlessTheSiteSaysOtherwise) {
 TEST(Policy, ABadWordIsNamedAndLeftOut) {
     for (const char* word :
          {"max_share=9", "colour=red", "wait", "log=berth.log", "state_dir@debug=/x", "bind@=no"}) {
-        const SitePolicy site({word});
+        const SitePolicy site({"mode=manage", word});
         EXPECT_THAT(site.errors(), testing::ElementsAre(testing::HasSubstr(word)));
         EXPECT_EQ(site.in("debug"), Policy{});
     }
 }
 
 TEST(Policy, AMisspeltModeDoesNotTurnBerthOn) {
-    EXPECT_EQ(SitePolicy({"mode=obsreve"}).in("").mode, Mode::observe);
+    for (const char* word : {"mode=obsreve", "mod=observe", "observe"}) {
+        const SitePolicy site({word, "mode@debug=manage"});
+        EXPECT_EQ(site.in("").mode, Mode::observe) << word;
+        EXPECT_EQ(site.in("debug").mode, Mode::manage) << word;
+    }
 }
 
 TEST(Options, EachHasATwin) {
