@@ -24,6 +24,8 @@ const Environment& library_settings() {
         {"PMIX_MCA_pcompress_base_limit", std::to_string(INT_MAX)},
         // Otherwise it allocates whatever a header claims.
         {"PMIX_MCA_ptl_base_max_msg_size", std::to_string(PmixFramer::kMaxMessageBytes >> 20)},
+        // It would load the components and settings in the user's ~/.pmix.
+        {"HOME", "/dev/null"},
         // Loading hwloc's plugins takes longer than all the rest, and XML needs none.
         {"HWLOC_PLUGINS_PATH", ""},
     };

@@ -267,3 +267,15 @@ def test_an_idle_agent_is_the_users_and_never_wakes(lab):
     wait_until(lambda: lab.on("n1", "sh", "-c", script, check=False).returncode == 0, "rest", 30)
     end.touch()
     job.wait(check=True)
+
+
+@needs_root  # Otherwise the home would be the tester's own.
+def test_the_agent_reads_nothing_from_the_users_home(lab):
+    home = lab.on("n0", "getent", "passwd", "user1").stdout.split(":")[5]
+    lab.on("n0", "mkdir", f"{home}/.pmix")
+    try:
+        lab.on("n0", "tee", f"{home}/.pmix/mca-params.conf", input="bfrops = nonsense\n")
+        done = lab.run(*SRUN, "-wn0", "-n1", PMIX, "init", env={"HOME": "/dev/null"})
+        assert "init size=1" in done.stdout
+    finally:
+        lab.on("n0", "rm", "-r", f"{home}/.pmix")
