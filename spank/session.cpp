@@ -22,6 +22,10 @@ Result<std::unique_ptr<Session>> Session::open(PortRange ports) {
 }
 
 void Session::start(vote::TallySetup tally, pmi::HubSetup hub) {
+    tally.seconds_waited = [start = std::chrono::steady_clock::now()] {
+        const auto waited = std::chrono::steady_clock::now() - start;
+        return std::max(1, static_cast<int>(waited / std::chrono::seconds(1)));
+    };
     tally_.emplace(std::move(tally));
     hub_setup_ = std::move(hub);
     hub_setup_.secret = secret_;

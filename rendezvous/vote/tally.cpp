@@ -66,7 +66,7 @@ Effects Tally::lost(int member, const std::string& why) {
     seat->second.gone = true;
     // Root's refusal stands on a node that has lost its agent, so the others must not start.
     if (ballot.answer == Answer::busy) {
-        wait_is_over_ = true;
+        cut_short_ = fmt::format("{} lost its agent or keeper ({})", ballot.node, why);
         return count();
     }
     if (ballot.answer == Answer::yes) {
@@ -86,7 +86,7 @@ Effects Tally::alarm(Alarm alarm) {
         if (!member.awaited) continue;
         member.gone = true;
         if (member.ballot.answer == Answer::busy) {
-            wait_is_over_ = true;
+            cut_short_ = fmt::format("{} stopped answering", member.ballot.node);
         } else {
             member.ballot.answer = Answer::fault;
             member.ballot.reason = fmt::format("{} did not vote within {} s", member.ballot.node,
@@ -144,9 +144,12 @@ Effects Tally::count() {
         return effects;
     }
     if (const auto busy = answering(Answer::busy); !busy.empty()) {
-        if (!wait_is_over_ && wait_seconds_ > 0) return wait_for(busy);
-        return conclude(Command::refuse, kExitBusy,
-                        refusal_lines(setup_, busy, members_, has_waited_ ? wait_seconds_ : 0));
+        if (!wait_is_over_ && cut_short_.empty() && wait_seconds_ > 0) return wait_for(busy);
+        const auto waited = has_waited_ ? setup_.seconds_waited() : 0;
+        auto lines = refusal_lines(setup_, busy, members_, wait_is_over_ ? wait_seconds_ : waited);
+        if (!wait_is_over_ && !cut_short_.empty())
+            lines[0] += fmt::format(" It could not go on waiting, as {}.", printable(cut_short_));
+        return conclude(Command::refuse, kExitBusy, std::move(lines));
     }
     if (fault.empty()) return admit();
     return conclude(Command::unmanaged, 0, {fault_line(setup_.step_name, fault, false, false)});

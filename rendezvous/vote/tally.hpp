@@ -18,6 +18,7 @@ struct TallySetup {
     // The names in a node list, and the reverse.
     std::function<std::vector<std::string>(const std::string&)> expand;
     std::function<std::string(const std::vector<std::string>&)> compress;
+    std::function<int()> seconds_waited = [] { return 1; };  // Since the launch, and at least 1.
 };
 
 enum class Alarm {
@@ -80,6 +81,7 @@ class Tally {
     bool fail_closed_ = false;
     bool has_waited_ = false;
     bool wait_is_over_ = false;
+    std::string cut_short_;  // Why the wait ended before its time.
     std::optional<Order> standing_;
 };
 

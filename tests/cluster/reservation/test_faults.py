@@ -108,6 +108,19 @@ def test_a_grant_outlives_a_killed_helper_and_ends_with_its_tasks(start_lab, vic
     wait_until_clean(lab)
 
 
+def test_a_waiter_whose_keeper_is_killed_is_told_the_real_time_and_cause(lab):
+    job = allocate(lab, "-w", "n0", "--exclusive")
+    holder = Holder(lab, *job, *ALL_SIX, ranks=6)
+    waiter = lab.start(*job, *ALL_SIX, "--berth-wait=400", "true")
+    waiter.wait_for_output("waits up to 400 s")
+    lab.on("n0", "kill", "-KILL", lab.on("n0", "pgrep", "-nx", "berth-keeper").stdout.strip())
+    done = waiter.wait()
+    assert done.returncode == BUSY
+    assert "could not go on waiting, as n0 lost its agent or keeper" in done.stderr
+    assert "after 400 s" not in done.stderr
+    holder.release()
+
+
 def test_what_a_daemon_has_open_stays_counted_past_its_job(lab):
     release = lab.new_path()
     output = lab.write("daemon.out", "")
