@@ -211,6 +211,9 @@ def run_mix(lab, jobs):
         assert running, f"Slurm starts none of {jobs}"
         release.touch()
         for index, batch in running.items():
+            # The ranks that are left of a failed launch may never end.
+            if not Result(batch.output, []).passed:
+                lab.run("scancel", batch.id, check=False)
             results[index] = Result(batch.wait().stdout, [i for i in running if i < index])
     return [results[index] for index in range(len(jobs))]
 
