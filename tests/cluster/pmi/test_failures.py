@@ -275,7 +275,7 @@ def test_the_agent_reads_nothing_from_the_users_home(lab):
     lab.on("n0", "mkdir", f"{home}/.pmix")
     try:
         lab.on("n0", "tee", f"{home}/.pmix/mca-params.conf", input="bfrops = nonsense\n")
-        done = lab.run(*SRUN, "-wn0", "-n1", PMIX, "init", env={"HOME": "/dev/null"})
+        done = lab.run(*SRUN, "-wn0", "-n1", "env", "HOME=/dev/null", PMIX, "init")
         assert "init size=1" in done.stdout
     finally:
         lab.on("n0", "rm", "-r", f"{home}/.pmix")

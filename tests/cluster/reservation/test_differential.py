@@ -152,7 +152,9 @@ class Job:
     def script(self, go, release):
         # A job that has failed stays too, so that Slurm places the next alike in both runs.
         started = [f"({command} {release} || echo 'job failed') &" for command in self.commands]
-        return "\n".join([f"./stay {go} >/dev/null", *started, "wait", f"./stay {release} >/dev/null"])
+        return "\n".join(
+            [f"./stay {go} >/dev/null", *started, "wait", f"./stay {release} >/dev/null"]
+        )
 
 
 @dataclass

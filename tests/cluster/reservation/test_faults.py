@@ -2,7 +2,18 @@
 
 import pytest
 from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
-from support.steps import (BUSY, Holder, allocate, decisions, granted, kill_all, said, status, until, wait_until_clean,)
+from support.steps import (
+    BUSY,
+    Holder,
+    allocate,
+    decisions,
+    granted,
+    kill_all,
+    said,
+    status,
+    until,
+    wait_until_clean,
+)
 
 BOTH = ("srun", "-N2", "-n4", "-m", "cyclic", "--exclusive", "--mpi=pmi2")
 SHOW = ("sh", "-c", 'echo "ran$BERTH_HFI_CONTEXTS"')

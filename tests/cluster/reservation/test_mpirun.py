@@ -162,7 +162,9 @@ def test_a_refusal_under_hydra_has_no_banner_for_each_rank(head_heavy, name):
     program = compile_with(name, ALLREDUCE_SOURCE)
     env = intel.environment() | env | {"MPIR_CVAR_CH4_NETMOD": "ofi"}
     job = ("salloc", "-Q", "-N2", "--exclusive", "--hfi-quota=1", mpirun)
-    done = head_heavy.run(*job, "-hosts", "n0,n1", "-n", 10, "-ppn", 9, program, env=env, check=False)
+    done = head_heavy.run(
+        *job, "-hosts", "n0,n1", "-n", 10, "-ppn", 9, program, env=env, check=False
+    )
     assert done.returncode == NEVER, done.stdout + done.stderr
     assert len(said(done)) == 2
     assert len((done.stdout + done.stderr).splitlines()) < 15, done.stdout + done.stderr
@@ -237,7 +239,9 @@ def test_a_list_of_btls_works_where_a_script_has_replaced_the_library_path(head_
 
 @pytest.mark.parametrize("launcher", [MPIRUN, "srun --mpi=pmix"])
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_btl_that_a_file_allows_stays_on_where_uneven_nodes_have_room(head_heavy, launcher, ranks):
+def test_a_btl_that_a_file_allows_stays_on_where_uneven_nodes_have_room(
+    head_heavy, launcher, ranks
+):
     settings = head_heavy.write("mca-params.conf", "btl = ^openib,uct,tcp\nosc = rdma\n")
     script = f"{launcher} {mpi_client('openmpi4')} window"
     env = {"OMPI_MCA_mca_base_param_files": settings}

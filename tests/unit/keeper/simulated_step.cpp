@@ -270,7 +270,8 @@ void SimulatedStep::act_on(Rank& rank, const ClaimAnswer& answer) {
     } else {
         // Without PSM2_MULTI_EP, libpsm2 refuses a second endpoint.
         const bool opens = rank.endpoints.empty() || psm2_settings_in(environment).multi_ep;
-        rank.endpoints.push_back(is_managed && opens ? endpoint_under(environment) : SimulatedEndpoint{});
+        rank.endpoints.push_back(is_managed && opens ? endpoint_under(environment)
+                                                     : SimulatedEndpoint{});
         std::erase_if(rank.endpoints.back().units,
                       [this](int unit) { return !step.inventory.find_hfi(unit)->active; });
     }
