@@ -115,6 +115,19 @@ Frame frame_at(const Session& session, Dwarf_Addr address, bool is_innermost) {
         origin};
 }
 
+// From glibc 2.41 a call such as pause() waits in helpers that have no names, and add nothing to
+// it.
+size_t hidden_frames(const Session& session, const std::vector<Dwarf_Addr>& addresses) {
+    const auto is_helper = [&](Dwarf_Addr address) {
+        return frame_at(session, address, true).name == "[libc.so.6]";
+    };
+    const auto call = std::find_if_not(addresses.begin(), addresses.end(), is_helper);
+    Dwfl* dwfl = session.dwfl.get();
+    const bool is_libcs = call != addresses.end() &&
+                          dwfl_addrmodule(dwfl, *call) == dwfl_addrmodule(dwfl, addresses.front());
+    return is_libcs ? static_cast<size_t>(call - addresses.begin()) : 0;
+}
+
 }  // namespace
 
 Result<Unwinder> Unwinder::open(pid_t tid) {
@@ -155,7 +168,8 @@ Unwound Unwinder::unwind(const Sample& sample) {
     const bool too_deep = addresses.size() > kMaxFrames;
     Unwound unwound{.complete = too_deep || is_outermost(session_->dwfl.get(), addresses.back())};
     if (too_deep) unwound.frames.push_back({"..."});
-    for (size_t i = std::min(addresses.size(), kMaxFrames); i-- > 0;)
+    const size_t innermost = hidden_frames(*session_, addresses);
+    for (size_t i = std::min(addresses.size(), kMaxFrames); i-- > innermost;)
         unwound.frames.push_back(frame_at(*session_, addresses[i], i == 0));
     return unwound;
 }

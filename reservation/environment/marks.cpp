@@ -7,6 +7,7 @@ namespace berth {
 namespace {
 
 constexpr const char* kMarks = "BERTH_EXPORTED";
+constexpr const char* kForwardedMarks = "PSM2_BERTH_EXPORTED";
 constexpr const char* kSavedPrefix = "BERTH_SAVED_";
 constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 
@@ -62,6 +63,21 @@ Environment with_exports(Environment environment, const Edits& edits) {
     }
     if (!marks.empty()) environment[kMarks] = join(marks, ",");
     return environment;
+}
+
+void mark_for_forwarding(Edits& edits) {
+    std::vector<std::string> marks;
+    for (const auto& [name, value] : edits.set) {
+        if (name.starts_with("PSM2_") || name.starts_with("HFI_"))
+            marks.push_back(name + ":" + mark_of(value));
+    }
+    if (!marks.empty()) edits.set[kForwardedMarks] = join(marks, ",");
+}
+
+Environment without_forwarded(Environment user, const Environment& given) {
+    user[kMarks] = lookup(given, kForwardedMarks).value_or("");
+    user.erase(kForwardedMarks);
+    return without_exports(std::move(user));
 }
 
 void add_hook(Edits& edits, const Environment& user, const std::string& folder) {

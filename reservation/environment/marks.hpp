@@ -24,6 +24,11 @@ Environment without_exports(Environment environment);
 // The user's own `environment` after `edits`, marked.
 Environment with_exports(Environment environment, const Edits& edits);
 
+// Open MPI 5's mpirun forwards PSM2's variables from its own node, and not the marks. These two
+// send marks along in a variable that it takes for one of PSM2's, and take the marked values out.
+void mark_for_forwarding(Edits& edits);
+Environment without_forwarded(Environment user, const Environment& given);
+
 // Adds the edits that put the claim hook's `folder` first on the library path of `user`.
 void add_hook(Edits& edits, const Environment& user, const std::string& folder);
 

@@ -37,7 +37,7 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
                                                         : Caller::program;
     request.is_unknown = take(BERTH_FIELD_UNKNOWN) == "1";
     request.key_hash = parse_number<uint32_t>(take(BERTH_FIELD_KEY)).value_or(0);
-    request.user = without_exports(request.sent);
+    request.user = without_forwarded(without_exports(request.sent), request.sent);
     for (const auto& [name, value] : exported) {
         if (lookup(request.user, name) == value && lookup(request.sent, name) == value)
             request.user.erase(name);

@@ -25,7 +25,9 @@ Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
 }  // namespace
 
 spank::Start launcher_start(const Step& step, const Booking::Capped& capped, int index) {
-    auto [set, unset] = exports_of(step, capped.cap, index).edits;
+    Edits edits = exports_of(step, capped.cap, index).edits;
+    if (step.job.several_nodes) mark_for_forwarding(edits);
+    auto& [set, unset] = edits;
     // Hydra is its ranks' PMI server, and MPICH aborts if it finds a second.
     return {.set = std::move(set),
             .unset = std::move(unset),

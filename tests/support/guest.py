@@ -13,8 +13,8 @@ Commands are lists of words. They run as root, or with `user=True` as the user "
 """
 
 import itertools
-import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -119,12 +119,13 @@ class Guest:
         """
         # A listing takes time, and can show a queue pair beside its successor. Those that are in
         # two listings all existed at the moment between them.
-        lines = self.shell("rdma -j resource show qp; rdma -j resource show qp").stdout.splitlines()
+        # The JSON of iproute2 6.15 lacks its closing bracket.
+        text = self.shell("rdma resource show qp; echo again; rdma resource show qp").stdout
         first, second = (
-            {(entry["pdn"], entry["lqpn"]) for entry in json.loads(line) if "pid" in entry}
-            for line in lines
+            set(re.findall(r"lqpn (\d+) .*pdn (\d+) pid ", listing))
+            for listing in text.split("again\n")
         )
-        return Counter(domain for domain, _ in first & second)
+        return Counter(domain for _, domain in first & second)
 
     def most_queue_pairs_until(self, condition):
         """The most that each rank was seen to hold, the last look being after `condition()`."""

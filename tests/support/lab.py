@@ -51,6 +51,12 @@ ALLREDUCE_SOURCE = ROOT / "contrib/lab/mpi_allreduce.c"
 
 DEADLINE = 120
 
+# For Open MPI 4 and 5, whose mpirun finds fewer cores than a lab's nodes claim.
+UNBOUND = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's lab has distinct users")
 
 

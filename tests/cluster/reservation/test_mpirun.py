@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 from support import intel
-from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
+from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, OPEN_ENDPOINTS, UNBOUND, wait_until
 from support.manual import PRELUDE, block_with
-from support.pmi import compile_with, conda_prefix, mpi_client
+from support.pmi import compile_with, conda_prefix, mpi_client, system_release
 from support.steps import (
     BUSY,
     NEVER,
@@ -21,6 +21,12 @@ from support.steps import (
 
 HALF_NODES = ("-N2", "--ntasks-per-node=8")
 MPIRUN = "mpirun.openmpi --bind-to none"
+
+needs_ofi_btl = pytest.mark.xfail(
+    system_release("ompi-c") >= (5,),
+    strict=True,
+    reason="Open MPI 5.0.7's OFI BTL fails to start on libfabric 2.1's psm2, without Berth too",
+)
 
 
 def launch(lab, how, command, *options, **settings):
@@ -192,10 +198,9 @@ def test_an_mpirun_that_cannot_fit_ends_with_one_message_whose_advice_works(star
 def test_the_failures_page_leads_from_the_refusal_to_a_run(start_lab):
     lab = start_lab(cpus=18, contexts=[2, 20])
     (lab.folder / "program").symlink_to(MPI_ALLREDUCE)
-    unbound = {"OMPI_MCA_hwloc_base_binding_policy": "none"}  # The lab has few real cores.
-    refused = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "n0:17"), env=unbound)
+    refused = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "n0:17"), env=UNBOUND)
     assert said(refused) == block_with("failures.md", "refused:", "text").splitlines()
-    done = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "--ranks 18"), env=unbound)
+    done = lab.run("bash", "-c", PRELUDE + block_with("failures.md", "--ranks 18"), env=UNBOUND)
     assert (lab.folder / "hosts").read_text() == "n0 slots=8\nn1 slots=10\n"
     assert "ok ranks=18" in done.stdout
     assert said(done) == []
@@ -237,7 +242,8 @@ def test_a_list_of_btls_works_where_a_script_has_replaced_the_library_path(head_
     assert "ok ranks=4" in head_heavy.sbatch(script, "-N2", "--ntasks-per-node=2").stdout
 
 
-@pytest.mark.parametrize("launcher", [MPIRUN, "srun --mpi=pmix"])
+@needs_ofi_btl
+@pytest.mark.parametrize("launcher", [MPIRUN, "srun -K --mpi=pmix"])
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_btl_that_a_file_allows_stays_on_where_uneven_nodes_have_room(
     head_heavy, launcher, ranks
@@ -249,8 +255,9 @@ def test_a_btl_that_a_file_allows_stays_on_where_uneven_nodes_have_room(
     assert f"ok ranks={2 * ranks}" in done.stdout
 
 
+@needs_ofi_btl
 def test_one_sided_calls_use_the_fabric_where_contexts_are_enough(even):
-    step = ("srun", "-N2", "-n2", "--mpi=pmix", mpi_client("openmpi4"), "window")
+    step = ("srun", "-K", "-N2", "-n2", "--mpi=pmix", mpi_client("openmpi4"), "window")
     done = even.run(*step, env={"OMPI_MCA_btl": "^openib,uct,tcp", "OMPI_MCA_osc": "rdma"})
     assert done.stdout == "ok ranks=2\n"
 
@@ -268,10 +275,11 @@ def test_a_jobs_option_for_endpoints_reaches_its_mpirun(even):
 
 def test_hydras_ranks_get_the_users_variables_however_they_are_started(even):
     # Like ssh, it starts the proxy with none of the caller's variables.
-    ssh = even.write("ssh", '#!/bin/sh\nshift 2\nexec env -i /bin/sh -c "$*"\n')
+    skip_to_command = 'while [ "${1#-}" != "$1" ]; do shift; done; shift'
+    ssh = even.write("ssh", f'#!/bin/sh\n{skip_to_command}\nexec env -i /bin/sh -c "$*"\n')
     for launcher in ("", f"-launcher ssh -launcher-exec {ssh}"):
         mpiexec = f"mpiexec.hydra {launcher} -np 2 -ppn 1 /usr/bin/printenv KEPT"
-        script = f"export KEPT=yes SLURM_EXPORT_ENV=NONE; {mpiexec}"
+        script = f"export KEPT=yes; {mpiexec}"
         assert even.sbatch(script, "-N2").stdout.split() == ["yes", "yes"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import intel
-from support.lab import MPI_ALLREDUCE, needs_root
+from support.lab import MPI_ALLREDUCE, UNBOUND, needs_root
 from support.manual import PRELUDE, block_with
 from support.pmi import conda_prefix, mpi_client
 
@@ -12,7 +12,6 @@ pytestmark = needs_root
 
 HOSTS = "n0-ce.lab.example.org slots=2\nn1-ce.lab.example.org slots=6\n"
 JOB = ["salloc", "-Q", "--exclusive", "-w", "n[0-1]"]
-UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none"}  # The nodes claim more cores than exist.
 
 
 @pytest.fixture(scope="module")

@@ -228,6 +228,15 @@ TEST(Launches, AUsersOwnCapIsNotRaisedToKeepToMaxShare) {
     EXPECT_EQ(batch.in_use(), on_hfi(1));
 }
 
+TEST(Launches, ACapThatMpirunForwardedFromAnotherNodeIsNotTheUsers) {
+    Edits forwarded{{{"PSM2_MAX_CONTEXTS_PER_JOB", "2"}}};
+    mark_for_forwarding(forwarded);
+    SimulatedNode node;
+    SimulatedStep& batch = node.start({});
+    batch.open(batch.mpirun(8, forwarded.set));
+    EXPECT_EQ(batch.in_use(), on_hfi(3));
+}
+
 TEST(Launches, FalseCountsOfRanksPlanOnlySoManySeats) {
     SimulatedNode node;
     SimulatedStep& batch = node.start({});
