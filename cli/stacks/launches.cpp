@@ -74,8 +74,10 @@ class Sorting {
         const Step* found = nullptr;
         for (const Step& step : job_.steps) {
             if (step.job == source.job && step.id == source.step) return &step;
-            // A task's own variables do not say which component it is in.
-            if (found == nullptr && whole_step(step.id) == source.step) found = &step;
+            // A task's own variables do not say which component it is in, nor does 26.05's squeue.
+            const bool is_whole_of = whole_step(step.id) == source.step ||
+                                     (step.job == source.job && step.id == whole_step(source.step));
+            if (found == nullptr && is_whole_of) found = &step;
         }
         return found;
     }

@@ -24,7 +24,8 @@ def _no_jobs_left(lab):
 
 def start(lab, *poses, program=POSES):
     """A job with two ranks on each node, and each rank's place."""
-    job = lab.submit(f"srun {program} {' '.join(poses)}", f"-n{len(poses)}", "--ntasks-per-node=2")
+    shape = (f"-n{len(poses)}", f"--ntasks-per-node={min(len(poses), 2)}")
+    job = lab.submit(f"srun {program} {' '.join(poses)}", *shape)
     return job, await_ranks(job, len(poses))
 
 
@@ -73,7 +74,8 @@ def test_stacks_of_any_shape_are_read(lab):
     frames = {group["ranks"][0]: group["frames"] for group in groups(lab, job.id)}
     # proctrack/linuxproc takes this one for a zombie, and would never kill it.
     signal(lab, places[2])
-    assert frames[0] == ["pause", "wait_here", *["descend"] * 510, "..."]
+    # Of the 512, a newer C library has two below pause().
+    assert frames[0] in (["pause", "wait_here", *["descend"] * n, "..."] for n in (508, 510))
     assert frames[1] == ["pause", "wait_here", "hold_an_array", "main"]
     assert frames[2][:3] == ["pause", "wait_here", "outlive_main"]
     assert frames[3] == ["spin_here", "main"]

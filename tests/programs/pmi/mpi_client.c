@@ -10,6 +10,7 @@
 //   abort                       the last rank calls MPI_Abort with 42
 //   crash                       the last rank is killed while the rest wait for it
 #include <mpi.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -141,10 +142,15 @@ static void barrier_outside_mpi(void) {
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
     if (count_nodes() == 1) return;
     const char request[] = "cmd=barrier_in\n";
-    const int server = number(getenv("PMI_FD"));
-    if (write(server, request, strlen(request)) < 0) abort();
-    for (char letter = 0; letter != '\n';) {
-        if (read(server, &letter, 1) != 1) abort();
+    struct pollfd server = {.fd = number(getenv("PMI_FD")), .events = POLLIN};
+    // Until all are in the first, a rank's last messages may still need it to call MPI.
+    for (int round = 0, found = 0; round < 2; ++round) {
+        if (write(server.fd, request, strlen(request)) < 0) abort();
+        while (round == 0 && poll(&server, 1, 1) == 0)
+            MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+        for (char letter = 0; letter != '\n';) {
+            if (read(server.fd, &letter, 1) != 1) abort();
+        }
     }
 #endif
 }
