@@ -18,7 +18,7 @@ struct Subject {
     int run = 0;
     int launch = 0;
 
-    auto operator<=>(const Subject&) const = default;
+    auto operator<=>(const Subject&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // What became of a subject, on all its nodes together.

@@ -47,7 +47,7 @@ void weigh_ranks(LauncherCap& cap, const Situation& situation, const ContextNeed
     cap.shortage = fmt::format(
         "{} cannot fit on {}: the job's {} there can hold {}", count_of(cap.ranks, "task"),
         situation.inventory.node, count_of(most, "context"),
-        count_of(most / (need.endpoints * need.rails) * need.max_share, "rank"));
+        count_of(1LL * need.max_share * (most / (need.endpoints * need.rails)), "rank"));
 }
 
 }  // namespace

@@ -99,7 +99,10 @@ def lab(sanitized, sanitized_lab):
 def test_a_crash_of_each_would_be_reported(lab, sanitized, node, name):
     step = lab.start(*SIX, PMIX, "init", "await:/never")
     step.wait_for_output("init size=6", 6)
-    lab.on(node, "kill", "-SEGV", lab.on(node, "pgrep", "-ox", name).stdout.strip())
+    # pgrep hangs where ASan's runtime is preloaded.
+    files = lab.on(node, "sh", "-c", 'grep -lsx "$0" /proc/[0-9]*/comm', name, check=False).stdout
+    oldest = min(int(file.split("/")[2]) for file in files.split())
+    lab.on(node, "sh", "-c", f"kill -SEGV {oldest}")
     wait_until(lambda: "ABORTING" in "".join(sanitized.reports().values()), "a whole report")
     ((file, text),) = sanitized.take_reports().items()
     assert file.startswith(f"{name}.")

@@ -24,7 +24,8 @@ static void release(int signal) {
 }
 
 static void count(int signal) {
-    counted += signal == SIGRTMIN;
+    (void)signal;
+    ++counted;
 }
 
 static void announce(void) {

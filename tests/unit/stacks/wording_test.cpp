@@ -19,6 +19,7 @@ std::string text_under(const TraceRules& rules) {
 
 TEST(Wording, HasALineForEachGroup) {
     std::vector<Group> groups;
+    groups.reserve(65);
     for (int rank = 0; rank < 65; ++rank) {
         groups.push_back(rank == 2
                              ? at("main read_the_mesh -pause", rank, "n1")
