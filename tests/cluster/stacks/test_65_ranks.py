@@ -63,7 +63,15 @@ def test_the_rank_that_is_kept_from_the_first_barrier_comes_first(lab):
 def test_an_optimized_program_from_intels_compiler_passes_and_is_read(lab):
     subprocess.run([ROOT / "tests/install-conda-clients", "icx"], check=True)
     program = lab.new_path()
-    words = ["-O3", "-march=native", "-ipo", LATE_RANK_SOURCE, "-o", program, *conda_mpi_flags("intel")]
+    words = [
+        "-O3",
+        "-march=native",
+        "-ipo",
+        LATE_RANK_SOURCE,
+        "-o",
+        program,
+        *conda_mpi_flags("intel"),
+    ]
     subprocess.run([conda_prefix("icx") / "bin/icx", *words], check=True)
     assert b"Intel(R) oneAPI" in program.read_bytes()
     hold_a_rank_and_let_it_go(lab, program)
