@@ -52,7 +52,7 @@ Launch::Launch(LaunchContext& context, LaunchShape shape, const ClaimRequest& fi
       request_(request_for(context.step, shape, first)),
       entry_(std::move(entry)),
       granted_(granted),
-      may_stay_(may_stay_on_node(context.step, shape, request_, first.caller)) {
+      may_stay_(!granted && may_stay_on_node(context.step, shape, request_, first.caller)) {
     request_.queued_ms = entry_.queued_ms;
     entry_.ranks = shape.ranks;
     entry_.key_hash = first.key_hash;
