@@ -109,18 +109,25 @@ def test_a_crash_of_each_would_be_reported(lab, sanitized, node, name):
     assert "AddressSanitizer: SEGV" in text
 
 
-def test_grants_refusals_and_waits(lab):
-    step = (*allocate(lab, "-N2", "-w", "n[0-1]", "--exclusive"), "--overlap", "-n12", "-mcyclic")
-    assert lab.run(*step, "--hfi-contexts=7", "true", check=False).returncode == NEVER
-    step = (*step, "--hfi-contexts=6", "--berth=verbose")
+def on_two_whole_nodes(lab):
+    return (*allocate(lab, "-N2", "-w", "n[0-1]", "--exclusive"), "--overlap", "-n12", "-mcyclic")
+
+
+def refuse_cancel_and_serve_waiters(lab, step, refused_program):
     holder = Holder(lab, *step, ranks=12)
-    assert lab.run(*step, "--berth-wait=0", "true", check=False).returncode == BUSY
+    assert lab.run(*step, "--berth-wait=0", refused_program, check=False).returncode == BUSY
     cancelled, waiter = (lab.start(*step, OPEN_ENDPOINTS) for _ in range(2))
     wait_until(lambda: len(status(lab, "n0")["waiters"]) == 2)
     cancelled.process.terminate()
     assert cancelled.wait().returncode != 0
     holder.release()
     assert waiter.wait(check=True).stdout.count("ok endpoints=1") == 12
+
+
+def test_grants_refusals_and_waits(lab):
+    step = on_two_whole_nodes(lab)
+    assert lab.run(*step, "--hfi-contexts=7", "true", check=False).returncode == NEVER
+    refuse_cancel_and_serve_waiters(lab, (*step, "--hfi-contexts=6", "--berth=verbose"), "true")
 
 
 def test_a_batch_job_with_mpirun(lab):
@@ -129,15 +136,7 @@ def test_a_batch_job_with_mpirun(lab):
 
 
 def test_claims_that_wait_and_that_are_refused(lab):
-    step = (*allocate(lab, "-N2", "-w", "n[0-1]", "--exclusive"), "--overlap", "-n12", "-mcyclic")
-    holder = Holder(lab, *step, ranks=12)
-    assert lab.run(*step, "--berth-wait=0", OPEN_ENDPOINTS, check=False).returncode == BUSY
-    cancelled, waiter = (lab.start(*step, OPEN_ENDPOINTS) for _ in range(2))
-    wait_until(lambda: len(status(lab, "n0")["waiters"]) == 2)
-    cancelled.process.terminate()
-    assert cancelled.wait().returncode != 0
-    holder.release()
-    assert waiter.wait(check=True).stdout.count("ok endpoints=1") == 12
+    refuse_cancel_and_serve_waiters(lab, on_two_whole_nodes(lab), OPEN_ENDPOINTS)
 
 
 def test_the_gate_and_observe(lab):
