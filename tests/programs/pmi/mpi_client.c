@@ -135,12 +135,18 @@ static int session(void) {
 #endif
 }
 
-// Over UCX's TCP transport, MPICH 4.0 hangs in MPI_Finalize if one rank enters it while another is
-// still in an MPI call, under its own mpiexec too. No MPI call can prevent that, so ranks on
-// several nodes first pass a PMI barrier. docs/pmi.md says so.
+// Over UCX's TCP transport, MPI_Finalize in MPICH 4.0 needs an acknowledgement from each peer that
+// the rank has sent to, and stops giving them once it has its own. So it hangs, under its own
+// mpiexec too, unless every rank needs one from every other and nobody gets one early. Ranks on
+// several nodes therefore all write to each other, and then pass a PMI barrier. docs/pmi.md says
+// so.
 static void barrier_outside_mpi(void) {
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
     if (count_nodes() == 1) return;
+    for (int distance = 1, word = 0; distance < size; ++distance) {
+        MPI_Sendrecv_replace(&word, 1, MPI_INT, (rank + distance) % size, 0,
+                             (rank + size - distance) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
     const char request[] = "cmd=barrier_in\n";
     struct pollfd server = {.fd = number(getenv("PMI_FD")), .events = POLLIN};
     // Until all are in the first, a rank's last messages may still need it to call MPI.
