@@ -1,18 +1,18 @@
 #include "common/file.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <cstdlib>
-
-#include "common/fd.hpp"
+#include <memory>
 
 namespace berth {
+namespace {
 
-Result<std::string> read_file(const std::string& path, size_t limit) {
-    const Fd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    if (!fd) return fail_errno("cannot read {}", path);
+Result<std::string> read_to_end(const Fd& fd, const std::string& path, size_t limit) {
     std::string contents;
     std::array<char, 16384> block;
     for (;;) {
@@ -25,6 +25,45 @@ Result<std::string> read_file(const std::string& path, size_t limit) {
                 Error{fmt::format("{} is longer than the limit of {} bytes", path, limit), EFBIG});
         }
     }
+}
+
+}  // namespace
+
+Result<std::string> read_file(const std::string& path, size_t limit) {
+    const Fd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!fd) return fail_errno("cannot read {}", path);
+    return read_to_end(fd, path, limit);
+}
+
+Result<std::string> read_regular_file(const std::string& path, size_t limit) {
+    const Fd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct stat status {};
+    if (!fd || ::fstat(fd.get(), &status) != 0) return fail_errno("cannot read {}", path);
+    if (!S_ISREG(status.st_mode)) return fail("{} is not a regular file", path);
+    return read_to_end(fd, path, limit);
+}
+
+Result<std::vector<std::string>> list_folder(const std::string& path) {
+    std::vector<std::string> names;
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
+    if (!folder && errno == ENOENT) return names;
+    while (folder) {
+        errno = 0;
+        const dirent* entry = ::readdir(folder.get());
+        if (entry == nullptr) break;
+        const std::string_view name = entry->d_name;
+        if (name != "." && name != "..") names.emplace_back(name);
+    }
+    if (errno != 0) return fail_errno("cannot list {}", path);
+    return names;
+}
+
+Result<Fd> lock_file(const std::string& path) {
+    Fd lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    if (!lock) return fail_errno("cannot open {}", path);
+    if (TEMP_FAILURE_RETRY(::flock(lock.get(), LOCK_EX)) != 0)
+        return fail_errno("cannot lock {}", path);
+    return lock;
 }
 
 Result<> write_all(int fd, std::string_view bytes) {

@@ -34,10 +34,10 @@ Result<std::string> read_body(const Fd& file) {
 
 }  // namespace
 
-Result<std::pair<Fd, Fd>> packet_pair(std::chrono::seconds send_timeout) {
+Result<std::pair<Fd, Fd>> packet_pair(std::chrono::milliseconds send_timeout) {
     auto ends = socket_pair(SOCK_SEQPACKET);
     if (!ends) return ends;
-    const timeval limit{send_timeout.count(), 0};
+    const timeval limit{send_timeout.count() / 1000, send_timeout.count() % 1000 * 1000};
     for (const int end : {ends->first.get(), ends->second.get()}) {
         ::setsockopt(end, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     }
@@ -61,7 +61,8 @@ Result<> send_packet(int socket, uint16_t type, std::string_view body, int fd) {
         pollfd room{socket, POLLOUT, 0};
         if (errno != EAGAIN ||
             ::getsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, &length) != 0 ||
-            TEMP_FAILURE_RETRY(::poll(&room, 1, static_cast<int>(timeout.tv_sec * 1000))) <= 0) {
+            TEMP_FAILURE_RETRY(::poll(
+                &room, 1, static_cast<int>(timeout.tv_sec * 1000 + timeout.tv_usec / 1000))) <= 0) {
             return fail_errno("cannot send");
         }
     }

@@ -22,7 +22,8 @@ struct Packet {
 };
 
 // Close-on-exec. A send on either end gives up after `send_timeout`.
-Result<std::pair<Fd, Fd>> packet_pair(std::chrono::seconds send_timeout = std::chrono::seconds(5));
+Result<std::pair<Fd, Fd>> packet_pair(
+    std::chrono::milliseconds send_timeout = std::chrono::seconds(5));
 
 Result<> send_packet(int socket, uint16_t type, std::string_view body = {}, int fd = -1);
 

@@ -153,8 +153,10 @@ Result<pid_t> start_copy(const std::function<int()>& work) {
     return child;
 }
 
-void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work) {
+void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work,
+            const std::function<void()>& prepare) {
     const auto child = start_copy([&] {
+        if (prepare) prepare();
         if (become(user)) work();
         return 0;
     });

@@ -55,8 +55,10 @@ Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size
 // thread. The caller reaps it.
 Result<pid_t> start_copy(const std::function<int()>& work);
 
-// Calls `work` in a child that has become `user`. For callers with one thread.
-void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work);
+// Calls `work` in a child that has called `prepare` and then become `user`. Neither may need a lock
+// that another thread of the caller's can hold, but for that of the heap.
+void run_as(const Identity& user, std::chrono::seconds timeout, const std::function<void()>& work,
+            const std::function<void()>& prepare = {});
 
 // Reaps `child`, after killing it if it outlasts `timeout`.
 void reap(pid_t child, std::chrono::milliseconds timeout);

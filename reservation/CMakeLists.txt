@@ -15,7 +15,8 @@ target_link_libraries(berth_planner PUBLIC berth_rank_grant)
 # What is read from a node or stored on it.
 add_library(berth_reservation STATIC
   inventory/node_facts.cpp ledger/decision.cpp ledger/grant_json.cpp ledger/ledger.cpp
-  ledger/ledger_format.cpp ledger/metrics.cpp ledger/processes.cpp)
+  ledger/ledger_format.cpp ledger/ledger_reader.cpp ledger/lifetime.cpp ledger/metrics.cpp
+  ledger/processes.cpp ledger/wakeups.cpp)
 target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nlohmann_json Threads::Threads)
 
 add_library(berth_topology STATIC

@@ -18,7 +18,7 @@ target_compile_definitions(berth_spank PRIVATE
 
 # Slurm's symbols come from the program that loads the plugin.
 add_library(spank_berth MODULE
-  epilog.cpp gate_filter.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
+  gate_filter.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
   slurm/handle.cpp srun.cpp stepd.cpp submission.cpp task.cpp)
 set_target_properties(spank_berth PROPERTIES PREFIX ""
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
@@ -31,12 +31,13 @@ target_link_options(spank_berth PRIVATE LINKER:-z,nodelete
 add_library(berth_keeper STATIC
   keeper/booking.cpp keeper/claim_plan.cpp keeper/claim_request.cpp keeper/gate_rule.cpp
   keeper/launch.cpp keeper/launches.cpp keeper/seats.cpp keeper/starts.cpp keeper/step.cpp
-  keeper/verdict.cpp)
+  keeper/verdict.cpp keeper/warn.cpp)
 target_link_libraries(berth_keeper PUBLIC berth_spank berth_reservation)
 
 add_executable(berth-keeper
   keeper/claim_server.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
-  keeper/main.cpp keeper/node_books.cpp keeper/rdma_cgroup.cpp keeper/voter.cpp)
+  keeper/main.cpp keeper/node_books.cpp keeper/questions.cpp keeper/step_cgroup.cpp
+  keeper/tidy.cpp keeper/voter.cpp keeper/waiting_room.cpp)
 target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
 
 add_executable(berth-probe probe/main.cpp slurm/controller.cpp)

@@ -54,7 +54,7 @@ bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environme
 
 struct Invitation {
     int protocol = vote::kProtocol;
-    uint16_t port = 0;  // 0: srun could not listen, and `problem` says why.
+    uint16_t port = 0;  // 0: srun awaits no vote, or could not listen, and `problem` says why.
     std::string problem;
     std::string secret;
     std::string job_key;

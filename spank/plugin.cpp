@@ -2,12 +2,13 @@
 //
 // No hook of slurmd or slurmstepd ever returns an error, because that can drain the node. The work
 // that needs root is done by berth-keeper, so a crash there cannot take slurmstepd down either.
+// There is no prolog or epilog hook, for which Slurm would start one more slurmstepd for each job.
+//
 // The header declares the hooks outside its own extern "C".
 extern "C" {
 #include <slurm/spank.h>
 }
 
-#include "spank/epilog.hpp"
 #include "spank/settings.hpp"
 #include "spank/srun.hpp"
 #include "spank/stepd.hpp"
@@ -79,12 +80,6 @@ int slurm_spank_task_exit(spank_t handle, int /*count*/, char** /*words*/) {
 
 int slurm_spank_exit(spank_t /*handle*/, int /*count*/, char** /*words*/) {
     return in(Context::srun, spank::end_launch) | in(Context::stepd, spank::stop_keeper);
-}
-
-int slurm_spank_job_epilog(spank_t handle, int count, char** words) {
-    return in(Context::job_script, [&] {
-        return spank::end_job(Handle(handle), {words, words + count});
-    });
 }
 
 }  // extern "C"

@@ -19,9 +19,9 @@ enum Type : uint16_t {
     kStep = 1,    // StepFacts. It comes first.
     kGateQuery,   // With a socket, on which kGateYes or its end is the answer.
     kGate,        // With the listener of a task's seccomp filter.
-    kHello,       // Hello, with a socket for kMoreTime and kStart.
+    kHello,       // Hello, with a socket for kMoreTime and kStart if the task waits.
     kTaskExited,  // agent::TaskExit
-    kStepEnded,   // The keeper answers by exiting.
+    kStepEnded,
     kGateYes,
     kMoreTime,  // How many more seconds the verdict may take.
     kStart,     // Start

@@ -123,7 +123,7 @@ void Session::apply(const vote::Effects& effects) {
     // A step that was cancelled keeps the code that Slurm gives it.
     if (effects.order->exit_code > 1) exit_code_ = effects.order->exit_code;
     if (effects.kill_step) kill_step(effects.order->exit_code);
-    if (effects.order->command != vote::Command::admit) return;
+    if (effects.order->step_name.empty()) return;
     listener_.reset();
     if (tally_->uses_pmi()) start_hub();
 }

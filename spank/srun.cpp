@@ -21,6 +21,7 @@ namespace {
 struct Srun {
     Environment first_environment;
     int components = 0;
+    bool may_vote = false;  // As far as can be told before the job is known.
     Options options;
     Invitation invitation;
     std::unique_ptr<Session> session;
@@ -114,25 +115,24 @@ void publish_key() {
     set_variables(keys);
 }
 
+// It takes a port, so it is put off until the step is known to need one.
 void open_session(Invitation& invitation) {
+    if (srun().session || !invitation.problem.empty()) return;
     const PortRange ports = slurm::srun_port_range();
     invitation.first_port = ports.first;
     invitation.last_port = ports.last;
     auto session = Session::open(ports);
-    const auto key = Secret::generate();
-    if (!session || !key) {
-        invitation.problem =
-            "srun cannot listen: " + (session ? key.error() : session.error()).message;
+    if (!session) {
+        invitation.problem = "srun cannot listen: " + session.error().message;
         return;
     }
     invitation.port = (*session)->port();
     invitation.secret = (*session)->secret().hex();
-    invitation.job_key = key->hex().substr(0, 32);
     srun().session = std::move(*session);
 }
 
 Policy policy_here() {
-    return settings().policy.in(lookup(read_environment(), "SLURM_JOB_PARTITION").value_or(""));
+    return settings().policy.in(partition_in(read_environment()).value_or(""));
 }
 
 }  // namespace
@@ -159,8 +159,16 @@ Result<> prepare_launch() {
                     .most,
             .launcher_set_overlap = launcher_set_overlap()};
         invitation.set_step_gres = free_steps_from_gres(policy_here(), invitation.flags.job);
-        open_session(invitation);
+        if (const auto key = Secret::generate()) {
+            invitation.job_key = key->hex().substr(0, 32);
+        } else {
+            invitation.problem = "srun has no key: " + key.error().message;
+        }
     }
+    // Later, the environment of a heterogeneous step's components can no longer be changed.
+    self.may_vote |= settings().policy.depends_on_partition() ||
+                     is_managed(policy_here(), *options) || options->pmi.value_or(false);
+    if (self.components > 1 && self.may_vote) open_session(invitation);
     if (options->job_key) invitation.job_key = *options->job_key;
     // The job's partition may not be known yet. Then the nodes go by their own policy.
     invitation.expects_votes =
@@ -179,12 +187,10 @@ Result<> begin_launch(const slurm::Handle& slurm) {
     const bool pmi = uses_berth_pmi(policy, self.options);
     bool declared = false;
     if (self.components == 1) {
-        invitation.expects_votes =
-            is_managed(policy, self.options) &&
-            (invitation.expects_votes || environment.contains("SLURM_JOB_PARTITION"));
+        invitation.expects_votes = is_managed(policy, self.options) &&
+                                   (invitation.expects_votes || partition_in(environment));
         // The job may have waited long in the queue, and its step takes no place from that.
         invitation.extras.started_ms = now_ms();
-        publish_invitation();
         const StepShape shape{.step = launch.step,
                               .command = launch.command.empty() ? "" : launch.command[0],
                               .pty = invitation.flags.pty,
@@ -197,10 +203,12 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         const bool parallel = may_be_parallel(shape, self.options);
         declared = is_declared(shape, self.options);
         if (parallel && !declared && invitation.expects_votes && launch.tasks > 1) publish_key();
-        // Only the nodes know the job's partition for certain, and with it whose PMI is the
-        // default.
-        const bool may_have_pmi = pmi || settings().policy.depends_on_partition();
-        if (!declared && !(parallel && may_have_pmi)) self.session.reset();
+        // If srun does not know the job's partition, the nodes ask the controller.
+        const bool is_unsure =
+            settings().policy.depends_on_partition() && !partition_in(environment);
+        if (votes(shape, policy, self.options, invitation) || (parallel && is_unsure))
+            open_session(invitation);
+        publish_invitation();
     }
     if (!self.session) return {};
 

@@ -37,4 +37,17 @@ inline bool uses_berth_pmi(const Policy& policy, const Options& options) {
     return options.pmi.value_or(policy.pmi_by_default && is_managed(policy, options));
 }
 
+inline bool votes(const StepShape& shape, const Policy& policy, const Options& options,
+                  const Invitation& invitation) {
+    const bool parallel = may_be_parallel(shape, options);
+    if (parallel && uses_berth_pmi(policy, options)) return true;
+    if (is_declared(shape, options)) return is_managed(policy, options) || invitation.expects_votes;
+    return parallel && invitation.expects_votes && !invitation.extras.started_ms;
+}
+
+// The user's word.
+inline std::optional<std::string> partition_in(const Environment& environment) {
+    return lookup(environment, "SLURM_JOB_PARTITION");
+}
+
 }  // namespace berth::spank

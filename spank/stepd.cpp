@@ -1,24 +1,58 @@
 #include "spank/stepd.hpp"
 
+#include <sys/socket.h>
+
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
 #include "spank/programs.hpp"
 #include "spank/settings.hpp"
+#include "spank/step_shape.hpp"
 
 namespace berth::spank {
 namespace {
 
-// A hook that is still blocked UnkillableStepTimeout after a cancel drains the node. The keeper
-// finishes by itself.
-constexpr std::chrono::seconds kKeeperExitTimeout{2};
+// A hook that is still blocked UnkillableStepTimeout after a cancel drains the node, and that may
+// be one second. So slurmstepd waits for no answer, and only this long, once, for room in the
+// socket.
+constexpr std::chrono::milliseconds kSendTimeout{500};
+// Enough for a message about each task. It is a limit, and takes no memory.
+constexpr int kSendBufferBytes = 64 << 20;
+
+StepRole step_role;
+
+// The keeper decides the same, unless the controller has to name the job's partition.
+StepRole role_of(const StepFacts& facts, const Invitation& invitation) {
+    const SitePolicy& site = settings().policy;
+    const auto partition = partition_in(facts.environment);
+    const Policy policy = site.in(partition.value_or(""));
+    const Options options =
+        resolve_options(facts.options, users_environment(facts.environment)).value_or(Options{});
+    const bool is_unsure = site.needs_proof(partition);
+    const bool takes_part = votes(shape_of(facts, invitation), policy, options, invitation);
+    return {.holds_tasks = is_unsure || takes_part || is_managed(policy, options),
+            .may_vote = takes_part || site.depends_on_partition()};
+}
+
+// A task prolog or epilog gets slurmstepd's copy of the step's environment.
+void hide_secret(const slurm::Handle& slurm, const Environment& environment,
+                 Invitation invitation) {
+    const auto text = lookup(environment, kInvitationVariable);
+    if (!text) return;
+    invitation.secret.clear();
+    slurm.change_environment(
+        {}, {{kInvitationVariable, to_environment(invitation).at(kInvitationVariable)}});
+}
 
 Result<Fd> spawn_keeper(const StepFacts& facts) {
     const auto program = find_keeper();
     if (!program) return pass_on(program);
-    auto sockets = packet_pair();
+    auto sockets = packet_pair(kSendTimeout);
     if (!sockets) return pass_on(sockets);
     auto& [ours, theirs] = *sockets;
+    // Without root the buffer stays as it is, which does for some hundred tasks.
+    ::setsockopt(ours.get(), SOL_SOCKET, SO_SNDBUFFORCE, &kSendBufferBytes,
+                 sizeof kSendBufferBytes);
     if (const auto sent = send_packet(ours.get(), kStep, encode(facts)); !sent)
         return pass_on(sent);
     // Detached, because Slurm signals and kills the descendants of slurmstepd as the step's own.
@@ -45,24 +79,30 @@ Result<Fd>& keeper_socket() {
     return socket;
 }
 
+const StepRole& role() {
+    return step_role;
+}
+
 Result<> start_keeper(const slurm::Handle& slurm) {
     auto facts = slurm.step_facts();
     if (!facts) return {};
     facts->policy = settings().words;
     facts->options = settings().options;
+    const Invitation invitation = invitation_in(facts->environment);
+    step_role = role_of(*facts, invitation);
+    hide_secret(slurm, facts->environment, invitation);
     keeper_socket() = spawn_keeper(*facts);
     if (!keeper_socket()) return pass_on(keeper_socket());
     return {};
 }
 
 void report_task_exit(const slurm::Handle& slurm) {
+    if (!step_role.may_vote) return;
     tell_keeper(kTaskExited, encode(agent::TaskExit{slurm.task_index(), slurm.task_wait_status()}));
 }
 
 void stop_keeper() {
     tell_keeper(kStepEnded, {});
-    if (!keeper_socket()) return;
-    await_readable(keeper_socket()->get(), std::chrono::steady_clock::now() + kKeeperExitTimeout);
     keeper_socket() = fail("the step has ended");
 }
 

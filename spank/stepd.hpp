@@ -9,6 +9,13 @@ Result<> start_keeper(const slurm::Handle& slurm);
 void report_task_exit(const slurm::Handle& slurm);
 void stop_keeper();
 
+struct StepRole {
+    bool holds_tasks =
+        true;  // Until the keeper has answered them. Under `observe` they only greet it.
+    bool may_vote = true;
+};
+const StepRole& role();
+
 // The socket that slurmstepd and its tasks write to the keeper on, or why there is none.
 Result<Fd>& keeper_socket();
 

@@ -24,8 +24,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The keeper's slowest silent stretch: two questions to the controller and the ledger's lock.
-constexpr std::chrono::seconds kKeeperTimeout{40};
+// Above the keeper's slowest silent stretch: a node's first probe, the controller and the ledger.
+constexpr std::chrono::seconds kKeeperTimeout{20};
+constexpr std::chrono::seconds kAgentTimeout{40};
 
 // Sends a packet to the keeper with a new socket, and returns this end for the answers.
 Result<Fd> ask_keeper(uint16_t type, std::string_view body) {
@@ -74,8 +75,7 @@ Hello introduce(const slurm::Handle& slurm, const Environment& environment) {
 
 // With no keeper, the task decides as srun would have.
 Start start_alone(const slurm::Handle& slurm, const Environment& environment, const Error& why) {
-    const Policy policy =
-        settings().policy.in(lookup(environment, "SLURM_JOB_PARTITION").value_or(""));
+    const Policy policy = settings().policy.in(partition_in(environment).value_or(""));
     const Options options = resolve_options(settings().options, environment).value_or(Options{});
     const StepFacts facts = slurm.step_facts().value_or(StepFacts{});
     const StepShape shape = shape_of(facts, invitation_in(environment));
@@ -102,7 +102,7 @@ void hide_slurms_pmi(Environment& user) {
 }
 
 Result<> join_pmi(const Fd& socket, Edits& edits) {
-    const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
+    const auto packet = await_packet(socket, Clock::now() + kAgentTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
     auto reply = decode<agent::PmiReply>(packet->body);
     if (!reply) return pass_on(reply);
@@ -118,10 +118,15 @@ Result<> join_pmi(const Fd& socket, Edits& edits) {
 }  // namespace
 
 Result<> raise_gate() {
-    if (!settings().policy.enforces_anywhere()) return {};
+    if (!settings().policy.enforces_anywhere() || !role().holds_tasks) return {};
     // With no keeper to answer it, a filter would refuse every context.
     const auto socket = ask_keeper(kGateQuery, {});
-    if (!socket || !await_packet(*socket, Clock::now() + kKeeperTimeout, "berth-keeper")) return {};
+    if (!socket) return {};
+    if (!await_readable(socket->get(), Clock::now() + kKeeperTimeout)) {
+        keeper_socket() = fail("berth-keeper does not answer");  // So the task waits only once.
+        return {};
+    }
+    if (!receive_packet(socket->get())) return {};
     const auto listener = install_gate_filter();
     if (!listener) return pass_on(listener);
     return send_packet(keeper_socket()->get(), kGate, {}, listener->get());
@@ -131,10 +136,16 @@ void admit_task(const slurm::Handle& slurm) {
     // proctrack/linuxproc signals no process that still has slurmstepd's name.
     ::prctl(PR_SET_NAME, "berth-task");
     const Environment given = slurm.environment();
-    const auto socket = ask_keeper(kHello, encode(introduce(slurm, given)));
+    const std::string hello = encode(introduce(slurm, given));
+    Result<Fd> socket = fail("the task does not wait");
+    if (role().holds_tasks) {
+        socket = ask_keeper(kHello, hello);
+    } else if (keeper_socket()) {
+        (void)send_packet(keeper_socket()->get(), kHello, hello);  // Only the log would miss it.
+    }
     // The keeper learns of slurmstepd's death when the last copy of that socket closes.
     keeper_socket() = fail("the task has said its piece");
-    auto answer = socket.and_then(await_start);
+    auto answer = role().holds_tasks ? socket.and_then(await_start) : Start{};
     Start start = answer ? std::move(*answer) : start_alone(slurm, given, answer.error());
     say(start.say);
     if (start.exit_code != 0) ::_exit(start.exit_code);

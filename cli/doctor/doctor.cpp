@@ -64,11 +64,11 @@ Fabric read_fabric(const Site& site, std::vector<Device> devices) {
         if (::stat(file.c_str(), &status) != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
             fabric.closed_files.push_back(file);
         }
-        if (fabric.cores == 0) {
-            fabric.cores =
-                static_cast<int>(discover_machine().value_or(Machine{}).topology.cores.size());
-        }
     }
+    if (fabric.cores == 0 &&
+        (count_hfis(fabric, {}).hfis > 0 || site.slurm.settings.contains("srunportrange")))
+        fabric.cores =
+            static_cast<int>(discover_machine().value_or(Machine{}).topology.cores.size());
     rlimit limit{};
     if (::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) fabric.own_limit = limit.rlim_cur;
     return fabric;
@@ -82,6 +82,8 @@ const char* name_of(Level level) {
 
 Findings examine(const Result<Site>& read) {
     const Site site = read.value_or(Site{});
+    // The other checks would hang there too.
+    if (auto hung = check_state_answers(site)) return {std::move(*hung)};
     const auto devices = read_devices();
     const Fabric fabric = read_fabric(site, devices.value_or(std::vector<Device>{}));
     const auto failed = [](const char* check, const Error& error) {
@@ -97,8 +99,8 @@ Findings examine(const Result<Site>& read) {
           has_hfi ? check_real_psm2(read_environment()) : Findings{},
           devices ? check_devices(fabric) : failed("devices", devices.error()),
           check_contexts(fabric, site), check_gres(fabric, site), check_preempt(fabric, site),
-          check_oversubscribe(fabric, site), check_locked_memory(fabric, site),
-          check_state(site, fabric.devices)}) {
+          check_oversubscribe(fabric, site), check_ports(fabric, site), check_controller(site),
+          check_locked_memory(fabric, site), check_state(site, fabric.devices)}) {
         all.insert(all.end(), some.begin(), some.end());
     }
     return all;

@@ -12,9 +12,9 @@ namespace berth::cli {
 enum class Level { ok = 0, warning = 1, error = 2 };
 
 // Fixed words, for scripts and --skip.
-inline constexpr std::array kChecks{"plugstack", "policy", "plugin",  "hook",          "devices",
-                                    "contexts",  "gres",   "preempt", "oversubscribe", "memlock",
-                                    "ledger",    "log",    "metrics"};
+inline constexpr std::array kChecks{"plugstack",  "policy",  "plugin",  "hook",          "devices",
+                                    "contexts",   "gres",    "preempt", "oversubscribe", "ports",
+                                    "controller", "memlock", "ledger",  "log",           "metrics"};
 
 struct Finding {
     Level level = Level::ok;

@@ -11,6 +11,10 @@ namespace {
 constexpr int kDefaultJobsOnCore = 4;  // Slurm's, for a bare FORCE or YES.
 constexpr size_t kMostPartitionsNamed = 4;
 
+// For a step of up to 48 nodes, by slurm.conf's manual. Berth's are srun's and the agent's.
+constexpr int kSlurmsPorts = 4;
+constexpr int kBerthsPorts = 2;
+
 int jobs_on_core(const ConfValues& partition) {
     const std::string value = lower_case(lookup(partition, "oversubscribe").value_or(""));
     const auto parts = split(value, ":");
@@ -107,6 +111,58 @@ Findings check_oversubscribe(const Fabric& fabric, const Site& site) {
         {"oversubscribe", "OverSubscribe", "the jobs' shares can add up to more than a device",
          "OverSubscribe=NO or FORCE:1"},
         fabric, site);
+}
+
+Findings check_ports(const Fabric& fabric, const Site& site) {
+    const std::string range = lookup(site.slurm.settings, "srunportrange").value_or("");
+    const auto ends = split(range, "-");
+    if (!site.plugstack.berth || ends.size() != 2) return {};
+    const int first = parse_number<uint16_t>(ends[0]).value_or(0);
+    const int ports = parse_number<uint16_t>(ends[1]).value_or(0) - first + 1;
+    if (first == 0 || ports < 1) return {};  // Slurm itself refuses that.
+    const int steps = ports / (kSlurmsPorts + kBerthsPorts);
+    Finding finding{
+        Level::ok, "ports",
+        fmt::format("SrunPortRange has {}: enough for {} at once from one host with "
+                    "Berth's PMI, and {} that are not declared",
+                    count_of(ports, "port"), count_of(steps, "step"), ports / kSlurmsPorts)};
+    const int wanted = std::max(fabric.cores, 1);
+    if (steps >= wanted) return {finding};
+    const int size = wanted * (kSlurmsPorts + kBerthsPorts);
+    const int start = std::min(first, UINT16_MAX + 1 - size);
+    finding.level = Level::warning;
+    finding.fix = {fmt::format("A job may run a step on each of this node's {}. Widen the range in "
+                               "slurm.conf, and in the firewall:",
+                               count_of(wanted, "core")),
+                   fmt::format("  SrunPortRange={}-{}", start, start + size - 1)};
+    return {finding};
+}
+
+Findings check_controller(const Site& site) {
+    if (!site.plugstack.berth) return {};
+    std::vector<std::string> unproven, with_gres;
+    for (const auto& [name, partition] : site.slurm.partitions) {
+        if (!site.slurm.may_have_node(partition)) continue;
+        const Policy policy = site.policy.in(name);
+        if (site.policy.needs_proof(name)) unproven.push_back(name);
+        if (policy.mode != Mode::observe && !policy.gres.empty()) with_gres.push_back(name);
+    }
+    Findings found;
+    if (!unproven.empty()) {
+        found.push_back({Level::ok, "controller",
+                         fmt::format("a job in partition {} is held, even under observe, until the "
+                                     "controller confirms that, as another's policy is stricter",
+                                     some_of(unproven, kMostPartitionsNamed))});
+    }
+    // PrologFlags=X11 and RunInJob imply it.
+    const ConfValues& settings = site.slurm.settings;
+    if (!with_gres.empty() && !lists(settings, "prologflags", "contain") &&
+        !lists(settings, "prologflags", "x11") && !lists(settings, "prologflags", "runinjob")) {
+        found.push_back({Level::ok, "controller",
+                         "without PrologFlags=Contain this node does not see every job end, so it "
+                         "asks the controller before it reuses a job's GRES"});
+    }
+    return found;
 }
 
 }  // namespace berth::cli

@@ -1,5 +1,4 @@
-// Whether Slurm puts several jobs on this node's cores at once, and the contexts suffice for that.
-// Pure functions.
+// What Slurm's own settings mean for Berth on this node. Pure functions.
 #pragma once
 
 #include "cli/doctor/fabric_checks.hpp"
@@ -11,5 +10,11 @@ Findings check_preempt(const Fabric& fabric, const Site& site);
 
 // A share follows cores, so the shares of jobs on the same cores add up to more than a device.
 Findings check_oversubscribe(const Fabric& fabric, const Site& site);
+
+// A batch script may run a step on each core, and each srun and agent listens within SrunPortRange.
+Findings check_ports(const Fabric& fabric, const Site& site);
+
+// When this node asks the controller, which a thousand nodes may do at once.
+Findings check_controller(const Site& site);
 
 }  // namespace berth::cli

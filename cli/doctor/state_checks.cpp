@@ -1,14 +1,18 @@
 #include "cli/doctor/state_checks.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pwd.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/un.h>
 
 #include <filesystem>
 #include <thread>
 
+#include "common/io_thread.hpp"
 #include "common/text.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "reservation/ledger/metrics.hpp"
@@ -19,6 +23,9 @@ namespace {
 // A step holds the lock for about a millisecond.
 constexpr int kLockTries = 200;
 constexpr std::chrono::milliseconds kLockPause{2};
+
+constexpr std::chrono::seconds kAnswerTimeout{3};
+constexpr int kSyslogTimeoutMs = 1000;
 
 uid_t slurmd_user(const Site& site) {
     const std::string name = lookup(site.slurm.settings, "slurmduser").value_or("0");
@@ -101,6 +108,21 @@ Finding check_file(const char* key, const std::filesystem::path& file) {
             {fmt::format("Make its folder, or change {}= in plugstack.conf.", key)}};
 }
 
+// It sends nothing: the socket is writable for as long as syslog's queue has room.
+Findings check_syslog() {
+    const sockaddr_un address{AF_UNIX, "/dev/log"};
+    const Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    pollfd room{socket.get(), POLLOUT, 0};
+    if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+        ::poll(&room, 1, kSyslogTimeoutMs) != 0) {
+        return {};
+    }
+    return {{Level::warning,
+             "log",
+             "syslog takes no messages, so Berth's are lost",
+             {"Restart the daemon that reads /dev/log, or give plugstack.conf a log= file."}}};
+}
+
 Finding check_metrics(const Policy& policy, const std::vector<Device>& devices, bool refresh) {
     Finding finding = check_file("metrics", policy.metrics);
     if (finding.level != Level::ok) return finding;
@@ -110,6 +132,13 @@ Finding check_metrics(const Policy& policy, const std::vector<Device>& devices, 
                 "node_exporter will not read " + policy.metrics,
                 {"Give it a name that ends in .prom."}};
     }
+    if (stays_locked(metrics_lock_path(policy))) {
+        return {Level::warning,
+                "metrics",
+                metrics_lock_path(policy) + " stays locked",
+                {"Find the process that holds it, and let it continue or end it:",
+                 "  lslocks | grep " + policy.state_dir}};
+    }
     const auto updated = refresh ? update_metrics(policy, devices, nullptr) : Result<>();
     if (updated) return finding;
     return {
@@ -118,10 +147,25 @@ Finding check_metrics(const Policy& policy, const std::vector<Device>& devices, 
 
 }  // namespace
 
+std::optional<Finding> check_state_answers(const Site& site) {
+    if (!site.plugstack.berth) return std::nullopt;
+    const Policy policy = site.policy.in("");
+    const auto answered = IoThread(policy.state_dir, kAnswerTimeout).call([policy] {
+        // Whether it can be read is for the later checks to say.
+        (void)read_ledger(policy.state_dir, {});
+        return Result<>();
+    });
+    if (answered) return std::nullopt;
+    return Finding{Level::error,
+                   "ledger",
+                   "the ledger is unusable: " + answered.error().message,
+                   {"Set state_dir to a local folder, best under /run."}};
+}
+
 Findings check_state(const Site& site, const std::vector<Device>& devices) {
     if (!site.plugstack.berth) return {};
     Policy policy = site.policy.in("");
-    // Partitions can differ in mode, and the metrics take the first ledger's lock in any case.
+    // Partitions can differ in mode, so both ledgers may be in use.
     const bool observes = policy.mode == Mode::observe;
     policy.mode = Mode::manage;
     Findings found{check_ledger(site, policy, devices)};
@@ -132,6 +176,7 @@ Findings check_state(const Site& site, const std::vector<Device>& devices) {
     }
     const bool refresh = found[0].level == Level::ok && ::geteuid() == slurmd_user(site);
     if (!policy.log.empty()) found.push_back(check_file("log", policy.log));
+    for (Finding& finding : check_syslog()) found.push_back(std::move(finding));
     if (!policy.metrics.empty())
         found.push_back(check_metrics(site.policy.in(""), devices, refresh));
     return found;

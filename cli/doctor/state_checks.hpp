@@ -10,4 +10,7 @@ namespace berth::cli {
 // As slurmd's user, this also rewrites the metrics, which otherwise change only with a step.
 Findings check_state(const Site& site, const std::vector<Device>& devices);
 
+// An error if the state folder hangs.
+std::optional<Finding> check_state_answers(const Site& site);
+
 }  // namespace berth::cli

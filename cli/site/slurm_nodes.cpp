@@ -72,4 +72,19 @@ Result<std::string> ask_for_default_partition() {
         .map([&] { return name; });
 }
 
+Result<std::set<uint32_t>> ask_for_jobs_on(const std::string& node) {
+    std::set<uint32_t> jobs;
+    const auto add = [&](std::string_view line) {
+        if (const auto job = parse_number<uint32_t>(trim(line))) jobs.insert(*job);
+    };
+    // The user's SQUEUE_ variables could hide jobs.
+    for (const auto& [name, value] : read_environment()) {
+        if (name.starts_with("SQUEUE_")) ::unsetenv(name.c_str());
+    }
+    return lines_of_program({"squeue", "--all", "--noheader", "--states=running,suspended",
+                             "--format=%A", "--nodelist=" + node},
+                            add)
+        .map([&] { return std::move(jobs); });
+}
+
 }  // namespace berth::cli

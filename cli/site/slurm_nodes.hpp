@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,5 +34,8 @@ SlurmNode slurm_node_from(const ConfValues& settings);
 // These ask the controller, through scontrol.
 Result<std::vector<SlurmNode>> ask_for_nodes();
 Result<std::string> ask_for_default_partition();
+
+// The jobs that have the node, whether they run or are suspended. It asks through squeue.
+Result<std::set<uint32_t>> ask_for_jobs_on(const std::string& node);
 
 }  // namespace berth::cli

@@ -13,16 +13,33 @@
 namespace berth::cli {
 namespace {
 
-// Linux gives a program at most a quarter of its stack for arguments and environment.
-constexpr size_t kMaxEnvironmentBytes = 8 << 20;
-
-// Whether the process, or one that started it, is among those of a claim.
-bool has_claim(pid_t pid, const Holdings& holdings) {
+// Whether the process, or one that started it, is among those of a grant or a claim.
+bool is_in_ledger(const std::vector<Ancestor>& ancestry, const Holdings& holdings) {
     HfiUser user;
-    for (const Ancestor& ancestor : ancestry_of(pid)) user.lineage.insert(ancestor.pid);
+    for (const Ancestor& ancestor : ancestry) user.lineage.insert({ancestor.pid, ancestor.group});
     return std::any_of(holdings.steps.begin(), holdings.steps.end(), [&](const StepEntry& entry) {
-        return entry.is_claim() && !entry.waiting && user.descends_from(entry.tasks);
+        return !entry.waiting && !entry.lapsed && user.descends_from(entry.tasks);
     });
+}
+
+std::optional<uint32_t> number_after(std::string_view mark, const std::string& file) {
+    const std::string text = read_file(file, 65536).value_or("");
+    const size_t at = text.find(mark);
+    if (at == std::string::npos) return std::nullopt;
+    const std::string rest = text.substr(at + mark.size());
+    return parse_number<uint32_t>(rest.substr(0, rest.find_first_not_of("0123456789")));
+}
+
+// From its cgroup, or else from the title of the slurmstepd above it.
+std::optional<uint32_t> job_of(const std::vector<Ancestor>& ancestry) {
+    if (ancestry.empty()) return std::nullopt;
+    if (const auto job = number_after("/job_", fmt::format("/proc/{}/cgroup", ancestry[0].pid)))
+        return job;
+    for (auto above = ancestry.rbegin(); above != ancestry.rend(); ++above) {
+        if (above->command == "slurmstepd")
+            return number_after("[", fmt::format("/proc/{}/cmdline", above->pid));
+    }
+    return std::nullopt;
 }
 
 }  // namespace
@@ -38,8 +55,8 @@ std::vector<int> numbered_entries(const std::string& folder) {
 }
 
 std::optional<NodeFacts> stored_facts(const Policy& policy, const std::vector<Device>& devices) {
-    auto facts =
-        read_file(node_facts_path(policy.state_dir), kMaxFactsBytes).and_then(parse_node_facts);
+    auto facts = read_regular_file(node_facts_path(policy.state_dir), kMaxFactsBytes)
+                     .and_then(parse_node_facts);
     if (!facts || facts->stamp != node_stamp(devices)) return std::nullopt;
     return std::move(*facts);
 }
@@ -74,17 +91,11 @@ std::vector<Opener> outside_openers(const Holdings& holdings) {
         if (std::none_of(fds.begin(), fds.end(), on_hfi) || ::stat(folder.c_str(), &status) != 0) {
             continue;
         }
-        Opener opener{pid, status.st_uid,
-                      std::string(trim(read_file(folder + "/comm", 64).value_or("")))};
-        const std::string text = read_file(folder + "/environ", kMaxEnvironmentBytes).value_or("");
-        bool granted = false;
-        for (const std::string_view entry : split(text, std::string_view("\0", 1))) {
-            constexpr std::string_view kJob = "SLURM_JOB_ID=";
-            granted = granted || entry.starts_with("BERTH_GRANT=");
-            if (entry.starts_with(kJob))
-                opener.job = parse_number<uint32_t>(entry.substr(kJob.size()));
-        }
-        if (!granted && !has_claim(pid, holdings)) openers.push_back(std::move(opener));
+        const std::vector<Ancestor> ancestry = ancestry_of(pid);
+        if (is_in_ledger(ancestry, holdings)) continue;
+        openers.push_back({pid, status.st_uid,
+                           std::string(trim(read_file(folder + "/comm", 64).value_or(""))),
+                           job_of(ancestry)});
     }
     return openers;
 }

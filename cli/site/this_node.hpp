@@ -29,7 +29,7 @@ struct Opener {
     pid_t pid = 0;
     uid_t uid = 0;
     std::string command;
-    std::optional<uint32_t> job;  // As its environment says.
+    std::optional<uint32_t> job;
 };
 
 // Root sees them all, and a user their own.

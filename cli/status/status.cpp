@@ -158,6 +158,18 @@ std::string openers_text(const std::vector<Opener>& openers) {
     return titled("Processes with an HFI open and no grant or claim", rows);
 }
 
+// The next step that needs what these hold will have it, so they are not shown.
+std::set<uint32_t> ended_jobs(const Reading& reading, const Site& site) {
+    const bool sees_all = ::geteuid() == 0 || !lists(site.slurm.settings, "privatedata", "jobs");
+    if (reading.doubtful_jobs.empty() || !site.slurm_conf_path || !sees_all) return {};
+    const auto live = ask_for_jobs_on(site.node);
+    std::set<uint32_t> ended;
+    for (const uint32_t job : reading.doubtful_jobs) {
+        if (live && !live->contains(job)) ended.insert(job);
+    }
+    return ended;
+}
+
 }  // namespace
 
 Result<Status> read_status(const Site& site) {
@@ -172,9 +184,14 @@ Result<Status> read_status(const Site& site) {
     for (const Mode mode : {Mode::manage, Mode::observe}) {
         Policy policy = status.policy;
         policy.mode = mode;
-        auto holdings = read_ledger(ledger_folder(policy), status.devices);
-        if (!holdings) return pass_on(holdings);
-        (mode == Mode::observe ? status.observed : status.holdings) = std::move(*holdings);
+        auto reading = Ledger(ledger_folder(policy), status.devices).read();
+        if (!reading) return pass_on(reading);
+        const std::set<uint32_t> ended =
+            mode == Mode::observe ? reading->doubtful_jobs : ended_jobs(*reading, site);
+        const auto has_ended = [&](const auto& entry) { return ended.contains(entry.job); };
+        std::erase_if(reading->holdings.jobs, has_ended);
+        std::erase_if(reading->holdings.steps, has_ended);
+        (mode == Mode::observe ? status.observed : status.holdings) = std::move(reading->holdings);
     }
     const auto uses = uses_in(status);
     if (std::any_of(uses.begin(), uses.end(), [](const DeviceUse& use) { return use.open > 0; })) {

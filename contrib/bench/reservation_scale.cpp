@@ -52,7 +52,8 @@ double time_ledger(const Inventory& node, uint32_t steps) {
                          1,   false, {{{"hfi1_0", 1}}}, {0}};
     };
     {
-        Ledger ledger = Ledger::open(folder, node.devices).value();
+        Ledger ledger(folder, node.devices);
+        if (!ledger.lock()) std::abort();
         for (uint32_t job = 1; job <= steps; ++job) {
             tasks.push_back(start_helper({{"/bin/sleep", "600"}}).value());
             if (!ledger.store(JobEntry{job}) || !ledger.store(entry_for(job, tasks.back()), "{}"))
@@ -62,10 +63,11 @@ double time_ledger(const Inventory& node, uint32_t steps) {
     const Policy policy;
     const StepEntry newcomer = entry_for(steps + 1, tasks[0]);
     const double taken = milliseconds([&] {
-        Ledger ledger = Ledger::open(folder, node.devices).value();
-        const Plan plan = plan_step({node, policy, ledger.holdings(), {newcomer.job, 0, 8, true}},
-                                    plain_request(8, 8, 2));
-        if (ledger.holdings().steps.size() != steps ||
+        Ledger ledger(folder, node.devices);
+        const Holdings holdings = ledger.lock().value().holdings;
+        const Plan plan =
+            plan_step({node, policy, holdings, {newcomer.job, 0, 8, true}}, plain_request(8, 8, 2));
+        if (holdings.steps.size() != steps ||
             !ledger.store(newcomer, to_json(plan.outcome.value()))) {
             std::abort();
         }

@@ -67,6 +67,10 @@ def plugin(bench: Bench) -> None:
         pair.row("srun true", (4, 4), ("true",), ("true",), "no plugin", 1.05, 41)
         declared = ("--hfi-rails=1", "true")
         pair.row("srun true, declared", (4, 4), declared, ("true",), "no plugin", 1.15, 41)
+        with lab("--nodes=4", "--plugin=mode=observe") as observing:
+            observing.run("srun", "-N4", "true")
+            observed = Labs(bench, observing, pair.stock)
+            observed.row("srun true, observed", (4, 4), ("true",), ("true",), "no plugin", 1.05, 41)
 
 
 def claim(bench: Bench) -> None:

@@ -138,8 +138,8 @@ metrics file.
 
 *--skip* _CHECK_,..., *--only* _CHECK_,...
 	Leave out these, or all but these: *plugstack*, *policy*, *plugin*, *hook*,
-	*devices*, *contexts*, *gres*, *preempt*, *oversubscribe*, *memlock*, *ledger*,
-	*log* and *metrics*.
+	*devices*, *contexts*, *gres*, *preempt*, *oversubscribe*, *ports*,
+	*controller*, *memlock*, *ledger*, *log* and *metrics*.
 
 # INVENTORY
 

@@ -10,7 +10,7 @@
 
 int main(int argc, char** /*argv*/) {
     using namespace berth;
-    // It runs outside the job's cgroup, so the user's debuggers must not take it over.
+    // Slurm does not kill it with the step, so the user's debuggers must not take it over.
     ::prctl(PR_SET_DUMPABLE, 0);
     if (argc < 2) {
         // The exit code says it too.

@@ -70,7 +70,7 @@ struct Order {
     bool fault = false;   // A refusal for a fault, not for a shortage.
     std::string message;  // What the user was told.
 
-    // With `admit`, for the PMI server.
+    // For the PMI server: with `admit`, and with `unmanaged` if the step has Berth's.
     std::string step_name;
     int universe_size = 0;
     std::vector<int> components;  // The first member of each.

@@ -137,9 +137,10 @@ Effects Tally::count() {
         return conclude(Command::refuse, kExitNever, refusal_lines(setup_, never, members_, 0));
     }
     const std::string fault = fault_account();
-    if (!fault.empty() && (pmi_ || fail_closed_)) {
+    const bool lacks_pmi = pmi_ && !all_can_serve_pmi();
+    if (!fault.empty() && (lacks_pmi || fail_closed_)) {
         Effects effects = conclude(Command::refuse, kExitBusy,
-                                   {fault_line(setup_.step_name, fault, pmi_, fail_closed_)});
+                                   {fault_line(setup_.step_name, fault, lacks_pmi, fail_closed_)});
         effects.order->fault = standing_->fault = true;
         return effects;
     }
@@ -152,7 +153,9 @@ Effects Tally::count() {
         return conclude(Command::refuse, kExitBusy, std::move(lines));
     }
     if (fault.empty()) return admit();
-    return conclude(Command::unmanaged, 0, {fault_line(setup_.step_name, fault, false, false)});
+    const Effects effects =
+        conclude(Command::unmanaged, 0, {fault_line(setup_.step_name, fault, false, false)});
+    return pmi_ ? with_layout(effects) : effects;
 }
 
 Effects Tally::wait_for(const std::vector<const Ballot*>& busy) {
@@ -181,11 +184,22 @@ Effects Tally::start_round() {
 }
 
 Effects Tally::admit() {
-    const auto ballots = answering(Answer::yes);
     Effects effects = conclude(Command::admit, 0, {});
-    effects.say = admission_lines(setup_, ballots);
+    effects.say = admission_lines(setup_, answering(Answer::yes));
+    return with_layout(std::move(effects));
+}
+
+// A node that cannot use its ledger still has its agent.
+bool Tally::all_can_serve_pmi() const {
+    return std::ssize(seats_) == members_ &&
+           std::all_of(seats_.begin(), seats_.end(), [](const auto& seat) {
+               return !seat.second.gone && seat.second.ballot.pmi;
+           });
+}
+
+Effects Tally::with_layout(Effects effects) {
     std::set<int> components;
-    for (const Ballot* ballot : ballots) components.insert(ballot->component);
+    for (const auto& [index, member] : seats_) components.insert(member.ballot.component);
     standing_->step_name = setup_.step_name;
     standing_->universe_size = setup_.universe_size;
     standing_->components.assign(components.begin(), components.end());

@@ -65,6 +65,8 @@ class Tally {
     Effects start_round();
     Effects wait_for(const std::vector<const Ballot*>& busy);
     Effects admit();
+    bool all_can_serve_pmi() const;
+    Effects with_layout(Effects effects);
     Effects conclude(Command command, int exit_code, std::vector<std::string> lines);
     std::vector<const Ballot*> answering(Answer answer) const;
     std::string fault_account() const;

@@ -107,7 +107,6 @@ Result<Decision> parse_decision(std::string_view json_line) {
 
 void log_decision(const std::string& log, const Decision& decision) {
     const std::string line = to_json(decision);
-    ::openlog(kSyslogTag, 0, LOG_DAEMON);
     if (!log.empty()) {
         // One write to the end of the file, so the lines of concurrent steps never mix.
         const Fd file(::open(log.c_str(),

@@ -50,6 +50,15 @@ struct Process {
     bool operator==(const Process&) const = default;
 };
 
+// What an entry lives as long as, and where its pids mean anything.
+struct Scope {
+    std::string cgroup;          // A folder of Slurm's. Empty at a site without cgroups.
+    uint64_t cgroup_id = 0;      // Its inode, as a job that is requeued gets the same folder.
+    uint64_t pid_namespace = 0;  // Its inode. 0: the reader's own.
+
+    bool operator==(const Scope&) const = default;
+};
+
 // A context that the gate let a process open.
 struct Opening {
     Process process;
@@ -70,6 +79,7 @@ struct JobEntry {
     // The slurmstepd and the first task of each of its steps. They tell what it has open, and
     // whether it is suspended.
     std::vector<Process> processes;
+    Scope scope;  // Its cgroup is the extern step's, which only PrologFlags=Contain gives.
 
     bool operator==(const JobEntry&) const = default;
 };
@@ -79,9 +89,9 @@ struct StepEntry {
     uint32_t job = 0;
     uint32_t step = 0;
     uid_t uid = 0;
-    pid_t group = 0;             // The tasks' process group. For a claim, claim_group().
-    std::vector<Process> tasks;  // It counts for as long as one of them lives.
-    int64_t since = 0;           // Unix time.
+    pid_t group = 0;  // The tasks' process group. For a claim, claim_group().
+    std::vector<Process> tasks;
+    int64_t since = 0;  // Unix time.
     int ranks = 0;
     bool waiting = false;  // One that waits holds nothing.
     Resources grant;
@@ -97,6 +107,8 @@ struct StepEntry {
     // The driver puts processes on one context if their user, key and group number agree.
     uint32_t key_hash = 0;
     std::map<std::string, std::vector<int>> sharing_groups;  // By device.
+
+    Scope scope;
 
     bool is_claim() const { return launch > 0; }
     bool is_same(const StepEntry& other) const {

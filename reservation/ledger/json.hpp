@@ -26,12 +26,16 @@ void read_if_present(const Json& json, const char* name, T& field) {
     if (json.contains(name)) json[name].get_to(field);
 }
 
+enum class Later { refused, accepted };
+
 // What `read` makes of `text`, if that is a JSON object of format `version`.
 template <class Read>
-auto from_text(std::string_view text, int version, Read read) -> Result<decltype(read(Json()))> {
+auto from_text(std::string_view text, int version, Read read, Later later = Later::refused)
+    -> Result<decltype(read(Json()))> {
     try {
         const Json json = Json::parse(text);
-        if (json.at("version") != version) {
+        if (json.at("version") != version &&
+            (later == Later::refused || json["version"].get<int>() < version)) {
             return fail("its format is version {}, not {}", json["version"].dump(), version);
         }
         return read(json);

@@ -3,21 +3,21 @@
 //     FOLDER/lock                                    only root can open it
 //     FOLDER/ledger/JOB.job
 //     FOLDER/ledger/JOB.STEP.GROUP.UID.CONTEXTS.step
+//     FOLDER/promises/JOB.job                        a link to UID.CONTEXTS
 //     FOLDER/grants/JOB.STEP.GROUP.json              what BERTH_GRANT names
 //
 // A file is replaced whole or not at all, so a crash leaves no half entry. Nobody has to release
-// anything: every reader leaves out the steps whose processes have ended. A step's file name
-// repeats what is needed to honour it, so damaged contents cannot lead to a second grant of the
-// same contexts. A damaged promise is dropped, and the job's next step computes it again.
+// anything: every reader leaves out the entries that have ended. A step's file name, and a
+// promise's link, repeat what is needed to honour it, so contents that are damaged or cannot be
+// read do not lead to a second grant of the same contexts.
+//
+// Any call may block for ever, on the folder or on its lock.
 #pragma once
 
-#include <chrono>
 #include <string>
 
 #include "common/fd.hpp"
-#include "common/result.hpp"
-#include "reservation/inventory/inventory.hpp"
-#include "reservation/ledger/holdings.hpp"
+#include "reservation/ledger/ledger_reader.hpp"
 #include "reservation/planner/policy.hpp"
 
 namespace berth {
@@ -35,29 +35,42 @@ Result<> prepare_state_folder(const std::string& folder);
 // For any user. It takes no lock and changes nothing. A missing folder is an empty ledger.
 Result<Holdings> read_ledger(const std::string& folder, const std::vector<Device>& devices);
 
-// The ledger, locked for as long as this lives.
 class Ledger {
   public:
-    static constexpr std::chrono::seconds kLockTimeout{10};
+    Ledger(const std::string& folder, std::vector<Device> devices)
+        : folder_(folder), reader_(folder, std::move(devices)) {}
+    Ledger(Ledger&&) = default;
+    Ledger& operator=(Ledger&&) = default;
+    ~Ledger() { unlock(); }
 
-    // Removes the entries of ended steps.
-    static Result<Ledger> open(const std::string& folder, const std::vector<Device>& devices);
+    // As read_ledger().
+    Result<Reading> read();
 
-    const Holdings& holdings() const { return holdings_; }
+    // Reads, takes the lock, catches up with what has changed since, and removes what has ended.
+    Result<Reading> lock();
+    void unlock();
 
+    // These need the lock.
     Result<> store(const JobEntry& job);
     // Replaces the step's earlier entry. `grant_json`, unless it is empty, goes to its
     // grant_path().
     Result<> store(const StepEntry& step, std::string_view grant_json = {});
     void drop(const StepEntry& step);
+    // The job is over. Those of its steps that are seen to live stay.
     void drop_job(uint32_t job);
 
+    // Whether an entry has been removed since this was last asked.
+    bool has_removed() { return std::exchange(has_removed_, false); }
+
   private:
-    Ledger(std::string folder, Fd lock) : folder_(std::move(folder)), lock_(std::move(lock)) {}
+    void remove(const std::string& name);
+    void sweep(const char* part);
 
     std::string folder_;
+    LedgerReader reader_;
     Fd lock_;
-    Holdings holdings_;
+    bool has_written_ = false;  // Since the reader last caught up.
+    bool has_removed_ = false;
 };
 
 }  // namespace berth

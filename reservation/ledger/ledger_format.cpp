@@ -7,6 +7,7 @@
 namespace berth {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Process, pid, started)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scope, cgroup, cgroup_id, pid_namespace)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Opening, process, fd, unit, group)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobEntry, job, uid, quota)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepEntry, job, step, uid, group, tasks, since, ranks, waiting,
@@ -25,12 +26,39 @@ void visit_optional_fields(Step& step, Visit visit) {
     visit("wants", step.wants);
     visit("key_hash", step.key_hash);
     visit("sharing_groups", step.sharing_groups);
+    visit("scope", step.scope);
+}
+
+// None, unless the text is numbers with dots between them.
+std::vector<uint32_t> numbers_in(std::string_view text) {
+    std::vector<uint32_t> numbers;
+    for (const std::string_view part : split(text, ".")) {
+        const auto number = parse_number<uint32_t>(part);
+        if (!number) return {};
+        numbers.push_back(*number);
+    }
+    return numbers;
+}
+
+Amounts on_each(const std::vector<Device>& devices, uint32_t contexts) {
+    Amounts amounts;
+    for (const Device& device : devices) {
+        const int count = static_cast<int>(std::min<uint32_t>(contexts, device.contexts));
+        if (count > 0) amounts[device.name] = count;
+    }
+    return amounts;
 }
 
 std::string stamped(Json entry, const std::string& boot) {
     entry["version"] = kLedgerVersion;
     entry["boot"] = boot;
     return to_text(entry);
+}
+
+// An entry of a later version counts as far as it has this version's fields.
+template <class Read>
+auto from_entry(std::string_view text, Read read) {
+    return from_text(text, kLedgerVersion, read, Later::accepted);
 }
 
 }  // namespace
@@ -48,6 +76,7 @@ std::string entry_text(const JobEntry& job, const std::string& boot) {
     Json entry = job;
     entry["claims"] = job.openings;
     entry["processes"] = job.processes;
+    entry["scope"] = job.scope;
     if (job.asked) entry["asked"] = *job.asked;
     return stamped(std::move(entry), boot);
 }
@@ -59,18 +88,19 @@ std::string entry_text(const StepEntry& step, const std::string& boot) {
 }
 
 Result<std::optional<JobEntry>> parse_job(std::string_view text, const std::string& boot) {
-    return from_text(text, kLedgerVersion, [&](const Json& json) -> std::optional<JobEntry> {
+    return from_entry(text, [&](const Json& json) -> std::optional<JobEntry> {
         if (json.at("boot") != boot) return std::nullopt;
         auto job = json.get<JobEntry>();
         json.at("claims").get_to(job.openings);
         read_if_present(json, "processes", job.processes);
+        read_if_present(json, "scope", job.scope);
         if (json.contains("asked")) job.asked = json["asked"].get<int>();
         return job;
     });
 }
 
 Result<std::optional<StepEntry>> parse_step(std::string_view text, const std::string& boot) {
-    return from_text(text, kLedgerVersion, [&](const Json& json) -> std::optional<StepEntry> {
+    return from_entry(text, [&](const Json& json) -> std::optional<StepEntry> {
         if (json.at("boot") != boot) return std::nullopt;
         auto step = json.get<StepEntry>();
         visit_optional_fields(
@@ -79,24 +109,27 @@ Result<std::optional<StepEntry>> parse_step(std::string_view text, const std::st
     });
 }
 
+std::string promise_note(const JobEntry& job) {
+    return fmt::format("{}.{}", job.uid, total_of(job.quota.contexts));
+}
+
+std::optional<JobEntry> job_from_note(std::string_view name, std::string_view note,
+                                      const std::vector<Device>& devices) {
+    const auto job = parse_number<uint32_t>(name.substr(0, name.find('.')));
+    if (!job || file_name(JobEntry{.job = *job}) != name) return std::nullopt;
+    const auto numbers = numbers_in(note);
+    if (numbers.size() != 2) return JobEntry{.job = *job};
+    return JobEntry{*job, numbers[0], {on_each(devices, numbers[1])}};
+}
+
 std::optional<StepEntry> step_from_name(std::string_view name, const std::vector<Device>& devices) {
-    const auto parts = split(name, ".");
-    if (parts.size() != 6 || parts[5] != "step") return std::nullopt;
-    std::vector<uint32_t> numbers;
-    for (size_t i = 0; i < 5; ++i) {
-        const auto number = parse_number<uint32_t>(parts[i]);
-        if (!number) return std::nullopt;
-        numbers.push_back(*number);
-    }
-    StepEntry step{.job = numbers[0],
-                   .step = numbers[1],
-                   .uid = numbers[3],
-                   .group = static_cast<pid_t>(numbers[2])};
-    for (const Device& device : devices) {
-        const int contexts = static_cast<int>(std::min<uint32_t>(numbers[4], device.contexts));
-        if (contexts > 0) step.grant.contexts[device.name] = contexts;
-    }
-    return step;
+    const auto numbers = numbers_in(name.substr(0, name.rfind('.')));
+    if (numbers.size() != 5 || !name.ends_with(".step")) return std::nullopt;
+    return StepEntry{.job = numbers[0],
+                     .step = numbers[1],
+                     .uid = numbers[3],
+                     .group = static_cast<pid_t>(numbers[2]),
+                     .grant = {on_each(devices, numbers[4])}};
 }
 
 }  // namespace berth

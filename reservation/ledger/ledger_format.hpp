@@ -22,4 +22,9 @@ Result<std::optional<StepEntry>> parse_step(std::string_view text, const std::st
 // All that a step's file name says. Not knowing where its contexts are, it counts them on each HFI.
 std::optional<StepEntry> step_from_name(std::string_view name, const std::vector<Device>& devices);
 
+// A promise's file has no such name, so the same is kept beside it, as the target of a link.
+std::string promise_note(const JobEntry& job);
+std::optional<JobEntry> job_from_note(std::string_view name, std::string_view note,
+                                      const std::vector<Device>& devices);
+
 }  // namespace berth

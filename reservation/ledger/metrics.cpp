@@ -102,18 +102,25 @@ std::string metrics_text(const std::vector<DeviceUse>& devices, const Holdings& 
 
 }  // namespace
 
+std::string metrics_lock_path(const Policy& policy) {
+    return policy.state_dir + "/metrics.lock";
+}
+
 Result<> update_metrics(const Policy& policy, const std::vector<Device>& devices,
                         const Decision* decision) {
     if (policy.metrics.empty()) return {};
-    const auto ledger = Ledger::open(policy.state_dir, devices);
-    if (!ledger) return pass_on(ledger);
+    const auto lock = prepare_state_folder(policy.state_dir).and_then([&] {
+        return lock_file(metrics_lock_path(policy));
+    });
+    if (!lock) return pass_on(lock);
+    const auto holdings = read_ledger(policy.state_dir, devices);
+    if (!holdings) return pass_on(holdings);
 
     // Damaged counters start again at 0, which Prometheus takes as a reset.
     const std::string path = policy.state_dir + "/counters.json";
-    Counters counters =
-        from_text(read_file(path, 1 << 20).value_or(""), kCountersVersion, [](const Json& json) {
-            return json.get<Counters>();
-        }).value_or(Counters{});
+    Counters counters = from_text(read_regular_file(path, 1 << 20).value_or(""), kCountersVersion,
+                                  [](const Json& json) { return json.get<Counters>(); })
+                            .value_or(Counters{});
     Result<> counted;
     if (decision != nullptr) {
         ++counters.decisions[name_of(decision->mode)][name_of(decision->outcome)];
@@ -122,9 +129,8 @@ Result<> update_metrics(const Policy& policy, const std::vector<Device>& devices
         json["version"] = kCountersVersion;
         counted = replace_file(path, to_text(json), 0644);
     }
-    const auto use = device_use(devices, policy, ledger->holdings());
-    const auto written =
-        replace_file(policy.metrics, metrics_text(use, ledger->holdings(), counters), 0644);
+    const auto use = device_use(devices, policy, *holdings);
+    const auto written = replace_file(policy.metrics, metrics_text(use, *holdings, counters), 0644);
     return written ? counted : written;
 }
 

@@ -9,8 +9,10 @@
 namespace berth {
 
 // Rewrites the policy's metrics file, if it has one, and counts `decision` if there is one. The
-// ledger's lock guards the counters, which live in the state folder.
+// counters live in the state folder, under a lock of their own, for which this may wait for ever.
 Result<> update_metrics(const Policy& policy, const std::vector<Device>& devices,
                         const Decision* decision);
+
+std::string metrics_lock_path(const Policy& policy);
 
 }  // namespace berth

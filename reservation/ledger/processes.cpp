@@ -46,32 +46,12 @@ bool group_lives(const Process& leader) {
     return !now || leader.started == 0 || now->started == leader.started;
 }
 
-bool is_frozen(pid_t pid) {
-    const std::string lines = read_file(fmt::format("/proc/{}/cgroup", pid), 65536).value_or("");
-    const auto says = [](const std::string& file, const char* text) {
-        return read_file("/sys/fs/cgroup" + file, 4096).value_or("").find(text) !=
-               std::string::npos;
-    };
-    for (const std::string_view line : split(lines, "\n")) {
-        const std::string path(line.substr(line.find(':', line.find(':') + 1) + 1));
-        if (line.starts_with("0::") && says(path + "/cgroup.events", "frozen 1")) return true;
-        if (line.find(":freezer:") != line.npos &&
-            says("/freezer" + path + "/freezer.state", "FROZEN"))
-            return true;
-    }
-    return false;
-}
-
-bool is_halted(const Process& process) {
-    const auto stat = stat_of(process.pid);
-    return stat && stat->started == process.started && (stat->stopped || is_frozen(process.pid));
-}
-
-std::vector<int> hfi_units_of(pid_t pid) {
+// `looks` counts down with each descriptor.
+std::vector<int> hfi_units_of(pid_t pid, int& looks) {
     std::vector<int> units;
     std::error_code error;
     for (auto fd = std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid), error);
-         fd != std::filesystem::directory_iterator(); fd.increment(error)) {
+         fd != std::filesystem::directory_iterator() && looks-- > 0; fd.increment(error)) {
         const int number = parse_number<int>(fd->path().filename().native()).value_or(-1);
         if (const auto unit = hfi_unit_open_at(pid, number)) units.push_back(*unit);
     }
@@ -96,13 +76,9 @@ bool has_live_process(const StepEntry& step) {
                               : std::any_of(step.tasks.begin(), step.tasks.end(), lives);
 }
 
-bool is_suspended(const Holdings& holdings, uint32_t job) {
-    const JobEntry* entry = holdings.find_job(job);
-    std::vector<Process> known = entry != nullptr ? entry->processes : std::vector<Process>{};
-    for (const StepEntry& step : holdings.steps) {
-        if (step.job == job && !step.tasks.empty()) known.push_back(step.tasks.front());
-    }
-    return std::any_of(known.begin(), known.end(), is_halted);
+bool is_stopped(const Process& process) {
+    const auto stat = stat_of(process.pid);
+    return stat && stat->started == process.started && stat->stopped;
 }
 
 std::vector<Ancestor> ancestry_of(pid_t pid) {
@@ -118,19 +94,23 @@ std::vector<Ancestor> ancestry_of(pid_t pid) {
 
 std::vector<HfiUser> find_hfi_users(const std::set<uid_t>& users) {
     std::vector<HfiUser> found;
+    int looks = kMaxHfiLooks;
     std::error_code error;
     for (auto entry = std::filesystem::directory_iterator("/proc", error);
-         entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+         entry != std::filesystem::directory_iterator() && looks-- > 0 &&
+         found.size() < kMaxHfiUsers;
+         entry.increment(error)) {
         const auto pid = parse_number<pid_t>(entry->path().filename().native());
         struct stat owner {};
         if (!pid || ::stat(entry->path().c_str(), &owner) != 0 || !users.contains(owner.st_uid))
             continue;
-        const std::vector<int> units = hfi_units_of(*pid);
+        const std::vector<int> units = hfi_units_of(*pid, looks);
         if (units.empty()) continue;
         std::set<pid_t> lineage;
         for (const Ancestor& ancestor : ancestry_of(*pid))
             lineage.insert({ancestor.pid, ancestor.group});
-        for (const int unit : units) found.push_back({owner.st_uid, unit, lineage});
+        for (size_t i = 0; i < units.size() && found.size() < kMaxHfiUsers; ++i)
+            found.push_back({owner.st_uid, units[i], lineage});
     }
     return found;
 }

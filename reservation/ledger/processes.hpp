@@ -15,8 +15,8 @@ bool is_alive(const Process& process);
 // Whether one of the entry's tasks lives, or a process in a group that one of them started.
 bool has_live_process(const StepEntry& step);
 
-// Whether the job's processes are stopped or frozen, as Slurm leaves those of a suspended job.
-bool is_suspended(const Holdings& holdings, uint32_t job);
+// Without cgroups, Slurm suspends a job by stopping its processes.
+bool is_stopped(const Process& process);
 
 struct Ancestor {
     pid_t pid = 0;
@@ -28,7 +28,10 @@ struct Ancestor {
 inline constexpr size_t kMaxAncestors = 64;
 std::vector<Ancestor> ancestry_of(pid_t pid);
 
-// One for each descriptor that a process of these users has on an HFI.
+// One for each descriptor that a process of these users has on an HFI. It looks at no more than
+// kMaxHfiLooks processes and descriptors, and what it misses counts as open outside Berth.
+inline constexpr int kMaxHfiLooks = 100'000;
+inline constexpr size_t kMaxHfiUsers = 2048;
 std::vector<HfiUser> find_hfi_users(const std::set<uid_t>& users);
 
 // The unit of the HFI that descriptor `fd` of `pid` is open on.

@@ -102,6 +102,21 @@ Result<> set_key(Policy& policy, const std::string& key, bool in_partition,
     return fail("there is no key '{}'", printable(key));
 }
 
+bool gains_over(const Policy& named, const Policy& real) {
+    if (real.mode == Mode::enforce &&
+        (named.mode != Mode::enforce || (real.fail_closed && !named.fail_closed)))
+        return true;
+    if (named.mode == Mode::observe || real.mode == Mode::observe) return false;
+    const auto is_higher = [&](std::optional<int> Policy::*limit) {
+        return real.*limit && (!(named.*limit) || named.*limit > real.*limit);
+    };
+    return named.keep_free < real.keep_free || named.max_share != real.max_share ||
+           named.borrow > real.borrow || named.gres != real.gres ||
+           named.verbs_devices != real.verbs_devices || is_higher(&Policy::max_per_job) ||
+           is_higher(&Policy::max_per_user) || is_higher(&Policy::qps) ||
+           is_higher(&Policy::verbs_objects);
+}
+
 }  // namespace
 
 const char* name_of(Mode mode) {
@@ -155,6 +170,16 @@ Policy SitePolicy::in(const std::string& partition) const {
 
 bool SitePolicy::depends_on_partition() const {
     return !settings_.empty() && !settings_.back().partition.empty();
+}
+
+bool SitePolicy::needs_proof(const std::optional<std::string>& partition) const {
+    if (!depends_on_partition()) return false;
+    if (!partition) return true;
+    const Policy named = in(*partition);
+    return gains_over(named, in("")) ||
+           std::any_of(settings_.begin(), settings_.end(), [&](const Setting& setting) {
+               return !setting.partition.empty() && gains_over(named, in(setting.partition));
+           });
 }
 
 bool SitePolicy::enforces_anywhere() const {

@@ -53,6 +53,9 @@ class SitePolicy {
     Policy in(const std::string& partition) const;
 
     bool depends_on_partition() const;
+    // Whether a job that says it is in `partition` could gain by lying: a higher quota, or no
+    // enforcement. Under `manage` anyone may turn Berth off, so being observed is no gain.
+    bool needs_proof(const std::optional<std::string>& partition) const;
     bool enforces_anywhere() const;
     bool observes_anywhere() const;
     const std::vector<std::string>& errors() const { return errors_; }

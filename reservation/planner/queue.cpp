@@ -48,4 +48,27 @@ Resources left_by_waiters_of(const JobEntry& job, const Holdings& holdings, int6
                    });
 }
 
+Queue queue_in(const Holdings& holdings, const Resources& capacity) {
+    Resources idle = capacity;
+    for (const auto& [job, held] : holdings.held_by_job()) idle = std::move(idle) - held.resources;
+    Queue queue;
+    for (const StepEntry& step : holdings.steps) {
+        if (!step.waiting) continue;
+        // A launch may also draw on its job's promise, and on its step's grant.
+        Resources room = idle;
+        if (const JobEntry* job = holdings.find_job(step.job))
+            room = std::move(room) + (job->quota - holdings.taken_by(step.job));
+        for (const StepEntry& other : holdings.steps) {
+            if (other.job == step.job && other.step == step.step && !other.is_claim())
+                room = std::move(room) + other.grant;
+        }
+        Place& place =
+            queue.try_emplace({step.job, step.step}, Place{step.queued_ms}).first->second;
+        place.queued_ms = std::min(place.queued_ms, step.queued_ms);
+        place.has_room |= total_of(step.wants.contexts) <= total_of(room.contexts) &&
+                          total_of(step.wants.qps) <= total_of(room.qps);
+    }
+    return queue;
+}
+
 }  // namespace berth

@@ -14,4 +14,17 @@ Resources left_by_waiters(const Holdings& holdings, int64_t queued_ms, const Res
 // The same within the promise of `job`, where only its own steps wait.
 Resources left_by_waiters_of(const JobEntry& job, const Holdings& holdings, int64_t queued_ms);
 
+struct Place {
+    int64_t queued_ms = 0;
+    // The ledger leaves it enough. It may still be held back by the driver, by its job's ceiling
+    // or by those ahead of it.
+    bool has_room = false;
+};
+
+// By job and step. A step with several launches that wait has the best of their places.
+using Queue = std::map<std::pair<uint32_t, uint32_t>, Place>;
+
+// `capacity` is all that the devices have.
+Queue queue_in(const Holdings& holdings, const Resources& capacity);
+
 }  // namespace berth

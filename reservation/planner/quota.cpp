@@ -44,18 +44,6 @@ Supply supply_of(const Amounts& contexts, int most) {
     return {contexts, std::clamp(most, 0, total_of(contexts))};
 }
 
-Resources usable_resources(const Inventory& inventory, const Policy& policy) {
-    Resources usable;
-    for (const Device& device : inventory.devices) {
-        if (const int n = usable_contexts(device, policy); n > 0) usable.contexts[device.name] = n;
-        if (const int n = usable_qps(device, policy); n > 0) {
-            usable.qps[device.name] = n;
-            if (policy.verbs_objects) usable.verbs_objects[device.name] = *policy.verbs_objects;
-        }
-    }
-    return usable;
-}
-
 // A bound on the job's contexts, and what sets it.
 struct Bound {
     int most = 0;
@@ -186,6 +174,27 @@ int usable_contexts(const Inventory& inventory, const Policy& policy) {
     int usable = 0;
     for (const Device& device : inventory.devices) usable += usable_contexts(device, policy);
     return usable;
+}
+
+Resources usable_resources(const Inventory& inventory, const Policy& policy) {
+    Resources usable;
+    for (const Device& device : inventory.devices) {
+        if (const int n = usable_contexts(device, policy); n > 0) usable.contexts[device.name] = n;
+        if (const int n = usable_qps(device, policy); n > 0) {
+            usable.qps[device.name] = n;
+            if (policy.verbs_objects) usable.verbs_objects[device.name] = *policy.verbs_objects;
+        }
+    }
+    return usable;
+}
+
+bool is_crowded(const Situation& at) {
+    Resources idle = usable_resources(at.inventory, at.policy);
+    const int usable = total_of(idle.contexts);
+    for (const auto& [job, held] : at.holdings.held_by_job()) {
+        if (job != at.job.id) idle = std::move(idle) - held.resources;
+    }
+    return total_of(idle.contexts) < std::max(share_of(usable, at.job, at.inventory), at.job.gres);
 }
 
 Allowance allow(const Situation& at, const StepRequest& request) {

@@ -61,6 +61,10 @@ struct Allowance {
 int usable_contexts(const Device& device, const Policy& policy);
 int usable_qps(const Device& device, const Policy& policy);
 int usable_contexts(const Inventory& inventory, const Policy& policy);
+Resources usable_resources(const Inventory& inventory, const Policy& policy);
+
+// Whether other jobs hold so many contexts that this one cannot have all its share, or its GRES.
+bool is_crowded(const Situation& at);
 
 // A promise grows towards what was asked as room appears, and never shrinks.
 Allowance allow(const Situation& at, const StepRequest& request);

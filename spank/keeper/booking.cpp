@@ -121,11 +121,14 @@ Result<Plan> Booking::reserve(const StepRequest& request) {
 }
 
 bool Booking::would_fit(const StepRequest& request) {
-    const auto transaction = books_.begin();
-    if (!transaction) return true;  // The next round reports the fault.
-    const Situation now = (*transaction)->situation();
-    return limit_on(now, request, When::now) == Limit::none ||
-           limit_on(now, request, When::ever) != Limit::none;
+    const auto fits = [&] {
+        const auto transaction = books_.begin();
+        if (!transaction) return true;  // The next round reports the fault.
+        const Situation now = (*transaction)->situation();
+        return limit_on(now, request, When::now) == Limit::none ||
+               limit_on(now, request, When::ever) != Limit::none;
+    };
+    return fits() || (books_.drop_ended_jobs() && fits());
 }
 
 Result<> Booking::store_entry() {

@@ -12,11 +12,6 @@ namespace berth::keeper {
 // A grant that the user did not size lapses if it is still unopened after this long.
 inline constexpr std::chrono::seconds kLapseAfter{30};
 
-// Nothing announces that a process has died or closed a context, so a waiter looks again, at
-// intervals that double from the first of these to the second.
-inline constexpr std::chrono::milliseconds kFirstLook{20};
-inline constexpr std::chrono::milliseconds kSlowestLook{250};
-
 class Booking {
   public:
     Booking(const Step& step, Books& books) : step_(step), books_(books) {}

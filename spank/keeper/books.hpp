@@ -26,8 +26,8 @@ class Books {
     // An error is a fault of Berth's own.
     virtual Result<std::unique_ptr<Transaction>> begin() = 0;
 
-    // A promise is returned by its job's epilog. In case one was missed, a step that comes up short
-    // calls this, outside a transaction. True if a promise has gone.
+    // A node may not see a job end, and so keep its promise. A step that comes up short calls this,
+    // outside a transaction, to have the controller asked. True if a promise has gone.
     virtual bool drop_ended_jobs() = 0;
 
     // Fills in what is known of the step, logs the decision and updates the metrics.

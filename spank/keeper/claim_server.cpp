@@ -3,13 +3,13 @@
 #include <sys/stat.h>
 
 #include <array>
-#include <filesystem>
 
 #include "common/affinity.hpp"
+#include "common/file.hpp"
 #include "common/local_socket.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "runtime/claim/protocol.h"
-#include "spank/keeper/facts.hpp"
+#include "spank/keeper/questions.hpp"
 #include "spank/keeper/warn.hpp"
 
 namespace berth::keeper {
@@ -18,8 +18,35 @@ namespace {
 // Each rank has one, and libberth another. A process past them goes on under its variables.
 constexpr size_t kMaxConnections = 2 * size_t{kMaxClaimRanks};
 
+constexpr mode_t kSocketMode = 0600;
+
 std::string claim_folder(const std::string& state_dir) {
     return state_dir + "/claims";
+}
+
+Result<sockaddr_un> address_of(const std::string& path) {
+    sockaddr_un address{AF_UNIX, {}};
+    if (path.size() >= sizeof address.sun_path)
+        return fail("{} is too long for a socket's name", path);
+    path.copy(address.sun_path, path.size());
+    return address;
+}
+
+// It gets its mode last, so one that has it and refuses callers is dead.
+Result<Fd> listen_at(const std::string& path, uid_t user) {
+    const auto address = address_of(path);
+    if (!address) return pass_on(address);
+    Fd listener(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    ::unlink(path.c_str());
+    if (!listener ||
+        ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) !=
+            0 ||
+        ::listen(listener.get(), SOMAXCONN) != 0 ||
+        ::chown(path.c_str(), user, static_cast<gid_t>(-1)) != 0 ||
+        ::chmod(path.c_str(), kSocketMode) != 0) {
+        return fail_errno("cannot listen on {}", path);
+    }
+    return listener;
 }
 
 }  // namespace
@@ -28,25 +55,12 @@ Result<std::string> ClaimServer::listen(pid_t stepd, const std::vector<pid_t>& t
     stepd_ = stepd;
     tasks_ = &tasks;
     const std::string folder = claim_folder(step_.policy.state_dir);
-    if (const auto made = prepare_state_folder(folder); !made) return pass_on(made);
-    const std::string path = fmt::format("{}/{}.{}", folder, step_.name(), stepd);
-    sockaddr_un address{AF_UNIX, {}};
-    if (path.size() >= sizeof address.sun_path)
-        return fail("{} is too long for a socket's name", path);
-    path.copy(address.sun_path, path.size());
-
-    Fd listener(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-    ::unlink(path.c_str());
-    if (!listener ||
-        ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-        return fail_errno("cannot make {}", path);
-    }
-    path_ = path;
-    if (::chmod(path.c_str(), 0600) != 0 ||
-        ::chown(path.c_str(), step_.facts.uid, static_cast<gid_t>(-1)) != 0 ||
-        ::listen(listener.get(), SOMAXCONN) != 0) {
-        return fail_errno("cannot listen on {}", path);
-    }
+    path_ = fmt::format("{}/{}.{}", folder, step_.name(), stepd);
+    auto made = state_.call([folder, path = path_, user = step_.facts.uid] {
+        return prepare_state_folder(folder).and_then([&] { return listen_at(path, user); });
+    });
+    if (!made) return pass_on(made);
+    Fd& listener = *made;
     auto watch = Watch::start(loop_, listener.get(), [this] { accept(); });
     if (!watch) return pass_on(watch);
     listener_ = std::move(listener);
@@ -57,7 +71,8 @@ Result<std::string> ClaimServer::listen(pid_t stepd, const std::vector<pid_t>& t
 void ClaimServer::close() {
     watch_.cancel();
     listener_.reset();
-    if (!path_.empty()) ::unlink(std::exchange(path_, {}).c_str());
+    if (!path_.empty())
+        state_.finish([path = std::exchange(path_, {})] { ::unlink(path.c_str()); });
     if (connections_.empty()) return;
     while (!connections_.empty()) hang_up(connections_.begin()->first);
     carry_out();
@@ -119,6 +134,14 @@ void ClaimServer::carry_out() {
             kill_step(step_.facts.job, step_.facts.step),
             fmt::format("step {} was refused, and may hang on its other nodes", step_.name()));
     }
+    if (launches_.any_waits()) {
+        room_.enter(WaitingRoom::Waiter::launches, [this] {
+            launches_.wake(spank::now_ms());
+            carry_out();
+        });
+    } else {
+        room_.leave(WaitingRoom::Waiter::launches);
+    }
     timer_.cancel();
     if (const auto due = launches_.due_ms()) {
         timer_ = Timer(
@@ -129,17 +152,25 @@ void ClaimServer::carry_out() {
     }
 }
 
-int remove_claim_sockets(const std::string& state_dir, uint32_t job) {
-    const std::string prefix = fmt::format("{}.", job);
-    int removed = 0;
-    std::error_code error;
-    for (auto entry = std::filesystem::directory_iterator(claim_folder(state_dir), error);
-         entry != std::filesystem::directory_iterator(); entry.increment(error)) {
-        if (entry->path().filename().native().starts_with(prefix) &&
-            ::unlink(entry->path().c_str()) == 0)
-            ++removed;
+std::set<uid_t> remove_dead_claim_sockets(const std::string& state_dir) {
+    std::set<uid_t> users;
+    const std::string folder = claim_folder(state_dir);
+    for (const std::string& name : list_folder(folder).value_or(std::vector<std::string>{})) {
+        const std::string path = fmt::format("{}/{}", folder, name);
+        const auto address = address_of(path);
+        struct stat status {};
+        if (!address || ::lstat(path.c_str(), &status) != 0 ||
+            status.st_mode != (S_IFSOCK | kSocketMode))
+            continue;
+        // A live socket is of another type, which the kernel says without waking its keeper.
+        const Fd caller(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+        if (::connect(caller.get(), reinterpret_cast<const sockaddr*>(&*address),
+                      sizeof *address) != 0 &&
+            errno == ECONNREFUSED && ::unlink(path.c_str()) == 0) {
+            users.insert(status.st_uid);
+        }
     }
-    return removed;
+    return users;
 }
 
 }  // namespace berth::keeper

@@ -5,13 +5,20 @@
 #include "common/fd.hpp"
 #include "rendezvous/net/loop.hpp"
 #include "spank/keeper/launches.hpp"
+#include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
 
 class ClaimServer {
   public:
-    ClaimServer(Loop& loop, const Step& step, Books& books, Launches& launches)
-        : loop_(loop), step_(step), books_(books), launches_(launches) {}
+    ClaimServer(Loop& loop, const Step& step, IoThread& state, Books& books, WaitingRoom& room,
+                Launches& launches)
+        : loop_(loop),
+          step_(step),
+          state_(state),
+          books_(books),
+          room_(room),
+          launches_(launches) {}
     ClaimServer(const ClaimServer&) = delete;
     ClaimServer& operator=(const ClaimServer&) = delete;
     ~ClaimServer() { close(); }
@@ -38,7 +45,9 @@ class ClaimServer {
 
     Loop& loop_;
     const Step& step_;
+    IoThread& state_;
     Books& books_;
+    WaitingRoom& room_;
     Launches& launches_;
     pid_t stepd_ = 0;
     const std::vector<pid_t>* tasks_ = nullptr;
@@ -51,7 +60,7 @@ class ClaimServer {
     int next_id_ = 0;
 };
 
-// Returns how many the job's keepers had left.
-int remove_claim_sockets(const std::string& state_dir, uint32_t job);
+// Removes the sockets that killed keepers have left, and returns the users whose they were.
+std::set<uid_t> remove_dead_claim_sockets(const std::string& state_dir);
 
 }  // namespace berth::keeper

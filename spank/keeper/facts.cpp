@@ -1,86 +1,100 @@
 #include "spank/keeper/facts.hpp"
 
+#include <sys/stat.h>
+
 #include <ctime>
 
 #include "common/affinity.hpp"
 #include "common/file.hpp"
-#include "common/subprocess.hpp"
 #include "common/text.hpp"
 #include "reservation/ledger/ledger.hpp"
+#include "spank/keeper/questions.hpp"
 #include "spank/keeper/warn.hpp"
-#include "spank/programs.hpp"
+#include "spank/step_shape.hpp"
 
 namespace berth::keeper {
 namespace {
-
-constexpr std::chrono::seconds kProbeTimeout{10};
 
 // How long a node goes on with its count of schedulable cores, and how long without one.
 constexpr int64_t kCoresLifetime = 3600;
 constexpr int64_t kCoresRetry = 60;
 
-Result<std::string> probe(std::vector<std::string> words) {
-    words.insert(words.begin(), spank::program_beside_this("berth-probe"));
-    auto answer = run_helper({words, spank::helper_environment()}, kProbeTimeout, kMaxFactsBytes);
-    if (answer && !answer->starts_with('{')) {
-        return fail("{}", answer->empty() ? words[0] + " gave no answer" : *answer);
-    }
-    return answer;
+constexpr size_t kMaxPartitionBytes = 256;
+
+struct StoredNode {
+    std::vector<Device> devices;
+    std::string stamp;
+    std::optional<NodeFacts> facts;  // If they still hold.
+};
+
+Result<StoredNode> read_node(const std::string& state_dir, IoThread& state) {
+    return state.call([state_dir]() -> Result<StoredNode> {
+        auto devices = prepare_state_folder(state_dir).and_then([] { return read_devices(); });
+        if (!devices) return pass_on(devices);
+        StoredNode node{*devices, node_stamp(*devices)};
+        auto facts = read_regular_file(node_facts_path(state_dir), kMaxFactsBytes)
+                         .and_then(parse_node_facts);
+        if (facts && facts->stamp == node.stamp) node.facts = std::move(*facts);
+        return node;
+    });
 }
 
-Result<NodeFacts> node_facts(const std::string& state_dir, const std::string& node,
-                             const std::vector<Device>& devices) {
-    const std::string path = node_facts_path(state_dir);
-    const std::string stamp = node_stamp(devices);
-    const int64_t now = std::time(nullptr);
-    auto facts = read_file(path, kMaxFactsBytes).and_then(parse_node_facts);
-    if (!facts || facts->stamp != stamp) {
-        facts = probe({"node", node, state_dir}).and_then(parse_node_facts);
-        if (!facts) return facts;
-    }
-    if (std::abs(now - facts->time) <
-        (facts->schedulable_cores > 0 ? kCoresLifetime : kCoresRetry)) {
-        return facts;
-    }
-    if (const auto asked = probe({"cores", node}).and_then(parse_node_facts)) {
-        facts->schedulable_cores = asked->schedulable_cores;
-    }
-    facts->stamp = stamp;
-    facts->time = now;
-    warn_on_failure(replace_file(path, to_json(*facts), 0644),
-                    "the next step probes the node again");
-    return facts;
+void keep(IoThread& state, std::string path, std::string text) {
+    const std::string consequence = fmt::format("the next step must find out {} again", path);
+    warn_on_failure(state.call([path = std::move(path), text = std::move(text)] {
+        return replace_file(path, text, 0644);
+    }),
+                    consequence);
 }
 
-// Asks the controller once for each job on this node.
-Result<JobFacts> job_facts(const std::string& state_dir, const std::string& node, uint32_t job) {
-    const std::string path = job_facts_path(state_dir, job);
-    if (auto kept = read_file(path, kMaxFactsBytes).and_then(parse_job_facts)) return kept;
-    auto facts = probe({"job", node, std::to_string(job)}).and_then(parse_job_facts);
-    if (facts && !facts->ended) {
-        warn_on_failure(replace_file(path, to_json(*facts), 0644),
-                        "the job's next step asks the controller again");
-    }
-    return facts;
+void ask_for_cores(const Step& step, NodeFacts& facts) {
+    facts.schedulable_cores =
+        ask_schedulable_cores(step.facts.node).value_or(facts.schedulable_cores);
+    facts.time = std::time(nullptr);
 }
 
-Result<> find_inventory(Step& step) {
-    if (auto prepared = prepare_state_folder(step.policy.state_dir); !prepared) return prepared;
-    auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    const auto facts = node_facts(step.policy.state_dir, step.facts.node, *devices);
+bool is_older_than(const NodeFacts& facts, int64_t seconds) {
+    return std::abs(std::time(nullptr) - facts.time) >= seconds;
+}
+
+Result<> find_inventory(Step& step, IoThread& state) {
+    const std::string& state_dir = step.policy.state_dir;
+    auto node = read_node(state_dir, state);
+    if (!node) return pass_on(node);
+    auto facts = node->facts ? std::move(*node->facts) : probe_node(step.facts.node, state_dir);
     if (!facts) return pass_on(facts);
-    step.inventory = make_inventory(step.facts.node, std::move(*devices), *facts);
+    facts->stamp = node->stamp;
+    // Under `observe` all the node's cores count, unless a managed step has asked.
+    const bool asks = step.policy.mode != Mode::observe && facts->schedulable_cores == 0 &&
+                      is_older_than(*facts, kCoresRetry);
+    if (asks) ask_for_cores(step, *facts);
+    if (asks || !node->facts) keep(state, node_facts_path(state_dir), to_json(*facts));
+    step.inventory = make_inventory(step.facts.node, std::move(node->devices), *facts);
     return {};
 }
 
-Result<> find_job(Step& step, const SitePolicy& site) {
-    if (step.job.cores == 0) return fail("Slurm names no cores for job {}", step.job.id);
-    if (!site.depends_on_partition() && step.policy.gres.empty() &&
-        !several_nodes_needs_proof(step))
-        return {};
+Result<JobFacts> job_facts(const Step& step, IoThread& state) {
+    const std::string path = job_facts_path(step.policy.state_dir, step.job.id);
+    auto kept = state.call([path]() -> Result<JobFacts> {
+        if (age_of(path) >= kJobFactsLifetime) return fail("{} is stale", path);
+        return read_regular_file(path, kMaxFactsBytes).and_then(parse_job_facts);
+    });
+    if (kept) return kept;
+    auto facts = ask_about_job(step.facts.node, step.job.id);
+    if (facts && !facts->ended) keep(state, path, to_json(*facts));
+    return facts;
+}
 
-    const auto known = job_facts(step.policy.state_dir, step.facts.node, step.job.id);
+Result<> find_job(Step& step, const SitePolicy& site, IoThread& state) {
+    if (step.job.cores == 0) return fail("Slurm names no cores for job {}", step.job.id);
+    if (!site.needs_proof(spank::partition_in(step.facts.environment))) {
+        // Only the controller knows a job's GRES, so its share stands in for that.
+        if (step.policy.mode == Mode::observe) step.policy.gres.clear();
+        if (!spank::is_managed(step.policy, step.options) ||
+            (step.policy.gres.empty() && !several_nodes_needs_proof(step)))
+            return {};
+    }
+    const auto known = job_facts(step, state);
     if (!known) return pass_on(known);
     step.partition = known->partition;
     step.policy = site.in(known->partition);
@@ -91,34 +105,34 @@ Result<> find_job(Step& step, const SitePolicy& site) {
 
 }  // namespace
 
-Step study_step(spank::StepFacts facts) {
+Step study_step(spank::StepFacts facts, IoThread& state) {
     const SitePolicy site(facts.policy);
     Step step = read_step(std::move(facts), spank::now_ms());
     step.own_cpus = own_cpus();
-    const auto known = find_inventory(step).and_then([&] { return find_job(step, site); });
-    if (!known) {
-        step.fault = known.error();
-        // The user's word for the partition is better than none, now that no quota rests on it.
-        step.policy = site.in(lookup(step.facts.environment, "SLURM_JOB_PARTITION").value_or(""));
+    // The user's word stands where it gains nothing, and after a fault, when no quota rests on it.
+    if (site.depends_on_partition()) {
+        const std::string named = spank::partition_in(step.facts.environment).value_or("");
+        step.partition = named.substr(0, kMaxPartitionBytes);
+        step.policy = site.in(named);
     }
+    const auto known =
+        find_inventory(step, state).and_then([&] { return find_job(step, site, state); });
+    if (!known) step.fault = known.error();
     classify(step);
     return step;
 }
 
-Result<> kill_step(uint32_t job, uint32_t step) {
-    return probe({"kill", std::to_string(job), std::to_string(step)}).map([](const auto&) {});
+void refresh_cores(const Step& step, IoThread& state) {
+    auto facts = read_node(step.policy.state_dir, state).value_or(StoredNode{}).facts;
+    if (!facts || !is_older_than(*facts, kCoresLifetime)) return;
+    ask_for_cores(step, *facts);
+    keep(state, node_facts_path(step.policy.state_dir), to_json(*facts));
 }
 
-std::vector<uint32_t> ended_jobs(const std::string& node, const std::vector<uint32_t>& jobs) {
-    std::vector<std::string> words{"job", node};
-    for (const uint32_t job : jobs) words.push_back(std::to_string(job));
-    const std::string lines = probe(words).value_or("");
-    std::vector<uint32_t> ended;
-    for (const std::string_view line : split(lines, "\n")) {
-        if (const auto facts = parse_job_facts(line); facts && facts->ended)
-            ended.push_back(facts->job);
-    }
-    return ended;
+std::optional<std::chrono::seconds> age_of(const std::string& path) {
+    struct stat status {};
+    if (::lstat(path.c_str(), &status) != 0) return std::nullopt;
+    return std::chrono::seconds(std::abs(std::time(nullptr) - status.st_mtime));
 }
 
 }  // namespace berth::keeper

@@ -1,18 +1,25 @@
-// What a keeper has to find out: from the node, and through berth-probe from the controller. Slow
-// answers are kept in the state folder, so that few steps pay for them.
+// What a keeper has to find out before it can plan. Slow answers are kept in the state folder, so
+// that few steps pay for them.
 #pragma once
 
-#include "reservation/inventory/node_facts.hpp"
+#include "common/io_thread.hpp"
 #include "spank/keeper/step.hpp"
 
 namespace berth::keeper {
 
-Step study_step(spank::StepFacts facts);
+// How long the state folder, or the ledger's lock, may keep a keeper waiting.
+inline constexpr std::chrono::seconds kStateTimeout{3};
 
-// Has the controller kill a step on all its nodes.
-Result<> kill_step(uint32_t job, uint32_t step);
+// What the controller says of a job can change when it is requeued, and is kept for this long.
+inline constexpr std::chrono::minutes kJobFactsLifetime{10};
 
-// Those of `jobs` that the controller says are over here. None, if it does not answer.
-std::vector<uint32_t> ended_jobs(const std::string& node, const std::vector<uint32_t>& jobs);
+// `state` is the thread for all that touches the state folder.
+Step study_step(spank::StepFacts facts, IoThread& state);
+
+// Asks again for the node's schedulable cores, if the answer is old. No task should wait for this.
+void refresh_cores(const Step& step, IoThread& state);
+
+// Nothing if there is no such file.
+std::optional<std::chrono::seconds> age_of(const std::string& path);
 
 }  // namespace berth::keeper

@@ -119,8 +119,8 @@ void Gate::explain(pid_t process, const std::string& objection) {
     const Fd handle(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
     const Fd stream(static_cast<int>(::syscall(SYS_pidfd_getfd, handle.get(), STDERR_FILENO, 0)));
     if (stream) {
-        run_as(step_.user(), std::chrono::seconds(1),
-               [&] { spank::say({objection}, stream.get()); });
+        cgroup_.run_as(step_.user(), std::chrono::seconds(1),
+                       [&] { spank::say({objection}, stream.get()); });
     }
     books_.record({.outcome = StepOutcome::gate,
                    .quota = booking_.quota(),

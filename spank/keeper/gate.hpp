@@ -11,13 +11,20 @@
 #include "common/fd.hpp"
 #include "rendezvous/net/loop.hpp"
 #include "spank/keeper/launches.hpp"
+#include "spank/keeper/step_cgroup.hpp"
 
 namespace berth::keeper {
 
 class Gate {
   public:
-    Gate(Loop& loop, const Step& step, Books& books, Booking& booking, Launches& launches)
-        : loop_(loop), step_(step), books_(books), booking_(booking), launches_(launches) {}
+    Gate(Loop& loop, const Step& step, StepCgroup& cgroup, Books& books, Booking& booking,
+         Launches& launches)
+        : loop_(loop),
+          step_(step),
+          cgroup_(cgroup),
+          books_(books),
+          booking_(booking),
+          launches_(launches) {}
 
     bool is_needed() const;
     void guard(Fd listener);
@@ -33,6 +40,7 @@ class Gate {
 
     Loop& loop_;
     const Step& step_;
+    StepCgroup& cgroup_;
     Books& books_;
     Booking& booking_;
     Launches& launches_;

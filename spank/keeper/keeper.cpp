@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <filesystem>
 #include <random>
 
 #include "common/local_socket.hpp"
@@ -9,23 +10,27 @@
 #include "reservation/inventory/node_facts.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "runtime/claim/protocol.h"
+#include "spank/keeper/facts.hpp"
 #include "spank/keeper/leftovers.hpp"
 #include "spank/keeper/starts.hpp"
+#include "spank/keeper/tidy.hpp"
 #include "spank/keeper/warn.hpp"
 #include "spank/programs.hpp"
 
 namespace berth::keeper {
 
-Keeper::Keeper(Loop& loop, int stepd, Step step, StepCgroup cgroup)
+Keeper::Keeper(Loop& loop, int stepd, Step step, IoThread& state, StepCgroup cgroup)
     : loop_(loop),
       stepd_(stepd),
       step_(std::move(step)),
+      state_(state),
       cgroup_(std::move(cgroup)),
-      books_(step_),
+      books_(step_, state),
+      room_(loop, step_, state, books_),
       booking_(step_, books_),
       launches_(step_, books_, booking_),
-      claims_(loop, step_, books_, launches_),
-      gate_(loop, step_, books_, booking_, launches_),
+      claims_(loop, step_, state, books_, room_, launches_),
+      gate_(loop, step_, cgroup_, books_, booking_, launches_),
       tasks_(std::clamp(step_.facts.local_tasks, 1, kMaxRanksPerNode)),
       task_pids_(tasks_.size()) {}
 
@@ -37,8 +42,9 @@ Result<> Keeper::run() {
                 (void)send_packet(socket.get(), spank::kMoreTime, encode(seconds));
         };
         voter_.emplace(
-            loop_, step_, books_, booking_,
+            loop_, step_, books_, room_, booking_,
             Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); }});
+        contain_agent();
     }
     if (!step_.policy_errors.empty()) {
         books_.record(
@@ -48,14 +54,33 @@ Result<> Keeper::run() {
     if (!watch) return pass_on(watch);
     watch_ = std::move(*watch);
     auto ran = loop_.run();
+    clean_up();
+    return ran;
+}
+
+void Keeper::contain_agent() {
+    if (!voter_ || voter_->agent_pid() == 0) return;
+    const auto adopted = cgroup_.adopt(voter_->agent_pid());
+    if (!adopted && adopted.error().code != ESRCH) {
+        warn_on_failure(
+            adopted, fmt::format("the agent of step {} is outside its job's cgroup", step_.name()));
+    }
+}
+
+void Keeper::clean_up() {
     // From here on, what a daemon of the step's still has open is counted from the driver.
     claims_.close();
     if (booking_.release()) books_.update_metrics();
+    const bool ends_job = step_.facts.step == kBatchStep || step_.invitation.own_allocation;
+    if (step_has_ended_ && ends_job && step_.managed) books_.end_job();
     if (voter_) voter_->dismiss_agent();
-    if (!scratch_.empty()) remove_scratch(step_.user(), scratch_);
-    if (step_.managed) remove_psm2_leftovers(step_.user());
-
-    return ran;
+    if (!scratch_.empty()) remove_scratch(cgroup_, step_.user(), scratch_);
+    if (step_.managed) remove_psm2_leftovers(cgroup_, step_.user());
+    // Not on the state folder's thread, which may be stuck.
+    if (cgroup_.is_in_use())
+        IoThread("Slurm's cgroups", kStateTimeout).finish([cgroup = cgroup_] { cgroup.remove(); });
+    if (step_.managed || !step_.partition.empty()) tidy_if_due(step_, state_, books_, cgroup_);
+    books_.flush();
 }
 
 void Keeper::hear_stepd() {
@@ -85,6 +110,7 @@ void Keeper::hear_stepd() {
             break;
         default:
             if (voter_) voter_->withdraw();
+            step_has_ended_ = true;
             loop_.stop();
     }
 }
@@ -93,7 +119,9 @@ void Keeper::hear_stepd() {
 void Keeper::outlive_stepd() {
     watch_.cancel();
     if (voter_) voter_->withdraw();
-    if (arrived_ < tasks_.size() || !has_live_process(booking_.entry())) return loop_.stop();
+    StepEntry entry = booking_.entry();
+    entry.scope = books_.step_scope();
+    if (arrived_ < tasks_.size() || life_of(entry) == Life::ended) return loop_.stop();
     liveness_timer_ = Timer(loop_, std::chrono::milliseconds(500), [this] { outlive_stepd(); });
 }
 
@@ -118,7 +146,10 @@ void Keeper::prepare_tasks(const spank::Hello& first) {
     for (const pid_t pid : {stepd, first.pid}) {
         if (const auto process = find_process(pid)) known.push_back(*process);
     }
-    books_.set_processes(std::move(known));
+    cgroup_.learn_from(first.pid);
+    contain_agent();
+    books_.set_lifetimes(scope_in(cgroup_.of_tasks()), scope_in(cgroup_.of_extern_step()),
+                         std::move(known));
 
     const std::vector<Device>& devices = step_.inventory.devices;
     if (!step_.managed || step_.fault || devices.empty()) return;
@@ -160,6 +191,8 @@ void Keeper::all_have_arrived() {
     booking_.identify(std::move(processes), group, std::time(nullptr));
     if (voter_ && !voter_->decided()) voter_->begin(make_request(step_, tasks_), tasks_[0].member);
     if (step_.reserves()) return;
+    // Nothing more can happen to a step that is neither managed, nor has a grant to observe.
+    if (!step_.managed && !voter_ && !(step_.declared && step_.recorded())) loop_.stop();
     if (!step_.recorded()) return books_.record({.outcome = StepOutcome::off});
     if (step_.declared) {
         const auto plan = booking_.reserve(make_request(step_, tasks_));
@@ -174,7 +207,8 @@ void Keeper::all_have_arrived() {
 
 void Keeper::carry_out(const Verdict& verdict) {
     const vote::Order& order = verdict.order;
-    if (order.command == vote::Command::admit) {
+    if (order.command == vote::Command::admit ||
+        (order.command == vote::Command::unmanaged && step_.pmi)) {
         start_ranks(verdict);
     } else {
         const bool is_refused = order.command == vote::Command::refuse;
@@ -213,7 +247,10 @@ void Keeper::start_ranks(const Verdict& verdict) {
 // Its programs may have gone round the hook.
 void Keeper::lapse() {
     if (booking_.may_lapse(Asking::contexts)) {
-        const std::vector<HfiUser> users = find_hfi_users({step_.facts.uid});
+        const auto found = state_.call([uid = step_.facts.uid] {
+            return Result<std::vector<HfiUser>>(find_hfi_users({uid}));
+        });
+        const std::vector<HfiUser> users = found.value_or(std::vector<HfiUser>{});
         if (std::any_of(users.begin(), users.end(), [this](const HfiUser& user) {
                 return user.descends_from(booking_.entry().tasks);
             })) {
@@ -233,6 +270,10 @@ Result<> Keeper::start_pmi(const Verdict& verdict) {
     const spank::StepFacts& facts = step_.facts;
     const int member = tasks_[0].member;
     const std::string topology = topology_xml_path(step_.policy.state_dir);
+    const auto has_topology = state_.call([topology] {
+        std::error_code error;
+        return Result<bool>(std::filesystem::is_regular_file(topology, error));
+    });
     std::random_device random;
     scratch_ = fmt::format("/tmp/berth-{}-{:08x}{:08x}", step_.name(), random(), random());
     agent::Serve serve{.job = facts.job,
@@ -250,7 +291,7 @@ Result<> Keeper::start_pmi(const Verdict& verdict) {
                        .first_port = step_.invitation.first_port,
                        .last_port = step_.invitation.last_port,
                        .scratch = scratch_,
-                       .topology_path = ::access(topology.c_str(), R_OK) == 0 ? topology : "",
+                       .topology_path = has_topology.value_or(false) ? topology : "",
                        .environment = facts.environment};
     for (size_t i = 0; i < tasks_.size(); ++i) {
         serve.ranks.push_back({verdict.grant ? verdict.grant->ranks[i]

@@ -7,19 +7,21 @@
 #include "spank/keeper/claim_server.hpp"
 #include "spank/keeper/gate.hpp"
 #include "spank/keeper/node_books.hpp"
-#include "spank/keeper/rdma_cgroup.hpp"
+#include "spank/keeper/step_cgroup.hpp"
 #include "spank/keeper/voter.hpp"
 
 namespace berth::keeper {
 
 class Keeper {
   public:
-    Keeper(Loop& loop, int stepd, Step step, StepCgroup cgroup);
+    Keeper(Loop& loop, int stepd, Step step, IoThread& state, StepCgroup cgroup);
 
     // Until the step ends or, if slurmstepd is killed, until the tasks do.
     Result<> run();
 
   private:
+    void contain_agent();
+    void clean_up();
     void hear_stepd();
     void greet(spank::Hello task, Fd socket);
     void prepare_tasks(const spank::Hello& first);
@@ -37,8 +39,10 @@ class Keeper {
     Loop& loop_;
     int stepd_;
     Step step_;
+    IoThread& state_;
     StepCgroup cgroup_;
     NodeBooks books_;
+    WaitingRoom room_;
     Booking booking_;
     Launches launches_;
     ClaimServer claims_;
@@ -57,6 +61,7 @@ class Keeper {
     std::optional<spank::Start>
         late_start_;  // After a verdict other than `admit`, for tasks still to come.
     std::string scratch_;
+    bool step_has_ended_ = false;
 };
 
 }  // namespace berth::keeper

@@ -419,7 +419,6 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
     if (refusal.busy && waited_ms < 1000LL * wait_seconds()) {
         if (!waiting_since_ms_) {
             waiting_since_ms_ = now_ms;
-            pause_ = kFirstLook;
             told_to_wait_ = {pending_.front()};
             const std::string line =
                 fmt::format("{} waits up to {} s: {}", launch_name(context_.step, shape_),
@@ -428,7 +427,7 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
                 pending_.front(), ClaimAnswer{.say = {line}, .wait_seconds = wait_seconds()});
             context_.books.update_metrics();
         }
-        look_ms_ = now_ms + std::exchange(pause_, std::min(2 * pause_, kSlowestLook)).count();
+        look_ms_ = *waiting_since_ms_ + 1000LL * wait_seconds();
         return;
     }
     exit_code_ = refusal.busy ? vote::kExitBusy : vote::kExitNever;

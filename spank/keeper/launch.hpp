@@ -65,6 +65,12 @@ class Launch {
     void leave(int connection, int64_t now_ms);
     void stop_expecting(int64_t now_ms);
 
+    // A launch that waits looks at the ledger again only when it is woken, or its time is up.
+    bool waits() const { return look_ms_.has_value(); }
+    void wake(int64_t now_ms) {
+        if (look_ms_) look_ms_ = now_ms;
+    }
+
     // When tick() has something to do.
     std::optional<int64_t> due_ms() const;
     void tick(int64_t now_ms);
@@ -118,7 +124,6 @@ class Launch {
     bool faulted_ = false;
 
     std::optional<int64_t> waiting_since_ms_, look_ms_, sync_ms_, expected_until_ms_;
-    std::chrono::milliseconds pause_ = kFirstLook;
     int exit_code_ = 0;
     std::optional<int> speaker_;  // The connection that gives the refusal, while it lives.
 };

@@ -256,6 +256,16 @@ void Launches::tick(int64_t now_ms) {
     launches_.remove_if([](const Launch& launch) { return launch.is_over(); });
 }
 
+bool Launches::any_waits() const {
+    return std::any_of(launches_.begin(), launches_.end(),
+                       [](const Launch& launch) { return launch.waits(); });
+}
+
+void Launches::wake(int64_t now_ms) {
+    for (Launch& launch : launches_) launch.wake(now_ms);
+    tick(now_ms);
+}
+
 Launches::Effects Launches::take_effects() {
     for (auto& [connection, answer] : context_.answers) {
         const auto client = clients_.find(connection);

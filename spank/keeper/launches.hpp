@@ -28,6 +28,10 @@ class Launches {
     std::optional<int64_t> due_ms() const;
     void tick(int64_t now_ms);
 
+    // Those that wait for capacity look again at wake().
+    bool any_waits() const;
+    void wake(int64_t now_ms);
+
     struct Effects {
         std::vector<std::pair<int, ClaimAnswer>> answers;
         std::vector<Decision> decisions;

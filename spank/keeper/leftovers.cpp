@@ -13,6 +13,9 @@ namespace {
 
 constexpr std::chrono::seconds kRemovalTimeout{5};
 
+// Users fill /dev/shm, so root looks only this far for a reason to start the user's process.
+constexpr size_t kMostFilesForRoot = 1000;
+
 // The kernel grants a write lease only on a file that nobody else has open or mapped, and takes
 // it back if somebody then opens it.
 void remove_if_unused(const std::string& path) {
@@ -23,30 +26,40 @@ void remove_if_unused(const std::string& path) {
     }
 }
 
-}  // namespace
-
-void remove_psm2_leftovers(const Identity& user) {
-    std::vector<std::string> files;
+// Calls `visit` for each of the user's, until it returns true. Returns whether it did, or there
+// were more than `most` files to look at.
+template <class Visit>
+bool visit_psm2_files(uid_t user, size_t most, Visit visit) {
     std::error_code error;
-    for (const auto& entry : std::filesystem::directory_iterator("/dev/shm", error)) {
-        const std::string name = entry.path().filename();
+    for (std::filesystem::directory_iterator at("/dev/shm", error), end; at != end;
+         at.increment(error)) {
+        const std::string name = at->path().filename();
         struct stat status {};
-        if ((name.starts_with("psm2_") || name.starts_with("sem.psm2_")) &&
-            ::lstat(entry.path().c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-            status.st_uid == user.uid) {
-            files.push_back(entry.path());
+        if (most-- == 0 || ((name.starts_with("psm2_") || name.starts_with("sem.psm2_")) &&
+                            ::lstat(at->path().c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+                            status.st_uid == user && visit(at->path()))) {
+            return true;
         }
     }
-    if (files.empty()) return;
-    run_as(user, kRemovalTimeout, [&] {
+    return false;
+}
+
+}  // namespace
+
+void remove_psm2_leftovers(StepCgroup& cgroup, const Identity& user) {
+    if (!visit_psm2_files(user.uid, kMostFilesForRoot, [](const auto&) { return true; })) return;
+    cgroup.run_as(user, kRemovalTimeout, [&] {
         std::signal(SIGIO, SIG_IGN);
-        for (const std::string& file : files) remove_if_unused(file);
+        visit_psm2_files(user.uid, SIZE_MAX, [](const std::string& file) {
+            remove_if_unused(file);
+            return false;
+        });
     });
 }
 
-void remove_scratch(const Identity& user, const std::string& folder) {
+void remove_scratch(StepCgroup& cgroup, const Identity& user, const std::string& folder) {
     if (::access(folder.c_str(), F_OK) != 0) return;
-    run_as(user, kRemovalTimeout, [&] {
+    cgroup.run_as(user, kRemovalTimeout, [&] {
         std::error_code ignored;
         std::filesystem::remove_all(folder, ignored);
     });

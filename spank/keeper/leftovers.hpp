@@ -3,14 +3,14 @@
 
 #include <string>
 
-#include "common/subprocess.hpp"
+#include "spank/keeper/step_cgroup.hpp"
 
 namespace berth::keeper {
 
 // libpsm2 names its files in /dev/shm by user and endpoint, not by step. So those of `user` go
 // that no process has open or mapped, and a live step keeps its own.
-void remove_psm2_leftovers(const Identity& user);
+void remove_psm2_leftovers(StepCgroup& cgroup, const Identity& user);
 
-void remove_scratch(const Identity& user, const std::string& folder);
+void remove_scratch(StepCgroup& cgroup, const Identity& user, const std::string& folder);
 
 }  // namespace berth::keeper

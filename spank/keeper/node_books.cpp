@@ -3,133 +3,267 @@
 #include <algorithm>
 #include <ctime>
 
-#include "common/file.hpp"
-#include "reservation/inventory/node_facts.hpp"
-#include "reservation/ledger/ledger.hpp"
 #include "reservation/ledger/metrics.hpp"
 #include "reservation/ledger/processes.hpp"
-#include "spank/keeper/facts.hpp"
+#include "reservation/ledger/wakeups.hpp"
+#include "spank/keeper/questions.hpp"
 #include "spank/keeper/warn.hpp"
 #include "spank/slurm_text.hpp"
 
 namespace berth::keeper {
 namespace {
 
-std::vector<uint32_t> idle_jobs(const Holdings& holdings, uint32_t own) {
-    std::set<uint32_t> idle;
-    for (const JobEntry& job : holdings.jobs) {
-        if (job.job != own && total_of(job.quota.contexts) + total_of(job.quota.qps) > 0 &&
-            std::none_of(job.processes.begin(), job.processes.end(), is_alive)) {
-            idle.insert(job.job);
-        }
-    }
-    for (const StepEntry& step : holdings.steps) idle.erase(step.job);
-    return {idle.begin(), idle.end()};
-}
+// A step that stays short asks about the same jobs again, at intervals that double up to this.
+constexpr std::chrono::seconds kLongestQuestionPause{16};
 
-void refresh_metrics(const Policy& policy, const std::vector<Device>& devices,
-                     const Decision* decision) {
-    warn_on_failure(berth::update_metrics(policy, devices, decision), "the metrics are stale");
+void update_devices(std::vector<Device>& known, const std::vector<Device>& now, Mode mode) {
+    for (Device& device : known) {
+        const auto found = std::find_if(
+            now.begin(), now.end(), [&](const Device& other) { return other.name == device.name; });
+        device.active = found != now.end() && found->active;
+        // Under `observe` the jobs take what they like, which they would not have under Berth.
+        device.free = found == now.end() || mode == Mode::observe ? device.contexts : found->free;
+    }
 }
 
 }  // namespace
 
 class NodeBooks::Locked final : public Transaction {
   public:
-    Locked(NodeBooks& books, Ledger ledger, Occupancy occupancy)
-        : books_(books), ledger_(std::move(ledger)), occupancy_(std::move(occupancy)) {}
+    Locked(NodeBooks& books, Reading reading, bool has_freed)
+        : books_(books), reading_(std::move(reading)), has_freed_(has_freed) {
+        // Its own job computes afresh a promise that cannot be read.
+        const uint32_t own = books.step_.job.id;
+        if (reading_.damaged_jobs.contains(own))
+            std::erase_if(holdings().jobs, [&](const JobEntry& job) { return job.job == own; });
+    }
     Locked(const Locked&) = delete;
     Locked& operator=(const Locked&) = delete;
 
     ~Locked() override {
-        const Step& step = books_.step_;
-        books_.use_ = device_use(step.inventory.devices, step.policy, ledger_.holdings());
-        books_.idle_jobs_ = idle_jobs(ledger_.holdings(), step.job.id);
+        books_.state_.finish([ledger = books_.ledger_] { ledger->unlock(); });
+        books_.remember(std::move(reading_));
+        if (has_freed_) books_.wake_next();
     }
 
     Situation situation() const override {
         const Step& step = books_.step_;
         return {step.inventory,
                 step.policy,
-                ledger_.holdings(),
+                reading_.holdings,
                 step.job,
-                occupancy_,
-                [this](uint32_t job) { return is_suspended(ledger_.holdings(), job); }};
+                occupancy,
+                [this](uint32_t job) { return reading_.suspended_jobs.contains(job); }};
     }
 
     Result<> store(const JobEntry& job) override {
+        const JobEntry* before = holdings().find_job(job.job);
         JobEntry entry = job;
+        entry.scope = books_.job_scope_;
         // An entry that names no processes stays so, as its job's earlier steps are not known.
-        if (!entry.processes.empty() || ledger_.holdings().find_job(job.job) == nullptr) {
+        if (!entry.processes.empty() || before == nullptr) {
             const std::vector<Process>& ours = books_.processes_;
             std::erase_if(entry.processes, [&](const Process& process) {
-                return std::count(ours.begin(), ours.end(), process) > 0 || !is_alive(process);
+                return std::count(ours.begin(), ours.end(), process) > 0 || has_departed(process);
             });
             entry.processes.insert(entry.processes.end(), ours.begin(), ours.end());
         }
-        return ledger_.store(entry);
+        if (before != nullptr && *before == entry) return {};
+        return books_.state_.call([ledger = books_.ledger_, entry] { return ledger->store(entry); })
+            .map([&] { holdings().put(entry); });
     }
 
     Result<> store(const StepEntry& step, std::string_view grant_json) override {
-        return ledger_.store(step, grant_json);
+        StepEntry entry = step;
+        entry.scope = books_.step_scope_;
+        return books_.state_
+            .call([ledger = books_.ledger_, entry, grant = std::string(grant_json)] {
+                return ledger->store(entry, grant);
+            })
+            .map([&] {
+                const StepEntry* before = holdings().find_step(entry);
+                has_freed_ |= before != nullptr && (before->grant - entry.grant != Resources{} ||
+                                                    (before->waiting && !entry.waiting));
+                holdings().put(entry);
+            });
     }
 
-    void drop(const StepEntry& step) override { ledger_.drop(step); }
+    void drop(const StepEntry& step) override {
+        if (holdings().find_step(step) == nullptr) return;
+        books_.state_.finish([ledger = books_.ledger_, step] { ledger->drop(step); });
+        holdings().erase(step);
+        has_freed_ = true;
+    }
+
+    void drop_job(uint32_t job) {
+        books_.state_.finish([ledger = books_.ledger_, job] { ledger->drop_job(job); });
+        std::erase_if(holdings().jobs, [&](const JobEntry& entry) { return entry.job == job; });
+        if (reading_.doubtful_jobs.erase(job) > 0)
+            std::erase_if(holdings().steps, [&](const StepEntry& step) { return step.job == job; });
+        has_freed_ = true;
+    }
+
+    Holdings& holdings() { return reading_.holdings; }
+
+    bool has_departed(const Process& process) const {
+        return process.pid < 0 || reading_.departed.contains({process.pid, process.started});
+    }
+
+    Occupancy occupancy;
 
   private:
     NodeBooks& books_;
-    Ledger ledger_;
-    Occupancy occupancy_;
+    Reading reading_;
+    bool has_freed_;
 };
 
-Result<> NodeBooks::refresh_devices() {
-    const auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    for (Device& known : step_.inventory.devices) {
-        const auto now = std::find_if(devices->begin(), devices->end(), [&](const Device& device) {
-            return device.name == known.name;
-        });
-        known.active = now != devices->end() && now->active;
-        // Under `observe` the jobs take what they like, which they would not have under Berth.
-        known.free = now == devices->end() || step_.policy.mode == Mode::observe ? known.contexts
-                                                                                 : now->free;
+NodeBooks::NodeBooks(Step& step, IoThread& state)
+    : step_(step),
+      state_(state),
+      log_("the log", kLogTimeout),
+      metrics_("the metrics' file", kLogTimeout),
+      ledger_(std::make_shared<Ledger>(ledger_folder(step.policy), step.inventory.devices)) {}
+
+void NodeBooks::set_lifetimes(Scope step, Scope job, std::vector<Process> processes) {
+    step_scope_ = std::move(step);
+    job_scope_ = std::move(job);
+    processes_ = std::move(processes);
+}
+
+Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock() {
+    struct Opened {
+        Reading reading;
+        std::vector<Device> devices;
+        bool has_removed = false;
+    };
+    auto opened = state_.call([ledger = ledger_]() -> Result<Opened> {
+        auto reading = ledger->lock();
+        if (!reading) return pass_on(reading);
+        // After the ledger, so that the contexts of a step that has left it show as free.
+        auto devices = read_devices();
+        if (!devices) return pass_on(devices);
+        return Opened{std::move(*reading), std::move(*devices), ledger->has_removed()};
+    });
+    if (!opened) {
+        // If the thread is still waiting for the lock, it will get it.
+        state_.finish([ledger = ledger_] { ledger->unlock(); });
+        return pass_on(opened);
     }
-    return {};
+    update_devices(step_.inventory.devices, opened->devices, step_.policy.mode);
+    note_doubts(opened->reading);
+    return std::make_unique<Locked>(*this, std::move(opened->reading), opened->has_removed);
 }
 
 Result<std::unique_ptr<Transaction>> NodeBooks::begin() {
     if (step_.fault) return tl::unexpected(*step_.fault);
     const std::vector<Device>& devices = step_.inventory.devices;
-    for (std::optional<std::vector<HfiUser>> users;;) {
-        std::set<uid_t> in_doubt;
-        {
-            auto ledger = Ledger::open(ledger_folder(step_.policy), devices);
-            if (!ledger) return pass_on(ledger);
-            // After the ledger, so that the contexts of a step that has left it show as free.
-            if (const auto read = refresh_devices(); !read) return pass_on(read);
-            in_doubt = users_in_doubt(devices, ledger->holdings());
-            if (users || in_doubt.empty()) {
-                Occupancy occupancy = occupancy_of(devices, ledger->holdings(),
-                                                   users.value_or(std::vector<HfiUser>{}));
-                return std::make_unique<Locked>(*this, std::move(*ledger), std::move(occupancy));
-            }
+    std::optional<std::vector<HfiUser>> users;
+    // What is slow is done between attempts, without the lock.
+    for (bool has_asked = false;;) {
+        auto locked = lock();
+        if (!locked) return pass_on(locked);
+        Locked& books = **locked;
+        // With no controller to ask, a job that is observed is promised nothing between its steps.
+        if (step_.policy.mode == Mode::observe) {
+            for (const uint32_t job : std::exchange(doubtful_jobs_, {})) books.drop_job(job);
         }
-        users = find_hfi_users(in_doubt);  // Without the lock, as there may be many processes.
+        if (!has_asked && may_ask() && is_crowded(books.situation())) {
+            locked->reset();
+            has_asked = true;
+            drop_ended_jobs();
+            continue;
+        }
+        std::set<uid_t> in_doubt = users_in_doubt(devices, books.holdings());
+        if (users || in_doubt.empty()) {
+            books.occupancy =
+                occupancy_of(devices, books.holdings(), users.value_or(std::vector<HfiUser>{}));
+            return std::move(*locked);
+        }
+        locked->reset();
+        auto found = state_.call([in_doubt = std::move(in_doubt)] {
+            return Result<std::vector<HfiUser>>(find_hfi_users(in_doubt));
+        });
+        if (!found) return pass_on(found);
+        users = std::move(*found);
     }
+}
+
+void NodeBooks::note_doubts(const Reading& reading) {
+    std::set<uint32_t> jobs = reading.doubtful_jobs;
+    jobs.erase(step_.job.id);
+    if (!std::includes(doubtful_jobs_.begin(), doubtful_jobs_.end(), jobs.begin(), jobs.end())) {
+        next_question_ = {};
+        question_pause_ = {};
+    }
+    doubtful_jobs_ = std::move(jobs);
+}
+
+void NodeBooks::remember(Reading reading) {
+    note_doubts(reading);
+    holdings_ = std::make_shared<const Holdings>(std::move(reading.holdings));
+}
+
+void NodeBooks::look() {
+    auto reading = state_.call([ledger = ledger_] { return ledger->read(); });
+    if (reading) remember(std::move(*reading));
+}
+
+bool NodeBooks::may_ask() const {
+    return step_.managed && !doubtful_jobs_.empty() && Clock::now() >= next_question_;
 }
 
 bool NodeBooks::drop_ended_jobs() {
-    if (idle_jobs_.empty() || std::exchange(has_asked_controller_, true)) return false;
-    const std::vector<uint32_t> ended = ended_jobs(step_.facts.node, idle_jobs_);
-    for (const uint32_t job : ended) {
-        warn_on_failure(end_job(step_.policy, job),
-                        fmt::format("ended job {} keeps its promise", job));
+    if (!may_ask()) return false;
+    const std::vector<uint32_t> ended =
+        ask_ended_jobs(step_.facts.node, {doubtful_jobs_.begin(), doubtful_jobs_.end()});
+    question_pause_ =
+        std::clamp(2 * question_pause_, std::chrono::seconds(1), kLongestQuestionPause);
+    next_question_ = Clock::now() + question_pause_;
+    if (ended.empty()) return false;
+    {
+        const auto locked = lock();
+        warn_on_failure(locked, fmt::format("ended job {} keeps its promise", ended[0]));
+        if (!locked) return false;
+        for (const uint32_t job : ended) (*locked)->drop_job(job);
     }
-    return !ended.empty();
+    update_metrics();
+    return true;
+}
+
+// That the step is the last is the user's word, which must not make the gate forget anything.
+void NodeBooks::end_job() {
+    if (!holdings_ || holdings_->find_job(step_.job.id) == nullptr) look();
+    if (!holdings_ || holdings_->find_job(step_.job.id) == nullptr) return;
+    {
+        const auto locked = lock();
+        const JobEntry* job = locked ? (*locked)->holdings().find_job(step_.job.id) : nullptr;
+        if (job == nullptr ||
+            std::any_of(job->processes.begin(), job->processes.end(), [&](const Process& process) {
+                return std::count(processes_.begin(), processes_.end(), process) == 0 &&
+                       !(*locked)->has_departed(process);
+            })) {
+            return;
+        }
+        (*locked)->drop_job(step_.job.id);
+    }
+    update_metrics();
+}
+
+Queue NodeBooks::queue() const {
+    if (!holdings_) return {};
+    return queue_in(*holdings_, usable_resources(step_.inventory, step_.policy));
+}
+
+void NodeBooks::wake_next(const std::string& after_pipe) {
+    if (!holdings_ || !step_.managed) return;
+    state_.finish([folder = ledger_folder(step_.policy), after_pipe, holdings = holdings_,
+                   capacity = usable_resources(step_.inventory, step_.policy)] {
+        berth::wake_next(
+            folder, [&] { return queue_in(*holdings, capacity); }, after_pipe);
+    });
 }
 
 void NodeBooks::record(Decision decision) {
-    const std::vector<Device>& devices = step_.inventory.devices;
     decision.time = std::time(nullptr);
     decision.node = step_.facts.node;
     decision.job = step_.facts.job;
@@ -145,37 +279,30 @@ void NodeBooks::record(Decision decision) {
     decision.mode = step_.policy.mode;
     decision.nodes = step_.shape.nodes;
     if (decision.launch == 0) decision.ranks = step_.facts.local_tasks;
-    if (use_) {
-        decision.devices = *use_;
-    } else if (const auto holdings = read_ledger(ledger_folder(step_.policy), devices)) {
-        decision.devices = device_use(devices, step_.policy, *holdings);
-    }
-    log_decision(step_.policy.log, decision);
-    refresh_metrics(step_.policy, devices, &decision);
+    if (!holdings_) look();
+    if (holdings_) decision.devices = device_use(step_.inventory.devices, step_.policy, *holdings_);
+    log_.finish([log = step_.policy.log, decision] { log_decision(log, decision); });
+    write_metrics(std::move(decision));
 }
 
 void NodeBooks::update_metrics() {
-    refresh_metrics(step_.policy, step_.inventory.devices, nullptr);
+    write_metrics(std::nullopt);
 }
 
-Result<> end_job(const Policy& policy, uint32_t job) {
-    ::unlink(job_facts_path(policy.state_dir, job).c_str());
-    const auto devices = read_devices();
-    if (!devices) return pass_on(devices);
-    for (const Mode mode : {Mode::manage, Mode::observe}) {
-        const std::string folder = ledger_folder({.mode = mode, .state_dir = policy.state_dir});
-        if (::access((folder + "/ledger").c_str(), F_OK) != 0) continue;
-        auto ledger = Ledger::open(folder, *devices);
-        if (!ledger) return pass_on(ledger);
-        ledger->drop_job(job);
-    }
-    if (!policy.metrics.empty()) {
-        const auto facts =
-            read_file(node_facts_path(policy.state_dir), kMaxFactsBytes).and_then(parse_node_facts);
-        refresh_metrics(policy, make_inventory("", *devices, facts.value_or(NodeFacts{})).devices,
-                        nullptr);
-    }
-    return {};
+void NodeBooks::write_metrics(std::optional<Decision> decision) {
+    if (step_.policy.metrics.empty()) return;
+    metrics_.finish(
+        [policy = step_.policy, devices = step_.inventory.devices, decision = std::move(decision)] {
+            const auto written =
+                berth::update_metrics(policy, devices, decision ? &*decision : nullptr);
+            if (!written)
+                ::syslog(LOG_WARNING, "the metrics are stale: %s", written.error().message.c_str());
+        });
+}
+
+void NodeBooks::flush() {
+    log_.drain();
+    metrics_.drain();
 }
 
 }  // namespace berth::keeper

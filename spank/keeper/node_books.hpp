@@ -1,6 +1,10 @@
-// The books of a real node: its state folder, its driver and its log.
+// The books of a real node: its state folder, its driver and its log. Each is used from a thread of
+// its own, so one that hangs costs the step its timeout once, and leaves the others working.
 #pragma once
 
+#include "common/io_thread.hpp"
+#include "reservation/ledger/ledger.hpp"
+#include "reservation/planner/queue.hpp"
 #include "spank/keeper/books.hpp"
 #include "spank/keeper/step.hpp"
 
@@ -8,29 +12,50 @@ namespace berth::keeper {
 
 class NodeBooks final : public Books {
   public:
-    explicit NodeBooks(Step& step) : step_(step) {}
+    NodeBooks(Step& step, IoThread& state);
 
-    // A promise that the step stores names these.
-    void set_processes(std::vector<Process> processes) { processes_ = std::move(processes); }
+    // What the entries that the step stores live as long as. A promise also names the processes.
+    void set_lifetimes(Scope step, Scope job, std::vector<Process> processes);
+    const Scope& step_scope() const { return step_scope_; }
 
     Result<std::unique_ptr<Transaction>> begin() override;
     bool drop_ended_jobs() override;
     void record(Decision decision) override;
     void update_metrics() override;
 
+    // The step is its job's last, unless another of the job's still runs here.
+    void end_job();
+
+    // Reads the ledger, without its lock.
+    void look();
+    // As of the last look or transaction.
+    Queue queue() const;
+    void wake_next(const std::string& after_pipe = "");
+
+    // Gives the log and the metrics a last chance, if they are held up.
+    void flush();
+
   private:
     class Locked;
+    using Clock = std::chrono::steady_clock;
 
-    Result<> refresh_devices();
+    Result<std::unique_ptr<Locked>> lock();
+    void remember(Reading reading);
+    void note_doubts(const Reading& reading);
+    bool may_ask() const;
+    void write_metrics(std::optional<Decision> decision);
 
     Step& step_;
+    IoThread& state_;
+    IoThread log_, metrics_;
+    std::shared_ptr<Ledger> ledger_;  // Only the state thread uses it.
+    Scope step_scope_, job_scope_;
     std::vector<Process> processes_;
-    std::vector<uint32_t> idle_jobs_;  // Those with a promise and no sign of life.
-    bool has_asked_controller_ = false;
-    std::optional<std::vector<DeviceUse>> use_;  // As of the last transaction.
-};
 
-// The job is over on this node.
-Result<> end_job(const Policy& policy, uint32_t job);
+    std::shared_ptr<const Holdings> holdings_;  // Null until the ledger has been read.
+    std::set<uint32_t> doubtful_jobs_;          // Other than this one.
+    Clock::time_point next_question_;
+    std::chrono::seconds question_pause_{};
+};
 
 }  // namespace berth::keeper

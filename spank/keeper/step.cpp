@@ -59,13 +59,11 @@ Step read_step(spank::StepFacts facts, int64_t now_ms) {
 }
 
 void classify(Step& step) {
-    const bool parallel = may_be_parallel(step.shape, step.options);
     step.declared = is_declared(step.shape, step.options);
     step.managed = spank::is_managed(step.policy, step.options);
-    step.pmi = parallel && spank::uses_berth_pmi(step.policy, step.options);
-    const bool is_awaited = step.invitation.expects_votes &&
-                            (step.declared || (parallel && !step.invitation.extras.started_ms));
-    step.votes = step.reserves() || step.pmi || is_awaited;
+    step.pmi = may_be_parallel(step.shape, step.options) &&
+               spank::uses_berth_pmi(step.policy, step.options);
+    step.votes = spank::votes(step.shape, step.policy, step.options, step.invitation);
     count_tasks(step);
 }
 

@@ -16,7 +16,7 @@ struct Step {
     Options options;
     std::optional<Error> bad_option;
     std::vector<std::string> policy_errors;
-    std::string partition;  // Only if the policy had to know it.
+    std::string partition;  // Only if the policy depends on it.
     Policy policy;
     Job job;
     Inventory inventory;

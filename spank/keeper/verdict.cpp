@@ -89,9 +89,11 @@ Verdict verdict_for(const Step& step, const Standing& standing, vote::Order orde
     } else if (step.reserves() &&
                (!standing.holds_grant || order.command == vote::Command::unmanaged)) {
         order.command = vote::Command::unmanaged;
-        if (step.pmi || step.policy.fail_closed)
-            order = {.exit_code = vote::kExitBusy, .fault = true};
+        if (step.policy.fail_closed) order = {.exit_code = vote::kExitBusy, .fault = true};
     }
+    // Only an order that names the step comes from an srun that has started its hub.
+    if (step.pmi && order.command == vote::Command::unmanaged && order.step_name.empty())
+        order = {.exit_code = vote::kExitBusy, .fault = true};
     Verdict verdict{order, std::nullopt, srun_has_spoken};
     if (order.command == vote::Command::admit && standing.holds_grant)
         verdict.grant = *(*standing.attempt)->outcome;

@@ -7,14 +7,32 @@
 namespace berth::keeper {
 using std::chrono::milliseconds;
 
-Voter::Voter(Loop& loop, const Step& step, Books& books, Booking& booking, Handlers handlers)
-    : loop_(loop), step_(step), books_(books), booking_(booking), handlers_(std::move(handlers)) {
+namespace {
+
+// A PMI server first hands its ranks' data to srun.
+std::chrono::seconds exit_timeout(const Step& step) {
+    return std::chrono::seconds(step.pmi ? 10 : 3);
+}
+
+}  // namespace
+
+Voter::Voter(Loop& loop, const Step& step, Books& books, WaitingRoom& room, Booking& booking,
+             Handlers handlers)
+    : loop_(loop),
+      step_(step),
+      books_(books),
+      room_(room),
+      booking_(booking),
+      handlers_(std::move(handlers)) {
     if (const auto started = start_agent(); !started) cut_off_ = started.error().message;
 }
 
 Result<> Voter::start_agent() {
     const spank::Invitation& invitation = step_.invitation;
-    if (invitation.port == 0) return fail("{}", invitation.problem);
+    if (invitation.port == 0)
+        return fail("{}", invitation.problem.empty()
+                              ? "srun has another plugstack.conf, by which the step does not vote"
+                              : invitation.problem);
     auto sockets = packet_pair();
     if (!sockets) return pass_on(sockets);
     const auto pid =
@@ -44,13 +62,15 @@ Result<> Voter::tell_agent(uint16_t type, std::string_view body, int fd) {
 
 void Voter::hang_up() {
     watch_.cancel();
+    if (!agent_) return;
     agent_.reset();
+    reaper_ = Timer(loop_, exit_timeout(step_), [this] { reap(std::exchange(agent_pid_, 0), {}); });
 }
 
 void Voter::dismiss_agent() {
     hang_up();
-    if (agent_pid_ > 0)
-        reap(std::exchange(agent_pid_, 0), std::chrono::seconds(step_.pmi ? 10 : 3));
+    reaper_.cancel();
+    if (agent_pid_ > 0) reap(std::exchange(agent_pid_, 0), exit_timeout(step_));
 }
 
 void Voter::hear_agent() {
@@ -88,7 +108,7 @@ void Voter::try_to_reserve() {
 }
 
 void Voter::cast(int round) {
-    room_.cancel();
+    room_.leave(WaitingRoom::Waiter::vote);
     try_to_reserve();
     const auto sent =
         tell_agent(vote::kBallot, encode(ballot_for(step_, standing_, member_, round)));
@@ -111,13 +131,13 @@ void Voter::obey(const vote::Order& order) {
     standing_.holds_grant = false;
     if (step_.reserves()) booking_.wait();
     allow_silence(std::clamp(order.seconds, 0, kMaxWaitSeconds));
-    if (standing_.refusal() != nullptr) watch_for_room(order.round, kFirstLook);
+    if (standing_.refusal() != nullptr) watch_for_room(order.round);
 }
 
-void Voter::watch_for_room(int round, milliseconds pause) {
-    room_ = Timer(loop_, pause, [this, round, pause] {
-        if (!booking_.would_fit(*request_))
-            return watch_for_room(round, std::min(2 * pause, kSlowestLook));
+void Voter::watch_for_room(int round) {
+    room_.enter(WaitingRoom::Waiter::vote, [this, round] {
+        if (!booking_.would_fit(*request_)) return;
+        room_.leave(WaitingRoom::Waiter::vote);
         // If it fails, the timer that allow_silence() set has this node decide alone.
         (void)tell_agent(vote::kReady, encode(round));
     });
@@ -133,7 +153,7 @@ void Voter::decide_alone(const std::string& why) {
 void Voter::conclude(vote::Order order, bool srun_has_spoken) {
     decided_ = true;
     silence_.cancel();
-    room_.cancel();
+    room_.leave(WaitingRoom::Waiter::vote);
     Verdict verdict = verdict_for(step_, standing_, std::move(order), srun_has_spoken);
     if (!verdict.grant) booking_.release();
     if (step_.reserves()) {

@@ -4,6 +4,7 @@
 #include "common/packet.hpp"
 #include "rendezvous/net/loop.hpp"
 #include "spank/keeper/verdict.hpp"
+#include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
 
@@ -15,7 +16,8 @@ class Voter {
     };
 
     // Starts the agent, which connects while the tasks are still being forked.
-    Voter(Loop& loop, const Step& step, Books& books, Booking& booking, Handlers handlers);
+    Voter(Loop& loop, const Step& step, Books& books, WaitingRoom& room, Booking& booking,
+          Handlers handlers);
     ~Voter() { dismiss_agent(); }
 
     // All tasks have arrived.
@@ -27,6 +29,7 @@ class Voter {
     // The agent exits when its socket closes. Dismissing it also waits for that.
     void hang_up();
     void dismiss_agent();
+    pid_t agent_pid() const { return agent_pid_; }  // 0 if there is none.
     bool decided() const { return decided_; }
 
   private:
@@ -35,7 +38,7 @@ class Voter {
     void obey(const vote::Order& order);
     void try_to_reserve();
     void cast(int round);
-    void watch_for_room(int round, std::chrono::milliseconds pause);
+    void watch_for_room(int round);
     void allow_silence(int seconds);
     void decide_alone(const std::string& why);
     void conclude(vote::Order order, bool srun_has_spoken);
@@ -43,6 +46,7 @@ class Voter {
     Loop& loop_;
     const Step& step_;
     Books& books_;
+    WaitingRoom& room_;
     Booking& booking_;
     Handlers handlers_;
     Fd agent_;
@@ -54,7 +58,7 @@ class Voter {
     Standing standing_;
     bool decided_ = false;
     std::optional<std::chrono::steady_clock::time_point> waiting_since_;
-    Timer silence_, room_;
+    Timer silence_, reaper_;
 };
 
 }  // namespace berth::keeper

@@ -1,7 +1,8 @@
 """Whatever goes wrong, Berth drains no node, hangs no launch and grants nothing twice."""
 
 import pytest
-from support.lab import OPEN_ENDPOINTS, needs_root, wait_until
+from support.faults import replaced
+from support.lab import BIN, MPI_ALLREDUCE, OPEN_ENDPOINTS, needs_root, wait_until
 from support.steps import (
     BUSY,
     Holder,
@@ -22,14 +23,19 @@ CLOSED = "PartitionName=closed Nodes=n[0-1]"
 ALL_SIX = ("--overlap", "-N1", "-w", "n0", "-n6", "--hfi-contexts=6")
 
 
-def assert_ends_as_the_policy_says(lab, cause):
+def assert_ends_as_the_policy_says(lab, cause, has_pmi=False):
     done = lab.run(*BOTH, *SHOW)
     assert done.stdout.split() == ["ran"] * 4
     (warning,) = said(done)
     assert "runs unmanaged" in warning
     assert cause in warning
-    for options, text in ((["-p", "closed"], "on_fault=closed"), (["--berth-pmi"], "Berth's PMI")):
-        done = lab.run(*BOTH, *options, "hostname", check=False)
+    refusals = {"--partition=closed": "on_fault=closed"}
+    if has_pmi:
+        assert "ok ranks=4" in lab.run(*BOTH, "--berth-pmi", MPI_ALLREDUCE).stdout
+    else:
+        refusals["--berth-pmi"] = "Berth's PMI"
+    for option, text in refusals.items():
+        done = lab.run(*BOTH, option, "hostname", check=False)
         assert done.returncode == BUSY
         assert "n0" not in done.stdout
         assert text in said(done)[-1]
@@ -61,26 +67,10 @@ def test_a_full_disk(start_lab):
     lab.on("n1", "mkdir", "-p", "/run/berth")
     lab.on("n1", "mount", "-t", "tmpfs", "-o", "size=64k,mode=755", "full", "/run/berth")
     lab.on("n1", "dd", "if=/dev/zero", "of=/run/berth/filler", check=False)
-    assert_ends_as_the_policy_says(lab, "No space left on device")
+    assert_ends_as_the_policy_says(lab, "No space left on device", has_pmi=True)
     assert lab.sbatch("hostname", "-w", "n1", "-p", "closed").stdout == "n1\n"
     lab.on("n1", "rm", "/run/berth/filler")
     assert lab.run(*BOTH, *SHOW).stdout.split() == ["ran2"] * 4
-
-
-@pytest.mark.parametrize("mode", ["observe", "manage"])
-def test_a_ledger_that_stays_locked_drains_no_node_whose_time_outs_are_short(start_lab, mode):
-    short = ["PrologEpilogTimeout=5", "UnkillableStepTimeout=5"]
-    lab = start_lab(nodes=1, plugin=f"mode={mode}", conf=short)
-    release = lab.new_path()
-    job = lab.start("srun", "--exclusive", "--hfi-quota=2", *until(release))
-    job.wait_for_output("up")
-    wait_until(lambda: decisions(lab))
-    lock = "/run/berth/observe/lock" if mode == "observe" else "/run/berth/lock"
-    lab.start("flock", lock, *until("/never"), node="n0").wait_for_output("up")
-    release.touch()
-    job.wait(check=True)
-    wait_until(lambda: not lab.run("squeue", "-h").stdout, "the epilog")
-    assert lab.drained() == {}
 
 
 def test_a_state_folder_that_cannot_be_made(start_lab):
@@ -145,6 +135,49 @@ def test_what_a_daemon_has_open_stays_counted_past_its_job(lab):
     lab.run(*step, "--hfi-contexts=5", "true")
     release.touch()
     wait_until_clean(lab)
+
+
+def test_a_daemon_with_nothing_open_keeps_no_grant(lab):
+    whole = ("srun", "-w", "n0", "--exclusive", "-n1", "--hfi-contexts=6", "--berth-wait=0")
+    lab.run(*whole, "sh", "-c", "setsid -f sleep 900 </dev/null >/dev/null 2>&1")
+    assert said(lab.run(*whole, "true")) == []
+    lab.on("n0", "kill", *lab.on("n0", "pgrep", "-fx", "sleep 900").stdout.split(), check=False)
+
+
+@needs_root
+def test_a_keeper_in_a_pid_namespace_of_its_own_leaves_other_grants_alone(lab):
+    job = allocate(lab, "-w", "n0", "--exclusive")
+    release = lab.new_path()
+    holder = lab.start(*job, *ALL_SIX, *until(release))
+    holder.wait_for_output("up", 6)
+    keeper = f"""exec -a {BIN}/berth-keeper /run/berth-keeper "$@" """
+    apart = f"#!/bin/sh\nexec unshare -pf --mount-proc bash -c '{keeper}' - \"$@\"\n"
+    with replaced(lab, "n0", "berth-keeper", lab.write("apart", apart)):
+        assert lab.run(*job, *ALL_SIX, "--berth-wait=0", "true", check=False).returncode == BUSY
+        assert granted(lab, "n0") == 6
+        release.touch()
+        holder.wait(check=True)
+        # And the other way round.
+        holder = lab.start(*job, *ALL_SIX, *until("/never"))
+        holder.wait_for_output("up", 6)
+    assert lab.run(*job, *ALL_SIX, "--berth-wait=0", "true", check=False).returncode == BUSY
+    lab.cancel_jobs()
+    wait_until_clean(lab)
+
+
+@pytest.mark.parametrize(
+    "damage", ['sed -i s/\\"version\\":1/\\"version\\":2/ $0', "rm $0; mkfifo $0", "shred -n1 $0"],
+    ids=["later", "pipe", "noise"],
+)  # fmt: skip
+def test_a_promise_that_cannot_be_read_counts_until_its_job_ends(lab, damage):
+    job = allocate(lab, "-w", "n0", "-n8")
+    lab.run(*job, "-n1", "--hfi-quota=3", "true")
+    number = job[1].removeprefix("--jobid=")
+    lab.on("n0", "sh", "-ec", damage, f"/run/berth/ledger/{number}.job")
+    greedy = ("srun", "-w", "n0", "-n4", "--hfi-contexts=4", "--berth-wait=0", "true")
+    assert f"Job {number} " in said(lab.run(*greedy, check=False))[0]
+    lab.cancel_jobs()
+    assert said(lab.run(*greedy)) == []
 
 
 def test_a_restart_of_slurmd_loses_no_grant(lab):

@@ -122,15 +122,35 @@ def test_queue_pairs_are_shared_out_as_contexts_are(start_lab):
     assert "64" in done.stderr
 
 
-def test_a_promise_whose_epilog_was_missed_is_taken_over(lab):
-    job = allocate(lab, "-w", "n0", "--exclusive")
-    lab.run(*job, "-n1", "--hfi-quota=6", "true")
-    lab.on("n0", "cp", "-a", "/run/berth/ledger", "/run/ledger-then")
-    lab.cancel_jobs()
-    lab.on("n0", "cp", "-aT", "/run/ledger-then", "/run/berth/ledger")
+def promises_on_disk(lab, node):
+    return [name for name in lab.on(node, "ls", "/run/berth/ledger").stdout.split() if ".job" in name]
+
+
+def test_a_promise_goes_with_a_step_that_is_its_jobs_last(lab):
+    lab.run("srun", "-N2", "--exclusive", "--hfi-quota=6", "true")
+    lab.sbatch("true", "-w", "n0", "--exclusive", "--hfi-quota=6")
+    wait_until(lambda: promises_on_disk(lab, "n0") + promises_on_disk(lab, "n1") == [])
+
+
+def test_a_promise_whose_job_ended_unseen_is_not_shown_and_shrinks_no_launch(lab):
+    job = allocate(lab, "-w", "n0", "-n14")
+    lab.run(*job, "-n1", "--hfi-quota=5", "true")
     assert len(status(lab, "n0")["quotas"]) == 1
-    lab.run("srun", "-w", "n0", "--exclusive", "--hfi-contexts=6", "--berth-wait=0", "true")
-    wait_until(lambda: status(lab, "n0")["quotas"] == [])
+    lab.cancel_jobs()
+    assert (status(lab, "n0")["quotas"], len(promises_on_disk(lab, "n0"))) == ([], 1)
+    # These would fit on the one context that is left.
+    holder = Holder(lab, "srun", "-N2", "--exclusive", "--ntasks-per-node=4", ranks=8)
+    assert (lab.contexts("n0"), promises_on_disk(lab, "n0")) == (4, [])
+    holder.release()
+
+
+def test_a_step_that_waits_for_a_promise_starts_when_its_job_ends_unseen(lab):
+    job = allocate(lab, "-w", "n0", "-n8")
+    lab.run(*job, "-n1", "--hfi-quota=3", "true")
+    waiter = lab.start("srun", "-w", "n0", "-n4", "--hfi-contexts=4", "true")
+    waiter.wait_for_output("waits up to")
+    lab.run("scancel", job[1].removeprefix("--jobid="))
+    waiter.wait(check=True)
 
 
 def test_with_borrow_no_every_launch_keeps_within_its_share(start_lab):

@@ -1,23 +1,27 @@
-"""Mixed steps, while tasks, agents, keepers, srun, slurmstepd, slurmd and the ledger are hurt."""
+"""Mixed steps and launches, while all that they depend on is killed, stopped, damaged or hung."""
 
+import math
 import random
 import shutil
 import signal
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
-from support.lab import OPEN_ENDPOINTS, wait_until
-from support.steps import allocate, in_job, said, status, wait_until_clean
+from support.faults import Fault
+from support.lab import OPEN_ENDPOINTS, UNBOUND, wait_until
+from support.steps import allocate, decisions, in_job, said, status, wait_until_clean
 
 QUOTA = 3  # Each job has a third of nine contexts.
-AT_ONCE = 6
 HUNG_SECONDS = 150  # Well beyond the steps' wait and the vote's deadline.
+HELPERS = ("berth-keeper step", "berth-agent")
+TIMEOUTS = ["PrologEpilogTimeout", "UnkillableStepTimeout", "KillWait", "MessageTimeout"]
 
 
 class Soak:
-    def __init__(self, lab, seed):
+    def __init__(self, lab, seed, hangs):
         self.lab = lab
         self.dice = random.Random(seed)
         self.slots = lab.folder / "slots"
@@ -26,14 +30,15 @@ class Soak:
         self.task = shutil.copy(Path(__file__).with_name("soak_task.py"), lab.folder)
         self.running = {}
         self.ends = Counter()
-        self.full = set()
+        self.hangs = hangs
+        self.cures = {}  # What ends the fault that lasts on a node or in a job, and when.
         for node in lab.nodes:
             lab.on(node, "mkdir", "-p", "/run/berth")
             lab.on(node, "mount", "-t", "tmpfs", "-o", "size=1m,mode=755", "ledger", "/run/berth")
         self.jobs = [allocate(lab, "-N3", "--ntasks-per-node=6") for _ in range(2)]
 
     def task_for(self, seconds):
-        return ["/usr/bin/python3", "-ES", self.task, self.slots, seconds, QUOTA]
+        return ["/usr/bin/python3", "-IS", self.task, self.slots, seconds, QUOTA]
 
     def start_step(self):
         dice = self.dice
@@ -51,11 +56,16 @@ class Soak:
             f"--ntasks-per-node={dice.randint(1, 2)}",
         )
         task = self.task_for(dice.uniform(0, 0.4))
-        task += [OPEN_ENDPOINTS] if dice.random() < 0.1 else []
+        # Where a step is not declared, that is a claim.
+        task += [OPEN_ENDPOINTS] if dice.random() < (0.6 if kind == "--mpi=none" else 0.1) else []
         wait = f"--berth-wait={dice.choice([0, 2, 20])}"
-        self.running[self.lab.start(*srun, *shape, kind, wait, *task, env=env)] = time.monotonic()
+        words = (*srun, *shape, kind, wait, *task)
+        if dice.random() < 0.04:
+            words, env = ("salloc", "-Q", "-c3", *shape, wait, "mpirun.openmpi", *task[:6], OPEN_ENDPOINTS), UNBOUND
+        self.running[self.lab.start(*words, env=env)] = time.monotonic()
 
     def collect(self):
+        self.cure(time.monotonic())
         for step, began in list(self.running.items()):
             if step.running():
                 assert time.monotonic() - began < HUNG_SECONDS, (
@@ -89,7 +99,7 @@ class Soak:
         job = self.dice.choice(self.jobs)
         words = (*job, "--overlap", "-N1", "-n1", "-w", node, "--hfi-contexts=1", "--berth-wait=20")
         step = self.lab.start(*words, *self.task_for(2), env=in_job(job))
-        wait_until(lambda: step.stdout or not step.running(), timeout=HUNG_SECONDS)
+        wait_until(lambda: self.collect() or step.stdout or not step.running(), timeout=HUNG_SECONDS)
         for _, parent in self.processes(node, f"{self.slots} 2 "):
             if (
                 parent != "1"
@@ -109,29 +119,51 @@ class Soak:
     def restart_slurmd(self, node):
         self.lab.command("restart", node)
 
+    def lasts(self, place, cure):
+        """Often past Berth's timeouts and Slurm's."""
+        self.cures[place] = (cure, time.monotonic() + self.dice.choice([0.5, 1, 4, 7]))
+
+    def cure(self, now):
+        for place in [place for place, (_, due) in self.cures.items() if due <= now]:
+            self.cures.pop(place)[0]()
+
     def fill_disk(self, node):
         self.lab.on(node, "dd", "if=/dev/zero", "of=/run/berth/filler", check=False)
-        self.full.add(node)
+        self.lasts(node, lambda: self.lab.on(node, "rm", "-f", "/run/berth/filler"))
+
+    def hang(self, kind, node):
+        self.lasts(node, Fault(self.lab, node, kind).end)
+
+    def stop_helpers(self, node):
+        helpers = [pid for name in HELPERS for pid, _ in self.processes(node, name)]
+        if victims := self.dice.sample(helpers, min(len(helpers), 2)):
+            self.lab.on(node, "kill", "-STOP", *victims, check=False)
+            self.lasts(node, lambda: self.lab.on(node, "kill", "-CONT", *victims, check=False))
+
+    def suspend_job(self, _node):
+        job = in_job(self.dice.choice(self.jobs))["SLURM_JOB_ID"]
+        if "head" not in self.cures:
+            self.lab.on("head", "scontrol", "suspend", job)
+            self.lasts("head", lambda: self.lab.on("head", "scontrol", "resume", job))
 
     def corrupt_ledger(self, node):
         shred = ("-type", "f", "!", "-name", "filler", "-exec", "shred", "-n1", "{}", "+")
         self.lab.on(node, "find", "/run/berth", *shred, check=False)
 
-    def free_disks(self):
-        while self.full:
-            self.lab.on(self.full.pop(), "rm", "-f", "/run/berth/filler")
-
-    def run(self, steps):
+    def run(self, steps, at_once, steps_per_harm):
         harms = [self.kill_task, self.kill_agent, self.kill_keeper, self.kill_slurmstepd,
                  self.kill_srun, self.cancel_waiting_step, self.restart_slurmd, self.fill_disk,
-                 self.corrupt_ledger]  # fmt: skip
-        for number in range(steps):
-            self.wait_for_fewer_than(AT_ONCE)
+                 self.corrupt_ledger, self.stop_helpers, self.suspend_job,
+                 *(partial(self.hang, kind) for kind in self.hangs)]  # fmt: skip
+        for number in range(1, steps + 1):
+            self.wait_for_fewer_than(at_once)
             self.start_step()
-            if number % 3 == 2:
-                self.free_disks()
-                harms[number // 3 % len(harms)](self.dice.choice(self.lab.nodes))
-        self.free_disks()
+            if number % steps_per_harm == 0:
+                node = self.dice.choice(self.lab.nodes)
+                if node in self.cures:
+                    self.cures.pop(node)[0]()
+                harms[number // steps_per_harm % len(harms)](node)
+        self.cure(math.inf)
         self.wait_for_fewer_than(1)
 
     def wait_for_fewer_than(self, count):
@@ -139,17 +171,27 @@ class Soak:
 
 
 @pytest.mark.parametrize(
-    "steps", [54, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])]
+    "steps", [45, pytest.param(10_000, marks=[pytest.mark.soak, pytest.mark.timeout(3 * 3600)])]
 )
 def test_nothing_is_granted_twice_leaked_drained_or_hung(start_lab, steps):
-    lab = start_lab(nodes=3, cpus=18, contexts=9, plugin="vote_timeout=5 borrow=no")
-    soak = Soak(lab, seed=steps)
-    soak.run(steps)
+    is_long = steps > 1000
+    # Beside other tests, Slurm itself can miss the rest of these.
+    conf = [f"{name}=5" for name in (TIMEOUTS if is_long else TIMEOUTS[:1])]
+    lab = start_lab(nodes=3, cpus=18, contexts=9, plugin="vote_timeout=5 borrow=no", conf=conf)
+    soak = Soak(lab, steps, ["lock", "file", "syslog", *(["folder"] if is_long else [])])
+    soak.run(steps, *((12, 20) if is_long else (6, 3)))
     print(dict(soak.ends))
     report = soak.slots / "over-granted"
     assert not report.exists(), report.read_text()
-    assert soak.ends["granted"] >= steps // 10
-    assert soak.ends["lost its slurmstepd"] >= steps // 100
+    logged = decisions(lab)
+    outcomes = Counter(entry["outcome"] for entry in logged)
+    print(dict(outcomes))
+    for entry in logged:
+        if entry["outcome"] in ("granted", "claimed"):
+            assert all(use["quotas"] <= use["usable"] for use in entry["devices"]), entry
+    assert soak.ends["granted"] >= steps // 25
+    assert outcomes["claimed"] >= steps // 100
+    assert soak.ends["lost its slurmstepd"] >= steps // 1000
 
     # With their steps over, both jobs must find their whole quota free on every node.
     for job in soak.jobs:

@@ -1,8 +1,11 @@
 """Options and environment are the user's word, and no quota rests on them."""
 
+import re
+import subprocess
+
 import pytest
 from support.lab import needs_root, wait_until
-from support.steps import BUSY, NEVER, Holder, allocate, environments, granted, kill_all, status
+from support.steps import BUSY, NEVER, Holder, allocate, environments, granted, kill_all, status, until
 
 FORGED = {
     "BERTH_HFI_CONTEXTS": "6",
@@ -17,6 +20,17 @@ FORGED = {
     "SLURMD_NODENAME": "n1",
 }
 
+# srun would put the job's true partition in place of the user's.
+KEEP_PARTITION = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <string.h>
+int setenv(const char* name, const char* value, int replace) {
+    int (*real)(const char*, const char*, int) = dlsym(RTLD_NEXT, "setenv");
+    return real(name, value, replace && strcmp(name, "SLURM_JOB_PARTITION") != 0);
+}
+"""
+
 
 def test_forged_variables_raise_no_quota(lab):
     job = allocate(lab, "-w", "n0", "-n8")
@@ -30,6 +44,19 @@ def test_claiming_more_nodes_earns_no_context(start_lab):
     job = allocate(lab, "-w", "n0", "-n1")
     done = lab.run(*job, "--export=ALL,SLURM_HET_SIZE=2", "printenv", "BERTH_HFI_QUOTA")
     assert done.stdout == "0\n"
+
+
+def test_naming_another_partition_lifts_no_enforcement_and_raises_no_quota(start_lab):
+    plugin = "mode=observe mode@debug=enforce keep_free@debug=2 mode@roomy=enforce"
+    others = ["PartitionName=roomy Nodes=ALL", "PartitionName=watched Nodes=ALL"]
+    lab = start_lab(nodes=1, contexts=6, plugin=plugin, conf=others)
+    job = allocate(lab, "--exclusive")
+    library = lab.new_path(".so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=KEEP_PARTITION, text=True, check=True)
+    for name in ("roomy", "watched"):
+        forger = ("env", f"LD_PRELOAD={library}", f"SLURM_JOB_PARTITION={name}", *job)
+        done = lab.run(*forger, "-n1", "printenv", "SLURM_JOB_PARTITION", "BERTH_HFI_QUOTA")
+        assert done.stdout.split() == [name, "4"]
 
 
 def test_an_srun_without_the_plugin_cannot_get_round_a_refusal(lab):
@@ -76,3 +103,31 @@ def test_a_user_can_neither_block_the_ledger_nor_touch_a_grant(lab, attempt):
     assert "Permission denied" in done.stderr or "not permitted" in done.stderr
     assert granted(lab, "n0") == 3
     holder.release()
+
+
+@pytest.mark.parametrize("hook", ["--task-prolog", "--task-epilog"])
+def test_a_task_prolog_or_epilog_does_not_see_the_steps_secret(lab, hook):
+    seen = lab.new_path()
+    script = lab.write("note", f"#!/bin/sh\nenv >{seen}\n")
+    # srun's own epilog has what srun sends to the nodes.
+    sent = lab.new_path()
+    epilog = lab.write("sent", f"#!/bin/sh\nprintenv SLURM_BERTH_INVITATION >{sent}\n")
+    lab.run("srun", "--berth-pmi", f"--epilog={epilog}", f"{hook}={script}", "true")
+    (secret,) = re.findall(rb"[0-9a-f]{64}", bytes.fromhex(sent.read_text().strip()))
+    assert "SLURM_JOB_ID=" in seen.read_text()
+    assert secret.hex() not in seen.read_text()
+
+
+def test_root_reads_no_environment_of_a_users(lab):
+    large = {f"LARGE{number}": "x" * 100_000 for number in range(10)}
+    job = allocate(lab, "-w", "n0", "--exclusive")
+    crowd = "for _ in $(seq 20); do sleep 600 & done; echo up; wait"
+    lab.start(*job, "--overlap", "-n1", "--hfi-contexts=2", "sh", "-c", crowd, env=large).wait_for_output("up")
+    # A context that nobody has claimed makes the next keeper look at that user's processes.
+    Holder(lab, *job, "--overlap", "-n1", "--berth=off", ranks=1)
+    lab.start(*job, "--overlap", "-n1", "--hfi-contexts=1", *until("/never")).wait_for_output("up")
+    keeper = lab.on("n0", "pgrep", "-nx", "berth-keeper").stdout.strip()
+    assert int(lab.on("n0", "cat", f"/proc/{keeper}/io").stdout.split()[1]) < 1_000_000
+    trace = lab.on("n0", "strace", "-e", "trace=openat", "berth", "status")
+    assert "open_endpoints" in trace.stdout
+    assert "/environ" not in trace.stderr

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support.lab import OPEN_ENDPOINTS, wait_until
+from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,9 @@ def test_the_report_says_what_observe_would_have_refused_or_shared(lab):
 
 def test_the_report_weighs_the_jobs_that_use_mpirun(start_lab):
     lab = start_lab(contexts=[20, 1], plugin="mode=observe")
-    mpirun = "mpirun.openmpi --bind-to none true"
+    # With ranks that exit at once, Open MPI 5.0.7's mpirun often hangs, without Berth too.
+    over_tcp = "--mca pml ob1 --mca btl tcp,self"
+    mpirun = f"mpirun.openmpi --bind-to none --map-by ppr:1:node {over_tcp} {MPI_ALLREDUCE}"
     cramped = lab.submit(mpirun, "-N2", "-n32")
     cramped.wait(check=True)
     array = lab.submit("true", "--array=5", "-w", "n1", "-n3", "--exclusive")

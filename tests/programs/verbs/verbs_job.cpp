@@ -10,6 +10,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <set>
 
 #include "common/text.hpp"
 #include "tests/programs/verbs/member.hpp"
@@ -81,17 +82,25 @@ int main(int argc, char** argv) {
     // Loads libibverbs once for all ranks, which saves seconds under emulation.
     query_verbs_device("rxe0");
 
+    std::set<pid_t> living;
     for (int rank = 0; rank < job.ranks; ++rank) {
         const pid_t child = fork();
         if (child < 0) return 2;
-        if (child > 0) continue;
+        if (child > 0) {
+            living.insert(child);
+            continue;
+        }
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         Member member(job, rank, board);
         scenario(member);
         return 0;
     }
-    for (int status = 0; wait(&status) > 0;) {
-        if (WIFEXITED(status) ? WEXITSTATUS(status) != 0 : WTERMSIG(status) != SIGKILL) return 1;
+    // It outlasts every rank, so that their queue pairs have gone when it ends.
+    bool failed = false;
+    for (int status = 0; living.erase(wait(&status)) > 0;) {
+        failed |= WIFEXITED(status) ? WEXITSTATUS(status) != 0 : WTERMSIG(status) != SIGKILL;
+        if (!failed) continue;
+        for (const pid_t rank : living) kill(rank, SIGKILL);
     }
-    return 0;
+    return failed ? 1 : 0;
 }

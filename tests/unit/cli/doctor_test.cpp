@@ -112,6 +112,29 @@ TEST_F(Doctor, FindsOverSubscribeInTheDefaultsAndOnlyInThisNodesPartitions) {
     EXPECT_EQ(check_oversubscribe(fabric, site).at(0).level, Level::ok);
 }
 
+TEST_F(Doctor, WantsPortsForAStepOnEachCore) {
+    configure({});
+    EXPECT_TRUE(check_ports(fabric, site).empty());
+    read_slurm("SrunPortRange=65500-65529\n");
+    EXPECT_THAT(said(check_ports(fabric, site)),
+                AllOf(HasSubstr("warning ports: SrunPortRange has 30 ports: enough for 5 steps"),
+                      HasSubstr("SrunPortRange=65440-65535")));
+    read_slurm("SrunPortRange=60000-60095\n");
+    EXPECT_EQ(check_ports(fabric, site).at(0).level, Level::ok);
+}
+
+TEST_F(Doctor, SaysWhenTheControllerIsAsked) {
+    read_slurm("PartitionName=a Nodes=ALL\nPartitionName=b Nodes=ALL\n");
+    configure({"mode=observe", "mode@a=manage"});
+    EXPECT_TRUE(check_controller(site).empty());
+    configure({"mode=observe", "mode@a=enforce"});
+    EXPECT_THAT(said(check_controller(site)), HasSubstr("a job in partition b is held"));
+    configure({"gres=hfi"});
+    EXPECT_THAT(said(check_controller(site)), HasSubstr("without PrologFlags=Contain"));
+    read_slurm("PrologFlags=Alloc,contain\nPartitionName=a Nodes=ALL\n");
+    EXPECT_TRUE(check_controller(site).empty());
+}
+
 TEST_F(Doctor, TellsTheClaimHookFromARealLibpsm2) {
     const std::string claim = folder.path() + "/claim";
     const auto install = [&](const char* symbol, mode_t mode) {

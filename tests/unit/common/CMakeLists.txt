@@ -1,5 +1,5 @@
 berth_unit_test(common
-                SOURCES affinity_test.cpp codec_test.cpp file_test.cpp local_socket_test.cpp
+                SOURCES affinity_test.cpp codec_test.cpp file_test.cpp io_thread_test.cpp local_socket_test.cpp
                         slurm_counts_test.cpp subprocess_test.cpp tcp_test.cpp text_test.cpp
                 LIBRARIES berth_common)
 

@@ -40,12 +40,12 @@ TEST(Booking, AJobsVariablesKeepToThePartOfItsPromiseThatItHas) {
     EXPECT_EQ(batch.mpirun(1)[0]->environment.at("PSM2_MAX_CONTEXTS_PER_JOB"), "2");
 }
 
-TEST(Booking, APromiseWhoseEpilogWasMissedGoesToAStepThatComesUpShort) {
+TEST(Booking, APromiseWhoseJobEndedUnseenGoesToAStepThatComesUpShort) {
     for (const StepSpec& spec :
          {mpi_step(2, 16, 16), {.job = 2, .options = {{"hfi-quota", "3"}}}}) {
         SimulatedNode node;
         node.start({.cores = 16, .options = {{"hfi-quota", "6"}}}).end();
-        node.missed_epilogs = {1};
+        node.ended_unseen = {1};
         EXPECT_EQ(node.start(spec).state, State::running);
         EXPECT_GE(total_of(node.ledger->read().held_by_job()[2].resources.contexts), 3);
     }

@@ -347,7 +347,7 @@ TEST(Lending, NothingIsLentTwice) {
     const Ranks second = step.open(step.mpirun(8));
     EXPECT_THAT(second, Each(Waits()));
     step.kill(first);
-    node.pass(kSlowestLook);
+    node.wake();
     EXPECT_THAT(second, Each(IsOpen()));
 }
 

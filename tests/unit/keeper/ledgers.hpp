@@ -70,7 +70,7 @@ class DiskLedger final : public TestLedger {
         if (alive_.erase(process.pid) > 0) reap(process.pid, {});
     }
 
-    Holdings read() override { return open().holdings(); }
+    Holdings read() override { return Ledger(folder_.path(), {}).lock().value().holdings; }
     void store(const JobEntry& job) override { EXPECT_TRUE(open().store(job)); }
     void store(const StepEntry& step, std::string_view grant_json) override {
         EXPECT_TRUE(open().store(step, grant_json));
@@ -84,7 +84,11 @@ class DiskLedger final : public TestLedger {
     }
 
   private:
-    Ledger open() { return Ledger::open(folder_.path(), {}).value(); }
+    Ledger open() {
+        Ledger ledger(folder_.path(), {});
+        EXPECT_TRUE(ledger.lock());
+        return ledger;
+    }
 
     ScratchFolder folder_;
     std::set<pid_t> alive_;

@@ -15,7 +15,12 @@ SimulatedStep& SimulatedNode::occupy(int contexts) {
                   .options = {{"hfi-contexts", std::to_string(contexts)}}});
 }
 
+void SimulatedNode::wake() {
+    for (SimulatedStep& step : steps) step.wake();
+}
+
 void SimulatedNode::pass(std::chrono::milliseconds time) {
+    wake();
     const int64_t until_ms = now_ms + time.count();
     for (;;) {
         SimulatedStep* first = nullptr;

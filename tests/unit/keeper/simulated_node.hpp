@@ -43,7 +43,9 @@ class SimulatedNode {
     // Another user's job, with a step that holds this many contexts until it ends.
     SimulatedStep& occupy(int contexts);
 
-    // Runs the keepers' timers in order.
+    // Has every launch that waits look again.
+    void wake();
+    // Does that, and runs the keepers' timers in order.
     void pass(std::chrono::milliseconds time);
 
     // What the ledger keeps from a newcomer, and what the driver shows open, on all devices.
@@ -59,7 +61,7 @@ class SimulatedNode {
     std::vector<std::string> policy;
     std::unique_ptr<TestLedger> ledger;
     Amounts open_outside;  // By programs that are not of any step.
-    std::set<uint32_t> missed_epilogs;
+    std::set<uint32_t> ended_unseen;
     std::vector<Decision> log;
     int64_t now_ms = 1'800'000'000'000;
     std::list<SimulatedStep> steps;

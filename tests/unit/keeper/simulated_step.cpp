@@ -242,6 +242,12 @@ void SimulatedStep::tick() {
     deliver();
 }
 
+void SimulatedStep::wake() {
+    if (!has_keeper_ || !launches.any_waits()) return;
+    launches.wake(node_.now_ms);
+    deliver();
+}
+
 void SimulatedStep::deliver() {
     Launches::Effects effects = launches.take_effects();
     if (!has_keeper_) return;
@@ -315,8 +321,8 @@ Result<std::unique_ptr<Transaction>> SimulatedStep::begin() {
 
 bool SimulatedStep::drop_ended_jobs() {
     if (!has_keeper_) return false;
-    for (const uint32_t job : node_.missed_epilogs) node_.ledger->drop_job(job);
-    return !std::exchange(node_.missed_epilogs, {}).empty();
+    for (const uint32_t job : node_.ended_unseen) node_.ledger->drop_job(job);
+    return !std::exchange(node_.ended_unseen, {}).empty();
 }
 
 void SimulatedStep::record(Decision decision) {

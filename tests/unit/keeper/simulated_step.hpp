@@ -91,6 +91,7 @@ class SimulatedStep final : public Books {
 
     std::optional<int64_t> due_ms() const;
     void tick();
+    void wake();
 
     // What its ranks have open, or were told that they may create.
     Resources in_use() const;

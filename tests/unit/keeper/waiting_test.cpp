@@ -13,7 +13,7 @@ TEST(Waiting, ALaunchHoldsNothingSaysWhyOnceAndStartsWhenTheHolderEnds) {
     for (const Rank* rank : ranks) EXPECT_EQ(rank->answer.wait_seconds, 300);
     EXPECT_EQ(batch.in_ledger(), Resources{});
     holder.end();
-    node.pass(kSlowestLook);
+    node.wake();
     EXPECT_THAT(ranks, Each(IsOpen()));
     EXPECT_THAT(batch.said, ElementsAre(testing::AllOf(HasSubstr("waits up to 300 s"),
                                                        HasSubstr("Job 900 holds 5"))));
@@ -27,7 +27,7 @@ TEST(Waiting, ALaunchIsRefusedAsBusyWhenItsTimeIsUp) {
     const Rank* rank = batch.open(batch.mpirun(1))[0];
     node.pass(4999ms);
     EXPECT_THAT(rank, Waits());
-    node.pass(kSlowestLook);
+    node.pass(1ms);
     EXPECT_THAT(rank, ExitsWith(75));
     EXPECT_THAT(batch.said, testing::Contains(HasSubstr("refused after 5 s")));
     EXPECT_THAT(node.ledger->read().steps, testing::SizeIs(1));
@@ -118,7 +118,7 @@ TEST(Waiting, ALaunchWhoseClaimCannotBeStoredGivesUpItsPlaceAndHoldsNothing) {
     const Ranks ranks = batch.open(batch.mpirun(8));
     holder.end();
     node.is_full = true;
-    node.pass(kFirstLook);
+    node.wake();
     node.is_full = false;
     EXPECT_THAT(ranks, Each(IsOpen()));
     node.pass(1s);

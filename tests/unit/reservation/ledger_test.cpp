@@ -22,7 +22,7 @@ class LedgerTest : public testing::Test {
                 .group = task,
                 .tasks = {find_process(task).value()},
                 .grant = {.contexts = {{"hfi1_0", 4}}}};
-        Ledger ledger = Ledger::open(folder.path(), devices).value();
+        Ledger ledger = locked();
         ASSERT_TRUE(ledger.store(job));
         ASSERT_TRUE(ledger.store(step, "{}"));
     }
@@ -30,7 +30,12 @@ class LedgerTest : public testing::Test {
     void end_task() {
         if (task > 0) reap(std::exchange(task, 0), {});
     }
-    Holdings reopened() { return Ledger::open(folder.path(), devices).value().holdings(); }
+    Ledger locked() {
+        Ledger ledger(folder.path(), devices);
+        EXPECT_TRUE(ledger.lock());
+        return ledger;
+    }
+    Holdings reopened() { return Ledger(folder.path(), devices).lock().value().holdings; }
 
     ScratchFolder folder;
     std::vector<Device> devices{{.name = "hfi1_0", .hfi = true, .contexts = 6}};
@@ -64,14 +69,14 @@ TEST_F(LedgerTest, AClaimIsKeptBesideItsStepsGrantWithEveryField) {
     claim.wants.qps = {{"rxe0", 3}};
     claim.key_hash = UINT32_MAX;
     claim.sharing_groups = {{"hfi1_0", {1, 4}}};
-    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(claim));
+    ASSERT_TRUE(locked().store(claim));
     EXPECT_EQ(reopened().steps, (std::vector{step, claim}));
 }
 
 TEST_F(LedgerTest, AnEntryThatShrinksLeavesOneFile) {
     const std::string before = folder.path() + "/ledger/" + file_name(step);
     step.grant = {};
-    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(step));
+    ASSERT_TRUE(locked().store(step));
     EXPECT_FALSE(std::filesystem::exists(before));
     EXPECT_EQ(reopened().steps, std::vector{step});
 }
@@ -85,20 +90,96 @@ TEST_F(LedgerTest, OfTwoFilesThatAKilledWriterLeftTheLargerCounts) {
 
 TEST_F(LedgerTest, AReusedPidKeepsNoGrantAlive) {
     ++step.tasks[0].started;
-    ASSERT_TRUE(Ledger::open(folder.path(), devices).value().store(step));
+    ASSERT_TRUE(locked().store(step));
     EXPECT_THAT(reopened().steps, testing::IsEmpty());
 }
 
 TEST_F(LedgerTest, ADamagedGrantStillCountsUntilItsProcessesEnd) {
     for (const char* damage : {"", "\xff{[", "{\"version\":99}", "[1]"}) {
         folder.write("ledger/" + file_name(step), damage);
-        folder.write("ledger/" + file_name(job), damage);
         folder.write("ledger/stray", damage);
         EXPECT_EQ(reopened().granted().contexts, step.grant.contexts);
     }
     end_task();
-    reopened();
-    EXPECT_TRUE(std::filesystem::is_empty(folder.path() + "/ledger"));
+    locked().drop_job(job.job);
+    for (const char* part : {"/ledger", "/grants", "/promises"})
+        EXPECT_TRUE(std::filesystem::is_empty(folder.path() + part)) << part;
+}
+
+TEST_F(LedgerTest, APromiseThatCannotBeReadStillCountsUntilItsJobIsDropped) {
+    const std::string file = folder.path() + "/ledger/" + file_name(job);
+    const auto expect_it_to_count = [&] {
+        const Holdings holdings = reopened();
+        ASSERT_THAT(holdings.jobs, testing::SizeIs(1));
+        EXPECT_EQ(std::pair(holdings.jobs[0].uid, holdings.jobs[0].quota),
+                  std::pair(job.uid, job.quota));
+    };
+    for (const char* damage : {"", "\xff{[", "{\"version\":2}"}) {
+        folder.write("ledger/" + file_name(job), damage);
+        expect_it_to_count();
+    }
+    ::unlink(file.c_str());
+    ASSERT_EQ(::mkfifo(file.c_str(), 0600), 0);
+    expect_it_to_count();
+    locked().drop_job(job.job);
+    EXPECT_THAT(reopened().jobs, testing::IsEmpty());
+}
+
+TEST_F(LedgerTest, EntriesOfALaterVersionCountWhole) {
+    const auto later = [](std::string text) {
+        return text.replace(text.find("\"version\":1"), 11, R"("version":2,"more":0)");
+    };
+    folder.write("ledger/" + file_name(job), later(entry_text(job, boot_id())));
+    folder.write("ledger/" + file_name(step), later(entry_text(step, boot_id())));
+    EXPECT_EQ(reopened().jobs, std::vector{job});
+    EXPECT_EQ(reopened().steps, std::vector{step});
+}
+
+TEST_F(LedgerTest, AReaderThatRemembersSeesEachChangeOfAnother) {
+    Ledger reader(folder.path(), devices);
+    for (int ranks = 1; ranks < 50; ++ranks) {
+        step.ranks = ranks;
+        ASSERT_TRUE(locked().store(step));
+        EXPECT_EQ(reader.lock().value().holdings.steps, std::vector{step});
+        reader.unlock();
+    }
+}
+
+TEST_F(LedgerTest, AGrantFromAnotherPidNamespaceStaysUntilItsJobIsDropped) {
+    end_task();
+    step.scope.pid_namespace = 1;
+    ASSERT_TRUE(locked().store(step));
+    const Reading reading = Ledger(folder.path(), devices).lock().value();
+    EXPECT_EQ(reading.holdings.granted(), step.grant);
+    EXPECT_THAT(reading.doubtful_jobs, testing::ElementsAre(step.job));
+    locked().drop_job(step.job);
+    EXPECT_THAT(reopened().steps, testing::IsEmpty());
+}
+
+TEST_F(LedgerTest, WhereThereIsACgroupItAloneSaysHowLongAGrantAndAPromiseLive) {
+    const std::string events = "scope/job_7/step_1/user/cgroup.events";
+    const std::string cgroup = folder.path() + "/scope/job_7/step_1/user";
+    std::filesystem::create_directories(cgroup);
+    folder.write(events, "populated 1\nfrozen 1\n");
+    step.scope = job.scope = scope_in(cgroup);
+    end_task();
+    ASSERT_TRUE(locked().store(step));
+    ASSERT_TRUE(locked().store(job));
+    const Reading reading = Ledger(folder.path(), devices).read().value();
+    EXPECT_EQ(reading.holdings.steps, std::vector{step});
+    EXPECT_THAT(reading.suspended_jobs, testing::ElementsAre(step.job));
+    EXPECT_THAT(reading.doubtful_jobs, testing::IsEmpty());
+
+    StepEntry claim = step;
+    claim.launch = 1;
+    EXPECT_EQ(life_of(claim), Life::ended);
+    folder.write(events, "populated 0\nfrozen 0\n");
+    EXPECT_EQ(life_of(step), Life::ended);
+    std::filesystem::remove_all(folder.path() + "/scope/job_7");
+    EXPECT_EQ(life_of(job), Life::ended);
+    // A reader that cannot see Slurm's cgroups at all must not take that for the job's end.
+    std::filesystem::remove_all(folder.path() + "/scope");
+    EXPECT_EQ(life_of(job), Life::unknown);
 }
 
 TEST_F(LedgerTest, AnEntryFromBeforeARebootIsDropped) {
@@ -108,7 +189,7 @@ TEST_F(LedgerTest, AnEntryFromBeforeARebootIsDropped) {
 
 TEST_F(LedgerTest, AFolderThatOthersCanWriteIsNotUsed) {
     ::chmod(folder.path().c_str(), 0777);
-    EXPECT_THAT(Ledger::open(folder.path(), devices).error().message,
+    EXPECT_THAT(Ledger(folder.path(), devices).lock().error().message,
                 testing::HasSubstr("nobody else may write"));
 }
 

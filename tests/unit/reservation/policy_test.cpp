@@ -65,4 +65,23 @@ TEST(Options, ABadValueIsShownAsText) {
     EXPECT_FALSE(options_from_twins({{"SLURM_BERTH_JOB_KEY", "abc"}}));
 }
 
+TEST(Policy, APartitionNeedsProofOnlyIfNamingItFalselyCouldGainSomething) {
+    const auto needs = [](const std::vector<std::string>& words, const char* partition) {
+        return SitePolicy(words).needs_proof(partition);
+    };
+    for (const char* partition : {"debug", "other"}) {
+        EXPECT_FALSE(needs({"mode=observe", "mode@debug=manage"}, partition));
+        EXPECT_FALSE(needs({"wait@debug=0", "pmi@debug=berth"}, partition));
+        EXPECT_FALSE(needs({"mode=observe", "mode@debug=manage", "keep_free@debug=2"}, partition));
+    }
+    for (const char* stricter : {"mode@debug=enforce", "keep_free@debug=1", "borrow@debug=no",
+                                 "max_per_job@debug=2", "max_per_user@debug=2", "qps@debug=8"}) {
+        EXPECT_TRUE(needs({stricter}, "other")) << stricter;
+        EXPECT_FALSE(needs({stricter}, "debug")) << stricter;
+    }
+    EXPECT_TRUE(needs({"mode=observe", "mode@debug=enforce"}, "other"));
+    EXPECT_TRUE(SitePolicy({"wait@debug=0"}).needs_proof(std::nullopt));
+    EXPECT_FALSE(SitePolicy({"mode=enforce"}).needs_proof(std::nullopt));
+}
+
 }  // namespace berth

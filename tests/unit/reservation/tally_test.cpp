@@ -94,6 +94,19 @@ TEST_F(TallyTest, ASilentNodeLeavesTheStepUnmanagedOrUnderAClosedPolicyKilled) {
     }
 }
 
+TEST_F(TallyTest, AStepKeepsItsPmiThroughAFaultOfTheLedgerButNotThroughALostAgent) {
+    policy.pmi = true;
+    for (const bool loses_agent : {false, true}) {
+        tally = make_tally();
+        cast(0, Answer::yes);
+        cast(1, Answer::fault);
+        if (loses_agent) tally.lost(0, "gone");
+        const Order order = cast(2, Answer::yes).order.value();
+        EXPECT_EQ(order.command, loses_agent ? Command::refuse : Command::unmanaged);
+        EXPECT_EQ(order.step_name, loses_agent ? "" : "1.0");
+    }
+}
+
 TEST_F(TallyTest, AShortageCountsForMoreThanAFault) {
     cast(0, Answer::fault);
     cast(1, Answer::yes);
