@@ -33,6 +33,14 @@ macro(berth_optimize_for_size)
   add_compile_options($<$<CONFIG:Release>:-Os>)
 endmacro()
 
+# For what every step loads on every node. Finding and binding the shared C++ library would be a
+# quarter of all that Berth costs such a step.
+function(berth_link_cxx_statically target)
+  if(NOT BERTH_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+endfunction()
+
 if(BERTH_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
+#include <memory>
 
 #include "common/fd.hpp"
 
@@ -79,6 +81,14 @@ void close_from(int first) {
 // Runs between fork and exec, so it allocates nothing.
 [[noreturn]] void exec_helper(const Helper& helper, char** argv, char** envp) {
     ::setsid();
+    // No handler of the caller's may run here, where its memory may be shared.
+    for (int number = 1; number < NSIG; ++number) {
+        struct sigaction action {};
+        if (::sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN) {
+            std::signal(number, SIG_DFL);
+        }
+    }
     sigset_t none;
     sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -91,20 +101,45 @@ void close_from(int first) {
     ::_exit(127);
 }
 
+// As with vfork(), both children share the caller's memory until the second has called exec. That
+// spares a large caller, such as slurmstepd, two copies of its page tables.
+pid_t start_orphan(const std::function<void()>& exec) {
+    constexpr int kFlags = CLONE_VM | CLONE_VFORK | SIGCHLD;
+    struct Launch {
+        const std::function<void()>* exec;
+        alignas(64) std::array<char, 64 << 10> first_stack, second_stack;
+    };
+    const auto launch = std::make_unique_for_overwrite<Launch>();
+    launch->exec = &exec;
+    const auto first = [](void* shared) {
+        const auto second = [](void* same) {
+            (*static_cast<Launch*>(same)->exec)();
+            return 0;
+        };
+        ::clone(second, static_cast<Launch*>(shared)->second_stack.end(), kFlags, shared);
+        return 0;
+    };
+    sigset_t all, before;
+    sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before);
+    const pid_t child = ::clone(first, launch->first_stack.end(), kFlags, launch.get());
+    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (child > 0) TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
+    return child;
+}
+
 }  // namespace
 
 Result<pid_t> start_helper(const Helper& helper) {
     const std::vector<std::string> variables = entries_of(helper.environment);
     std::vector<char*> argv = pointers_to(helper.argv);
     std::vector<char*> envp = pointers_to(variables);
-    const pid_t child = ::fork();
+    const auto exec = [&] { exec_helper(helper, argv.data(), envp.data()); };
+    if (helper.detached && helper.user)
+        return fail("a user's process must not share root's memory");
+    const pid_t child = helper.detached ? start_orphan(exec) : ::fork();
     if (child < 0) return fail_errno("cannot start {}", helper.argv[0]);
-    if (child == 0) {
-        // The raw call runs no atfork handlers, whose locks may be held by threads that are gone.
-        if (helper.detached && ::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) != 0) ::_exit(0);
-        exec_helper(helper, argv.data(), envp.data());
-    }
-    if (helper.detached) TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
+    if (child == 0) exec();
     return child;
 }
 

@@ -26,6 +26,7 @@ target_include_directories(spank_berth SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 target_link_libraries(spank_berth PRIVATE berth_spank berth_pmi_hub)
 target_link_options(spank_berth PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
+berth_link_cxx_statically(spank_berth)
 
 # The keeper's decisions. They do no I/O but through `Books`.
 add_library(berth_keeper STATIC
@@ -39,6 +40,7 @@ add_executable(berth-keeper
   keeper/main.cpp keeper/node_books.cpp keeper/questions.cpp keeper/step_cgroup.cpp
   keeper/tidy.cpp keeper/voter.cpp keeper/waiting_room.cpp)
 target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
+berth_link_cxx_statically(berth-keeper)
 
 add_executable(berth-probe probe/main.cpp slurm/controller.cpp)
 target_include_directories(berth-probe SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})

@@ -28,6 +28,7 @@ BuildRequires:  hwloc-devel
 BuildRequires:  json-devel
 BuildRequires:  libpsm2-devel
 BuildRequires:  libsodium-devel
+BuildRequires:  libstdc++-static
 BuildRequires:  pmix-devel >= 4
 BuildRequires:  rdma-core-devel
 BuildRequires:  scdoc

@@ -28,8 +28,9 @@ void hide_foreign_pids(const Scope& scope, std::vector<Process>& processes) {
 }  // namespace
 
 const std::string& boot_id() {
-    static const std::string id(
-        trim(read_file("/proc/sys/kernel/random/boot_id", 64).value_or("")));
+    // Never destroyed: at exit, a thread that was stuck may still come to read it.
+    static const std::string& id =
+        *new std::string(trim(read_file("/proc/sys/kernel/random/boot_id", 64).value_or("")));
     return id;
 }
 

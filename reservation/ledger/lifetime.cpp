@@ -21,23 +21,27 @@ uint64_t own_pid_namespace() {
     return inode;
 }
 
-// Nothing if the scope has no cgroup, or this process cannot see it.
-std::optional<Life> life_in_cgroup(const Scope& scope) {
+// Nothing if the scope has no cgroup, or this process cannot see it. An extern step's may be empty
+// all its life, so a job's `lasts_while_empty`.
+std::optional<Life> life_in_cgroup(const Scope& scope, bool lasts_while_empty) {
     if (scope.cgroup.empty()) return std::nullopt;
     const uint64_t id = inode_of(scope.cgroup);
     if (id == 0) {
-        const size_t job = scope.cgroup.rfind('/', scope.cgroup.rfind("/step_") - 1);
-        if (errno != ENOENT || inode_of(scope.cgroup.substr(0, job)) == 0) return std::nullopt;
+        // What outlasts the job: the folder above its own and, under version 1, above its user's.
+        const size_t lasting = std::min(scope.cgroup.rfind('/', scope.cgroup.rfind("/step_") - 1),
+                                        scope.cgroup.rfind("/uid_"));
+        if (errno != ENOENT || inode_of(scope.cgroup.substr(0, lasting)) == 0) return std::nullopt;
     }
     if (id != scope.cgroup_id) return Life::ended;
     if (const auto events = read_file(scope.cgroup + "/cgroup.events", 4096)) {
-        if (events->find("populated 0") != std::string::npos) return Life::ended;
+        if (!lasts_while_empty && events->find("populated 0") != std::string::npos)
+            return Life::ended;
         return events->find("frozen 1") != std::string::npos ? Life::suspended : Life::running;
     }
     // Version 1's freezer. The list of a step's processes is within no bytes only if it is empty.
     const auto state = read_file(scope.cgroup + "/freezer.state", 64);
     if (!state) return inode_of(scope.cgroup) == 0 ? std::optional(Life::ended) : std::nullopt;
-    if (read_file(scope.cgroup + "/cgroup.procs", 0)) return Life::ended;
+    if (!lasts_while_empty && read_file(scope.cgroup + "/cgroup.procs", 0)) return Life::ended;
     return state->starts_with("FROZEN") ? Life::suspended : Life::running;
 }
 
@@ -53,7 +57,7 @@ bool is_foreign(const Scope& scope) {
 }
 
 Life life_of(const StepEntry& step) {
-    const std::optional<Life> in_cgroup = life_in_cgroup(step.scope);
+    const std::optional<Life> in_cgroup = life_in_cgroup(step.scope, false);
     if (in_cgroup == Life::ended || is_foreign(step.scope))
         return in_cgroup.value_or(Life::unknown);
     // A launch has no cgroup of its own, and ends before its step.
@@ -63,7 +67,7 @@ Life life_of(const StepEntry& step) {
 }
 
 Life life_of(const JobEntry& job) {
-    const std::optional<Life> in_cgroup = life_in_cgroup(job.scope);
+    const std::optional<Life> in_cgroup = life_in_cgroup(job.scope, true);
     if (in_cgroup == Life::ended || is_foreign(job.scope)) return in_cgroup.value_or(Life::unknown);
     if (std::any_of(job.processes.begin(), job.processes.end(), is_stopped)) return Life::suspended;
     if (in_cgroup) return *in_cgroup;

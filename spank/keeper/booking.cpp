@@ -155,10 +155,11 @@ bool Booking::release() {
     grant_.reset();
     entry_.grant = {};
     if (!std::exchange(stored_, false)) return false;
-    const auto transaction = books_.begin();
-    warn_on_failure(transaction,
-                    fmt::format("step {} stays in the ledger until its tasks end", step_.name()));
-    if (transaction) (*transaction)->drop(entry_);
+    if (const auto transaction = books_.begin()) {
+        (*transaction)->drop(entry_);
+    } else {
+        books_.drop_later(entry_);
+    }
     return true;
 }
 

@@ -26,6 +26,9 @@ class Books {
     // An error is a fault of Berth's own.
     virtual Result<std::unique_ptr<Transaction>> begin() = 0;
 
+    // After begin() has failed: drops the entry as soon as the ledger can be had again.
+    virtual void drop_later(const StepEntry& step) = 0;
+
     // A node may not see a job end, and so keep its promise. A step that comes up short calls this,
     // outside a transaction, to have the controller asked. True if a promise has gone.
     virtual bool drop_ended_jobs() = 0;

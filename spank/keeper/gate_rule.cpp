@@ -32,6 +32,12 @@ Result<GateAnswer> ask_gate(const Step& step, Books& books, const GateQuestion& 
         return (old.process == opening.process && old.fd == opening.fd) ||
                !question.is_still_open(old);
     });
+    // The driver would refuse so many, and each is looked at under the lock.
+    if (std::count_if(job.openings.begin(), job.openings.end(), [&](const Opening& old) {
+            return old.unit == opening.unit;
+        }) > int64_t{kMaxSharers} * device->contexts) {
+        return GateAnswer{.passes = false, .limit = device->contexts};
+    }
     const int before = contexts_open(job.openings, opening.unit);
     job.openings.push_back(opening);
     const Resources taken = at.holdings.taken_by(job.job);

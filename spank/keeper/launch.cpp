@@ -357,8 +357,14 @@ void Launch::sync() {
                 return {};
             });
         if (!stored || !stored_) borrow(needed);
-        warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
-                                            context_.step.name()));
+        if (!stored && entry_.waiting) {
+            // Its place in the queue would keep others out for as long as its ranks run.
+            context_.books.drop_later(entry_);
+            stored_ = false;
+        } else {
+            warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
+                                                context_.step.name()));
+        }
         context_.books.update_metrics();
     }
     context_.booking.store_use();

@@ -188,6 +188,13 @@ Result<std::unique_ptr<Transaction>> NodeBooks::begin() {
     }
 }
 
+void NodeBooks::drop_later(const StepEntry& step) {
+    state_.finish([ledger = ledger_, step] {
+        if (ledger->lock()) ledger->drop(step);
+        ledger->unlock();
+    });
+}
+
 void NodeBooks::note_doubts(const Reading& reading) {
     std::set<uint32_t> jobs = reading.doubtful_jobs;
     jobs.erase(step_.job.id);

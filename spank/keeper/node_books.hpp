@@ -19,6 +19,7 @@ class NodeBooks final : public Books {
     const Scope& step_scope() const { return step_scope_; }
 
     Result<std::unique_ptr<Transaction>> begin() override;
+    void drop_later(const StepEntry& step) override;
     bool drop_ended_jobs() override;
     void record(Decision decision) override;
     void update_metrics() override;

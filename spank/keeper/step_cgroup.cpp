@@ -71,47 +71,59 @@ std::vector<Membership> cgroups_of(const std::string& process) {
     return found;
 }
 
-// Otherwise slurmstepd could find the job's cgroup there, and gone before it has made its step's.
-Fd lock_as_slurm_does(const std::string& root) {
-    Fd folder(::open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (folder && TEMP_FAILURE_RETRY(::flock(folder.get(), LOCK_EX)) != 0) folder.reset();
-    return folder;
+// Removes those that are empty, in order. Without the lock, slurmstepd could find the job's cgroup
+// there, and gone before it has made its step's.
+void remove_under_slurms_lock(const std::string& root, const std::vector<std::string>& cgroups) {
+    const Fd lock(::open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!lock || TEMP_FAILURE_RETRY(::flock(lock.get(), LOCK_EX)) != 0) return;
+    for (const std::string& cgroup : cgroups) ::rmdir(cgroup.c_str());
+    ::flock(lock.get(), LOCK_UN);  // A copy of this process may have the descriptor too.
 }
 
-// Berth's cgroups in a job that has no step left.
-std::vector<std::string> abandoned_in(const std::string& job) {
-    std::vector<std::string> leaves;
-    for (const std::string& name : list_folder(job).value_or(std::vector<std::string>{})) {
-        if (name.starts_with("step_")) return {};
-        if (name.starts_with(kLeafPrefix)) leaves.push_back(fmt::format("{}/{}", job, name));
+std::vector<std::string> cgroups_in(const std::string& folder, std::string_view prefix) {
+    std::vector<std::string> found;
+    for (const std::string& name : list_folder(folder).value_or(std::vector<std::string>{})) {
+        if (name.starts_with(prefix)) found.push_back(fmt::format("{}/{}", folder, name));
     }
-    return leaves;
+    return found;
+}
+
+// Then the slurmstepd of the last of them removes the job's cgroup.
+bool has_steps(const std::string& job) {
+    return !cgroups_in(job, "step_").empty();
 }
 
 }  // namespace
 
-// The part of `path` up to this step's folder, or nothing. Slurm 26.05 does not name a job's folder
-// by its number.
+// The part of `path` up to this step's folder, or nothing. That of a heterogeneous step's component
+// ends in +NUMBER, and Slurm 26.05 does not name a job's by its number.
 std::string StepCgroup::step_in(std::string_view path) const {
     const std::string ended = fmt::format("{}/", path);
-    const size_t at = ended.rfind(fmt::format("/{}/", step_name_));
-    if (at == std::string::npos || at == 0) return "";
+    const size_t at = ended.rfind("/step_");
+    if (at == std::string::npos || at == 0 ||
+        ended.substr(at + 1, ended.find_first_of("/+", at + 1) - at - 1) != step_name_) {
+        return "";
+    }
     const std::string job = ended.substr(ended.rfind('/', at - 1) + 1);
     if (job.starts_with("job_") && !job.starts_with(fmt::format("job_{}/", job_))) return "";
-    return ended.substr(0, at + 1 + step_name_.size());
+    return ended.substr(0, ended.find('/', at + 1));
+}
+
+void StepCgroup::set_step(const std::string& folder) {
+    step_ = kCgroupRoot + folder;
+    leaf_ =
+        fmt::format("{}/{}{}", parent_of(step_), kLeafPrefix, folder.substr(folder.rfind('_') + 1));
 }
 
 StepCgroup StepCgroup::leave(uint32_t job, uint32_t step) {
     StepCgroup found;
     found.job_ = job;
-    const std::string name = step_name(job, step).substr(std::to_string(job).size() + 1);
-    found.step_name_ = "step_" + name;
+    found.step_name_ = "step_" + step_name(job, step).substr(std::to_string(job).size() + 1);
     for (const Membership& cgroup : cgroups_of("self")) {
         const std::string folder = found.step_in(cgroup.path);
         if (cgroup.controllers.empty() && !folder.empty()) {
             // SCOPE/JOB/step_N/slurm. A slurmstepd waits in SCOPE/system until it has a step.
-            found.step_ = kCgroupRoot + folder;
-            found.leaf_ = fmt::format("{}/{}{}", parent_of(found.step_), kLeafPrefix, name);
+            found.set_step(folder);
             join_cgroup(parent_of(parent_of(found.step_)) + "/system");
         } else if (!cgroup.controllers.empty() &&
                    (cgroup.path + "/").find(fmt::format("/job_{}/", job)) != std::string::npos) {
@@ -125,8 +137,10 @@ void StepCgroup::learn_from(pid_t task) {
     if (!step_.empty()) return;
     for (const Membership& cgroup : cgroups_of(std::to_string(task))) {
         const std::string folder = step_in(cgroup.path);
-        if (cgroup.controllers.empty() || folder.empty()) continue;
-        if (cgroup.controllers == "freezer") {
+        if (folder.empty()) continue;
+        if (cgroup.controllers.empty()) {
+            set_step(folder);
+        } else if (cgroup.controllers == "freezer") {
             freezer_ = cgroup.root() + folder;
         } else {
             v1_.push_back({cgroup.root(), cgroup.root() + parent_of(folder)});
@@ -163,24 +177,22 @@ void StepCgroup::run_as(const Identity& user, std::chrono::seconds timeout,
 }
 
 void StepCgroup::remove() const {
-    for (const Hierarchy& hierarchy : v1_) {
-        const Fd lock = lock_as_slurm_does(hierarchy.root);
-        if (lock && ::rmdir(hierarchy.job.c_str()) == 0) ::rmdir(parent_of(hierarchy.job).c_str());
+    for (const auto& [root, job] : v1_) {
+        if (!has_steps(job)) remove_under_slurms_lock(root, {job, parent_of(job)});
     }
     if (leaf_.empty() || ::rmdir(leaf_.c_str()) != 0) return;
     const std::string job = parent_of(leaf_);
-    if (const Fd lock = lock_as_slurm_does(parent_of(job))) ::rmdir(job.c_str());
+    if (!has_steps(job)) remove_under_slurms_lock(parent_of(job), {job});
 }
 
 void StepCgroup::remove_abandoned() const {
     if (step_.empty()) return;
     const std::string scope = parent_of(parent_of(step_));
-    for (const std::string& name : list_folder(scope).value_or(std::vector<std::string>{})) {
-        const std::string job = fmt::format("{}/{}", scope, name);
-        if (abandoned_in(job).empty()) continue;
-        const Fd lock = lock_as_slurm_does(scope);
-        for (const std::string& leaf : abandoned_in(job)) ::rmdir(leaf.c_str());
-        if (lock) ::rmdir(job.c_str());
+    for (const std::string& job : cgroups_in(scope, "")) {
+        std::vector<std::string> cgroups = cgroups_in(job, kLeafPrefix);
+        if (cgroups.empty() || has_steps(job)) continue;
+        cgroups.push_back(job);
+        remove_under_slurms_lock(scope, cgroups);
     }
 }
 

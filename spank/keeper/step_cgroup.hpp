@@ -17,7 +17,7 @@ class StepCgroup {
     // Finds the step's cgroup, and moves this process out of the job's.
     static StepCgroup leave(uint32_t job, uint32_t step);
 
-    // Under cgroup v1, only a task shows where the job's cgroups are.
+    // Under cgroup v1, or without proctrack/cgroup, only a task shows where the job's cgroups are.
     void learn_from(pid_t task);
 
     // The folders that tell whether the tasks live, and whether the job does. Either may be empty.
@@ -48,6 +48,7 @@ class StepCgroup {
     };
 
     std::string step_in(std::string_view path) const;
+    void set_step(const std::string& folder);
 
     uint32_t job_ = 0;
     std::string step_name_;  // Such as "step_3" or "step_batch".

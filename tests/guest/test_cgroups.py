@@ -32,7 +32,9 @@ def site(request):
 
 @pytest.fixture(scope="module")
 def guest(site):
-    with Guest("--cores=2", "--nodes=2", "--plugin=qps=64 vote_timeout=120", *SITES[site]) as booted:
+    with Guest(
+        "--cores=2", "--nodes=2", "--plugin=qps=64 vote_timeout=120", *SITES[site]
+    ) as booted:
         booted.run("srun", "true", user=True)  # It probes the node, which is slow here.
         yield booted
 
@@ -99,14 +101,34 @@ def test_the_agent_is_in_its_jobs_cgroup_and_its_data_outlives_the_nodes_last_ta
     wait_until_clean(guest)
 
 
+def test_the_agents_of_a_heterogeneous_step_are_in_the_jobs_cgroup(guest):
+    go = guest.new_path()
+    part = ("-N1", "-n1", *until(go))
+    step = guest.start(
+        "salloc", "-Q", "-N2", "-n2", "srun", "--berth-pmi", *part, ":", *part, user=True
+    )
+    step.wait_for_output("up", 2)
+    agents = pids(guest, "berth-agent")
+    cgroups = [guest.run("cat", f"/proc/{agent}/cgroup").stdout for agent in agents]
+    assert [("/job_" in lines, "/step_" in lines) for lines in cgroups] == [(True, False)] * 2
+    go.touch()
+    step.wait(check=True)
+    wait_until_clean(guest)
+
+
 def test_a_grant_lasts_as_long_as_its_cgroup_has_a_process(guest):
     stay, go = guest.new_path(), guest.new_path()
     script = 'setsid -f "$@" >/dev/null; until [ -e "$0" ]; do sleep 1; done'
-    step = guest.start("srun", "--verbs-qps=8", "sh", "-c", f"echo up; {script}", go, *until(stay), user=True)
+    step = guest.start(
+        "srun", "--verbs-qps=8", "sh", "-c", f"echo up; {script}", go, *until(stay), user=True
+    )
     step.wait_for_output("up")
     (stepd,) = guest.run("pgrep", "-f", r"^slurmstepd: \[[0-9]+\.0\]").stdout.split()
     (task,) = guest.run("pgrep", "-P", stepd, "-x", "sh").stdout.split()[:1]
-    eventually(lambda: guest.run("pgrep", "-f", f"^sh -c echo up; until.*{stay}", check=False).stdout, "the daemon")
+    eventually(
+        lambda: guest.run("pgrep", "-f", f"^sh -c echo up; until.*{stay}", check=False).stdout,
+        "the daemon",
+    )
     # With slurmstepd stopped, nobody kills the daemon, which is in no group of the task's.
     guest.run("kill", "-STOP", stepd)
     guest.run("kill", "-KILL", *pids(guest, "berth-keeper"), task)

@@ -7,7 +7,6 @@ from support.steps import (
     BUSY,
     Holder,
     allocate,
-    decisions,
     granted,
     kill_all,
     said,

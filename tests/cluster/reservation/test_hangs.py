@@ -4,8 +4,8 @@ import json
 
 import pytest
 from support.faults import Fault, replaced, silent_controller
-from support.lab import MPI_ALLREDUCE, needs_root, wait_until
-from support.steps import BUSY, allocate, decisions, said, until, wait_until_clean
+from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS, needs_root, wait_until
+from support.steps import BUSY, allocate, decisions, said, status, until, wait_until_clean
 
 SHORT = ["PrologEpilogTimeout=1", "UnkillableStepTimeout=8"]
 DECLARED = ("srun", "-n2", "--hfi-contexts=2")
@@ -81,6 +81,18 @@ def test_a_running_step_claims_again_once_the_lock_is_free(lab):
     assert [d["outcome"] for d in decisions(lab) if d["job"] == int(job.id) and d["launch"]] == [
         "unmanaged", "claimed"
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("waiter", [("--hfi-contexts=4",), ("--mpi=none",)], ids=["step", "launch"])
+def test_a_waiter_that_meets_a_held_lock_gives_up_its_place(lab, waiter):
+    job = (*allocate(lab, "--exclusive"), "--overlap", "-n1")
+    lab.start(*job, "--hfi-contexts=6", *until("/never")).wait_for_output("up")
+    program = (OPEN_ENDPOINTS, "--hold=/never")
+    waiting = lab.start(*job, *waiter, *program, env={"PSM2_DEVICES": "self,shm,hfi"})
+    wait_until(lambda: status(lab, "n0")["waiters"])
+    with Fault(lab, "n0", "lock"):
+        waiting.wait_for_output("ok endpoints=1")
+    wait_until(lambda: not status(lab, "n0")["waiters"], "its place to go")
 
 
 def test_a_blocked_syslog_costs_a_step_only_its_lines(lab):

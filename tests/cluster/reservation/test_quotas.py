@@ -123,7 +123,9 @@ def test_queue_pairs_are_shared_out_as_contexts_are(start_lab):
 
 
 def promises_on_disk(lab, node):
-    return [name for name in lab.on(node, "ls", "/run/berth/ledger").stdout.split() if ".job" in name]
+    return [
+        name for name in lab.on(node, "ls", "/run/berth/ledger").stdout.split() if ".job" in name
+    ]
 
 
 def test_a_promise_goes_with_a_step_that_is_its_jobs_last(lab):

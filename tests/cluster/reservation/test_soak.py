@@ -61,7 +61,10 @@ class Soak:
         wait = f"--berth-wait={dice.choice([0, 2, 20])}"
         words = (*srun, *shape, kind, wait, *task)
         if dice.random() < 0.04:
-            words, env = ("salloc", "-Q", "-c3", *shape, wait, "mpirun.openmpi", *task[:6], OPEN_ENDPOINTS), UNBOUND
+            words, env = (
+                ("salloc", "-Q", "-c3", *shape, wait, "mpirun.openmpi", *task[:6], OPEN_ENDPOINTS),
+                UNBOUND,
+            )
         self.running[self.lab.start(*words, env=env)] = time.monotonic()
 
     def collect(self):
@@ -99,7 +102,9 @@ class Soak:
         job = self.dice.choice(self.jobs)
         words = (*job, "--overlap", "-N1", "-n1", "-w", node, "--hfi-contexts=1", "--berth-wait=20")
         step = self.lab.start(*words, *self.task_for(2), env=in_job(job))
-        wait_until(lambda: self.collect() or step.stdout or not step.running(), timeout=HUNG_SECONDS)
+        wait_until(
+            lambda: self.collect() or step.stdout or not step.running(), timeout=HUNG_SECONDS
+        )
         for _, parent in self.processes(node, f"{self.slots} 2 "):
             if (
                 parent != "1"

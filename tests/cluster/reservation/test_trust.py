@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 from support.lab import needs_root, wait_until
-from support.steps import BUSY, NEVER, Holder, allocate, environments, granted, kill_all, status, until
+from support.steps import (
+    BUSY,
+    NEVER,
+    Holder,
+    allocate,
+    environments,
+    granted,
+    kill_all,
+    status,
+    until,
+)
 
 FORGED = {
     "BERTH_HFI_CONTEXTS": "6",
@@ -52,7 +62,12 @@ def test_naming_another_partition_lifts_no_enforcement_and_raises_no_quota(start
     lab = start_lab(nodes=1, contexts=6, plugin=plugin, conf=others)
     job = allocate(lab, "--exclusive")
     library = lab.new_path(".so")
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=KEEP_PARTITION, text=True, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library],
+        input=KEEP_PARTITION,
+        text=True,
+        check=True,
+    )
     for name in ("roomy", "watched"):
         forger = ("env", f"LD_PRELOAD={library}", f"SLURM_JOB_PARTITION={name}", *job)
         done = lab.run(*forger, "-n1", "printenv", "SLURM_JOB_PARTITION", "BERTH_HFI_QUOTA")
@@ -122,7 +137,9 @@ def test_root_reads_no_environment_of_a_users(lab):
     large = {f"LARGE{number}": "x" * 100_000 for number in range(10)}
     job = allocate(lab, "-w", "n0", "--exclusive")
     crowd = "for _ in $(seq 20); do sleep 600 & done; echo up; wait"
-    lab.start(*job, "--overlap", "-n1", "--hfi-contexts=2", "sh", "-c", crowd, env=large).wait_for_output("up")
+    lab.start(
+        *job, "--overlap", "-n1", "--hfi-contexts=2", "sh", "-c", crowd, env=large
+    ).wait_for_output("up")
     # A context that nobody has claimed makes the next keeper look at that user's processes.
     Holder(lab, *job, "--overlap", "-n1", "--berth=off", ranks=1)
     lab.start(*job, "--overlap", "-n1", "--hfi-contexts=1", *until("/never")).wait_for_output("up")

@@ -319,6 +319,10 @@ Result<std::unique_ptr<Transaction>> SimulatedStep::begin() {
     return std::make_unique<Open>(*this);
 }
 
+void SimulatedStep::drop_later(const StepEntry& entry) {
+    if (has_keeper_) node_.ledger->drop(entry);
+}
+
 bool SimulatedStep::drop_ended_jobs() {
     if (!has_keeper_) return false;
     for (const uint32_t job : node_.ended_unseen) node_.ledger->drop_job(job);

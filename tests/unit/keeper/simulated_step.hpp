@@ -99,6 +99,7 @@ class SimulatedStep final : public Books {
     Resources in_ledger() const;
 
     Result<std::unique_ptr<Transaction>> begin() override;
+    void drop_later(const StepEntry& entry) override;
     bool drop_ended_jobs() override;
     void record(Decision decision) override;
     void update_metrics() override {}

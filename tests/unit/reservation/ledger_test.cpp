@@ -175,6 +175,7 @@ TEST_F(LedgerTest, WhereThereIsACgroupItAloneSaysHowLongAGrantAndAPromiseLive) {
     EXPECT_EQ(life_of(claim), Life::ended);
     folder.write(events, "populated 0\nfrozen 0\n");
     EXPECT_EQ(life_of(step), Life::ended);
+    EXPECT_EQ(life_of(job), Life::running);
     std::filesystem::remove_all(folder.path() + "/scope/job_7");
     EXPECT_EQ(life_of(job), Life::ended);
     // A reader that cannot see Slurm's cgroups at all must not take that for the job's end.
