@@ -1,6 +1,6 @@
-"""lock_waits.py COMMAND: as root on a node, ends a process with that command line every half
-second, for ten seconds. Meanwhile it takes the ledger's lock every 5 ms, and prints the longest
-that it had to wait, in milliseconds."""
+"""lock_waits.py COMMAND: as root on a node, ends the processes with that command line, one every
+half second. Meanwhile it takes the ledger's lock every 5 ms, and prints the longest that it had to
+wait, in milliseconds."""
 
 import fcntl
 import os
@@ -10,13 +10,12 @@ import sys
 import threading
 import time
 
-ENDINGS = 20
+holders = subprocess.check_output(["pgrep", "--full", f"^\\S*{sys.argv[1]}$"]).split()
 
 
 def end_holders() -> None:
-    for _ in range(ENDINGS):
-        oldest = subprocess.check_output(["pgrep", "--oldest", "--full", f"^\\S*{sys.argv[1]}$"])
-        os.kill(int(oldest), signal.SIGKILL)
+    for holder in holders:
+        os.kill(int(holder), signal.SIGKILL)
         time.sleep(0.5)
 
 

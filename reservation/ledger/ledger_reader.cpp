@@ -113,6 +113,7 @@ Reading LedgerReader::reading() const {
     auto& [jobs, steps] = reading.holdings;
     std::set<uint32_t> seen_alive;
     for (const auto& [name, file] : files_) {
+        reading.has_obsolete_files |= file.life == Life::ended;
         if (file.life == Life::ended) continue;
         const auto* job = std::get_if<JobEntry>(&file.entry);
         const uint32_t id = job != nullptr

@@ -13,6 +13,7 @@ namespace berth {
 
 struct Reading {
     Holdings holdings;
+    bool has_obsolete_files = false;
     std::set<uint32_t> suspended_jobs;
     // Those that may be over for all that the node can tell, such as one between its steps.
     std::set<uint32_t> doubtful_jobs;

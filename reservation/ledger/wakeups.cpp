@@ -38,21 +38,25 @@ Result<WakePipe> make_wake_pipe(const std::string& folder, uint32_t job, uint32_
     return pipe;
 }
 
-void wake_next(const std::string& folder, const std::function<Queue()>& queue,
+void wake_next(const std::string& folder, const Holdings& holdings, const Resources& capacity,
                const std::string& after) {
-    const auto names = list_folder(folder + "/waiters");
-    if (!names || names->empty()) return;
-    const Queue places = queue();
-    std::vector<std::tuple<int64_t, std::string, bool>> waiters;
-    for (const std::string& name : *names) {
+    std::multimap<JobAndStep, std::string> pipes;
+    for (const std::string& name :
+         list_folder(folder + "/waiters").value_or(std::vector<std::string>{})) {
         const auto parts = split(name, ".");
         const auto job = parts.size() == 3 ? parse_number<uint32_t>(parts[0]) : std::nullopt;
         if (!job) continue;
+        pipes.emplace(JobAndStep{*job, parse_number<uint32_t>(parts[1]).value_or(0)},
+                      fmt::format("{}/waiters/{}", folder, name));
+    }
+    if (pipes.empty()) return;
+    const Queue queue =
+        queue_in(holdings, capacity, [&](JobAndStep id) { return !pipes.contains(id); });
+    std::vector<std::tuple<int64_t, std::string, bool>> waiters;
+    for (const auto& [id, path] : pipes) {
         // One that waits for more than it holds already has no place, and may always look.
-        const auto found = places.find({*job, parse_number<uint32_t>(parts[1]).value_or(0)});
-        const Place place = found != places.end() ? found->second : Place{INT64_MAX, true};
-        waiters.emplace_back(place.queued_ms, fmt::format("{}/waiters/{}", folder, name),
-                             place.has_room);
+        const Place place = queue.contains(id) ? queue.at(id) : Place{INT64_MAX, true};
+        waiters.emplace_back(place.queued_ms, path, place.has_room);
     }
     std::sort(waiters.begin(), waiters.end());
     bool is_past = after.empty();

@@ -6,7 +6,6 @@
 // wakes the next. So they look one at a time, and not at all once the node is full again.
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "common/fd.hpp"
@@ -22,9 +21,9 @@ struct WakePipe {
 
 Result<WakePipe> make_wake_pipe(const std::string& folder, uint32_t job, uint32_t step);
 
-// Wakes the first of those in the `queue` that have room, after the one with the pipe `after`, if
-// that is not empty. The pipes of keepers that have gone are removed on the way.
-void wake_next(const std::string& folder, const std::function<Queue()>& queue,
+// Wakes the first for which `capacity` has room, after the one with the pipe `after`, if that is
+// not empty. The pipes of keepers that have gone are removed on the way.
+void wake_next(const std::string& folder, const Holdings& holdings, const Resources& capacity,
                const std::string& after = "");
 
 }  // namespace berth

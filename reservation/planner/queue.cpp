@@ -48,12 +48,17 @@ Resources left_by_waiters_of(const JobEntry& job, const Holdings& holdings, int6
                    });
 }
 
-Queue queue_in(const Holdings& holdings, const Resources& capacity) {
+Queue queue_in(const Holdings& holdings, const Resources& capacity,
+               const std::function<bool(JobAndStep)>& has_seen_room) {
     Resources idle = capacity;
     for (const auto& [job, held] : holdings.held_by_job()) idle = std::move(idle) - held.resources;
-    Queue queue;
+    std::multimap<int64_t, const StepEntry*> waiters;
     for (const StepEntry& step : holdings.steps) {
-        if (!step.waiting) continue;
+        if (step.waiting) waiters.emplace(step.queued_ms, &step);
+    }
+    Queue queue;
+    for (const auto& [queued_ms, waiter] : waiters) {
+        const StepEntry& step = *waiter;
         // A launch may also draw on its job's promise, and on its step's grant.
         Resources room = idle;
         if (const JobEntry* job = holdings.find_job(step.job))
@@ -62,11 +67,11 @@ Queue queue_in(const Holdings& holdings, const Resources& capacity) {
             if (other.job == step.job && other.step == step.step && !other.is_claim())
                 room = std::move(room) + other.grant;
         }
-        Place& place =
-            queue.try_emplace({step.job, step.step}, Place{step.queued_ms}).first->second;
-        place.queued_ms = std::min(place.queued_ms, step.queued_ms);
-        place.has_room |= total_of(step.wants.contexts) <= total_of(room.contexts) &&
-                          total_of(step.wants.qps) <= total_of(room.qps);
+        const bool has_room = total_of(step.wants.contexts) <= total_of(room.contexts) &&
+                              total_of(step.wants.qps) <= total_of(room.qps);
+        const JobAndStep id{step.job, step.step};
+        queue.try_emplace(id, Place{queued_ms}).first->second.has_room |= has_room;
+        if (has_room && has_seen_room && has_seen_room(id)) idle = std::move(idle) - step.wants;
     }
     return queue;
 }

@@ -3,6 +3,8 @@
 // and what it cannot use does not stand idle.
 #pragma once
 
+#include <functional>
+
 #include "reservation/ledger/holdings.hpp"
 
 namespace berth {
@@ -21,10 +23,13 @@ struct Place {
     bool has_room = false;
 };
 
-// By job and step. A step with several launches that wait has the best of their places.
-using Queue = std::map<std::pair<uint32_t, uint32_t>, Place>;
+using JobAndStep = std::pair<uint32_t, uint32_t>;
 
-// `capacity` is all that the devices have.
-Queue queue_in(const Holdings& holdings, const Resources& capacity);
+// A step with several launches that wait has the best of their places.
+using Queue = std::map<JobAndStep, Place>;
+
+// `capacity` is all that the devices have. A waiter that `has_seen_room` is about to take it.
+Queue queue_in(const Holdings& holdings, const Resources& capacity,
+               const std::function<bool(JobAndStep)>& has_seen_room = {});
 
 }  // namespace berth

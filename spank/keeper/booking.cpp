@@ -122,7 +122,7 @@ Result<Plan> Booking::reserve(const StepRequest& request) {
 
 bool Booking::would_fit(const StepRequest& request) {
     const auto fits = [&] {
-        const auto transaction = books_.begin();
+        const auto transaction = books_.peek();
         if (!transaction) return true;  // The next round reports the fault.
         const Situation now = (*transaction)->situation();
         return limit_on(now, request, When::now) == Limit::none ||

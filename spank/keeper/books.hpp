@@ -26,6 +26,9 @@ class Books {
     // An error is a fault of Berth's own.
     virtual Result<std::unique_ptr<Transaction>> begin() = 0;
 
+    // The same for a caller that will write nothing. Others may change the ledger meanwhile.
+    virtual Result<std::unique_ptr<const Transaction>> peek() { return begin(); }
+
     // After begin() has failed: drops the entry as soon as the ledger can be had again.
     virtual void drop_later(const StepEntry& step) = 0;
 

@@ -130,14 +130,17 @@ void NodeBooks::set_lifetimes(Scope step, Scope job, std::vector<Process> proces
     processes_ = std::move(processes);
 }
 
-Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock() {
+Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock(Access access) {
     struct Opened {
         Reading reading;
         std::vector<Device> devices;
         bool has_removed = false;
     };
-    auto opened = state_.call([ledger = ledger_]() -> Result<Opened> {
-        auto reading = ledger->lock();
+    auto opened = state_.call([ledger = ledger_, access]() -> Result<Opened> {
+        auto reading = access == Access::read ? ledger->read() : ledger->lock();
+        // Whoever finds that a holder has ended removes it, and so wakes the others.
+        if (access == Access::read && reading && reading->has_obsolete_files)
+            reading = ledger->lock();
         if (!reading) return pass_on(reading);
         // After the ledger, so that the contexts of a step that has left it show as free.
         auto devices = read_devices();
@@ -155,12 +158,20 @@ Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock() {
 }
 
 Result<std::unique_ptr<Transaction>> NodeBooks::begin() {
+    return open(Access::write);
+}
+
+Result<std::unique_ptr<const Transaction>> NodeBooks::peek() {
+    return open(Access::read);
+}
+
+Result<std::unique_ptr<Transaction>> NodeBooks::open(Access access) {
     if (step_.fault) return tl::unexpected(*step_.fault);
     const std::vector<Device>& devices = step_.inventory.devices;
     std::optional<std::vector<HfiUser>> users;
     // What is slow is done between attempts, without the lock.
     for (bool has_asked = false;;) {
-        auto locked = lock();
+        auto locked = lock(access);
         if (!locked) return pass_on(locked);
         Locked& books = **locked;
         // With no controller to ask, a job that is observed is promised nothing between its steps.
@@ -265,8 +276,7 @@ void NodeBooks::wake_next(const std::string& after_pipe) {
     if (!holdings_ || !step_.managed) return;
     state_.finish([folder = ledger_folder(step_.policy), after_pipe, holdings = holdings_,
                    capacity = usable_resources(step_.inventory, step_.policy)] {
-        berth::wake_next(
-            folder, [&] { return queue_in(*holdings, capacity); }, after_pipe);
+        berth::wake_next(folder, *holdings, capacity, after_pipe);
     });
 }
 

@@ -19,6 +19,7 @@ class NodeBooks final : public Books {
     const Scope& step_scope() const { return step_scope_; }
 
     Result<std::unique_ptr<Transaction>> begin() override;
+    Result<std::unique_ptr<const Transaction>> peek() override;
     void drop_later(const StepEntry& step) override;
     bool drop_ended_jobs() override;
     void record(Decision decision) override;
@@ -40,7 +41,10 @@ class NodeBooks final : public Books {
     class Locked;
     using Clock = std::chrono::steady_clock;
 
-    Result<std::unique_ptr<Locked>> lock();
+    enum class Access { read, write };
+
+    Result<std::unique_ptr<Locked>> lock(Access access = Access::write);
+    Result<std::unique_ptr<Transaction>> open(Access access);
     void remember(Reading reading);
     void note_doubts(const Reading& reading);
     bool may_ask() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <random>
 
 #include "spank/keeper/warn.hpp"
 
@@ -54,7 +55,9 @@ void WaitingRoom::look() {
 
     const Queue queue = books_.queue();
     const auto pause = kPausePerWaiter * std::max<int64_t>(std::ssize(queue), 1);
-    next_look_ = Timer(loop_, std::min(pause, kLongestPause), [this] { look(); });
+    // Those that came together should not look together.
+    const auto percent = 50 + std::random_device()() % 100;
+    next_look_ = Timer(loop_, std::min(pause, kLongestPause) * percent / 100, [this] { look(); });
     const auto place = queue.find({step_.facts.job, step_.facts.step});
     driver_.cancel();
     if (place == queue.end() || place->second.has_room) watch_driver(kFirstPause);

@@ -86,11 +86,13 @@ def test_a_running_step_claims_again_once_the_lock_is_free(lab):
 @pytest.mark.parametrize("waiter", [("--hfi-contexts=4",), ("--mpi=none",)], ids=["step", "launch"])
 def test_a_waiter_that_meets_a_held_lock_gives_up_its_place(lab, waiter):
     job = (*allocate(lab, "--exclusive"), "--overlap", "-n1")
-    lab.start(*job, "--hfi-contexts=6", *until("/never")).wait_for_output("up")
+    release = lab.new_path()
+    lab.start(*job, "--hfi-contexts=6", *until(release)).wait_for_output("up")
     program = (OPEN_ENDPOINTS, "--hold=/never")
     waiting = lab.start(*job, *waiter, *program, env={"PSM2_DEVICES": "self,shm,hfi"})
     wait_until(lambda: status(lab, "n0")["waiters"])
     with Fault(lab, "n0", "lock"):
+        release.touch()
         waiting.wait_for_output("ok endpoints=1")
     wait_until(lambda: not status(lab, "n0")["waiters"], "its place to go")
 

@@ -18,12 +18,7 @@ class Wakeups : public testing::Test {
     }
     void wake(int held, const std::string& after = "") {
         holdings.put(StepEntry{.job = 9, .grant = {{{"hfi1_0", held}}}});
-        wake_next(
-            folder.path(),
-            [&] {
-                return queue_in(holdings, {{{"hfi1_0", 6}}});
-            },
-            after);
+        wake_next(folder.path(), holdings, {{{"hfi1_0", 6}}}, after);
     }
     std::vector<uint32_t> woken() {
         std::vector<uint32_t> jobs;
@@ -47,6 +42,14 @@ TEST_F(Wakeups, OnlyTheFirstWithRoomIsWokenAndItWakesTheNext) {
     EXPECT_THAT(woken(), testing::ElementsAre(3));
     wake(2);
     EXPECT_THAT(woken(), testing::ElementsAre(1));
+}
+
+TEST_F(Wakeups, OneThatHasSeenRoomAndStoppedListeningIsLeftThatRoom) {
+    ::unlink(pipes[2].path.c_str());
+    wake(5);
+    EXPECT_THAT(woken(), testing::IsEmpty());
+    wake(4);
+    EXPECT_THAT(woken(), testing::ElementsAre(3));
 }
 
 TEST_F(Wakeups, AJobsOwnPromiseIsRoomForIt) {
