@@ -92,6 +92,8 @@ void close_from(int first) {
     sigset_t none;
     sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    if (helper.mount_namespace >= 0 && ::setns(helper.mount_namespace, CLONE_NEWNS) != 0)
+        ::_exit(127);
     const int channel = helper.fd >= 0 ? ::fcntl(helper.fd, F_DUPFD, kHelperFd + 1) : -1;
     const int null = ::open("/dev/null", O_RDWR);
     for (int fd = 0; fd < kHelperFd; ++fd) ::dup2(null, fd);

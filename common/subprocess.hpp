@@ -28,7 +28,8 @@ struct Helper {
     Environment environment;
     int fd = -1;  // Becomes kHelperFd. The standard three are /dev/null, and all others are closed.
     std::optional<Identity> user;
-    bool detached = false;  // It is nobody's child, has no `user`, and its pid is not returned.
+    int mount_namespace = -1;  // A descriptor of one for it to enter.
+    bool detached = false;     // It is nobody's child, has no `user`, and its pid is not returned.
 };
 
 // The helper gets a session of its own. If it cannot be run, it exits with 127.

@@ -18,7 +18,7 @@ target_compile_definitions(berth_spank PRIVATE
 
 # Slurm's symbols come from the program that loads the plugin.
 add_library(spank_berth MODULE
-  gate_filter.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
+  gate_filter.cpp mpi_program.cpp plugin.cpp session.cpp settings.cpp slurm/controller.cpp
   slurm/handle.cpp srun.cpp stepd.cpp submission.cpp task.cpp)
 set_target_properties(spank_berth PROPERTIES PREFIX ""
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "common/subprocess.hpp"
+
 namespace berth::spank {
 
 Result<std::string> find_keeper() {
@@ -37,6 +39,14 @@ Environment helper_environment() {
                !name.starts_with("HWLOC_");
     });
     return environment;
+}
+
+Result<std::string> ask_probe(std::vector<std::string> words, std::chrono::seconds timeout) {
+    constexpr size_t kMostBytes = 4096;
+    return find_keeper().and_then([&](const std::string& keeper) {
+        words.insert(words.begin(), std::filesystem::path(keeper).replace_filename("berth-probe"));
+        return run_helper({words, helper_environment()}, timeout, kMostBytes);
+    });
 }
 
 }  // namespace berth::spank

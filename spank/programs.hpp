@@ -1,7 +1,9 @@
 // Where Berth's helper programs are, and the environment that they run in.
 #pragma once
 
+#include <chrono>
 #include <string>
+#include <vector>
 
 #include "common/environment.hpp"
 #include "common/result.hpp"
@@ -19,5 +21,8 @@ Result<std::string> find_hook_beside(const std::string& program);
 
 // What the helpers need of slurmd's own environment. Nothing of a user's is in it.
 Environment helper_environment();
+
+// What berth-probe answers to `words`, for the plugin.
+Result<std::string> ask_probe(std::vector<std::string> words, std::chrono::seconds timeout);
 
 }  // namespace berth::spank

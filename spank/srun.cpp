@@ -8,6 +8,8 @@
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
+#include "spank/mpi_program.hpp"
+#include "spank/programs.hpp"
 #include "spank/say.hpp"
 #include "spank/session.hpp"
 #include "spank/settings.hpp"
@@ -131,6 +133,30 @@ void open_session(Invitation& invitation) {
     srun().session = std::move(*session);
 }
 
+// MPICH and Open MPI 5 would run as one job for each task, and say nothing.
+void warn_if_pmi_is_missing(const StepShape& shape, const Environment& environment) {
+    if (shape.tasks < 2 || shape.has_mpi_type || may_start_ranks(shape) ||
+        environment.contains("I_MPI_PMI_LIBRARY") ||
+        !needs_pmi_server(shape.command, lookup(environment, "PATH").value_or(""))) {
+        return;
+    }
+    say({fmt::format(
+        "warning: {} is an MPI program, and with no PMI server each of its {} tasks may "
+        "run as a job of one rank. Try srun --berth-pmi.",
+        printable(shape.command), shape.tasks)});
+}
+
+bool may_be_in_prolog(const slurm::Launch& launch, const std::vector<std::string>& nodes) {
+    constexpr std::chrono::seconds kProbeTimeout{4};
+    // The components of a heterogeneous step may be of other jobs, whose numbers are not known
+    // here.
+    return srun().components == 1 &&
+           ask_probe({"prolog", std::to_string(launch.job), std::to_string(launch.step),
+                      slurm::compress_nodes(nodes)},
+                     kProbeTimeout)
+                   .value_or("") == "yes";
+}
+
 Policy policy_here() {
     return settings().policy.in(partition_in(read_environment()).value_or(""));
 }
@@ -209,6 +235,8 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         if (votes(shape, policy, self.options, invitation) || (parallel && is_unsure))
             open_session(invitation);
         publish_invitation();
+        if (is_managed(policy, self.options) && !(parallel && pmi))
+            warn_if_pmi_is_missing(shape, environment);
     }
     if (!self.session) return {};
 
@@ -218,17 +246,20 @@ Result<> begin_launch(const slurm::Handle& slurm) {
             policy.fail_closed);
         if (pmi || policy.fail_closed) self.unheard_exit_code = vote::kExitBusy;
     }
-    self.session->start({.step_name = name,
-                         .universe_size = allocation_tasks(self.first_environment),
-                         .vote_timeout = std::chrono::seconds(policy.vote_timeout),
-                         .verbose = self.options.berth == Switch::verbose,
-                         .expand = slurm::expand_nodes,
-                         .compress = slurm::compress_nodes},
-                        {.job = launch.job,
-                         .step = launch.step,
-                         .job_key = invitation.job_key,
-                         .ports = {invitation.first_port, invitation.last_port},
-                         .environment = environment});
+    self.session->start(
+        {.step_name = name,
+         .universe_size = allocation_tasks(self.first_environment),
+         .vote_timeout = std::chrono::seconds(policy.vote_timeout),
+         .verbose = self.options.berth == Switch::verbose,
+         .expand = slurm::expand_nodes,
+         .compress = slurm::compress_nodes,
+         .may_be_in_prolog =
+             [launch](const auto& nodes) { return may_be_in_prolog(launch, nodes); }},
+        {.job = launch.job,
+         .step = launch.step,
+         .job_key = invitation.job_key,
+         .ports = {invitation.first_port, invitation.last_port},
+         .environment = environment});
     return {};
 }
 

@@ -1,8 +1,5 @@
 #include "spank/submission.hpp"
 
-#include <filesystem>
-
-#include "common/subprocess.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/messages.hpp"
 #include "reservation/environment/marks.hpp"
@@ -37,14 +34,11 @@ void add_hook_to_shell() {
 
 void refuse_impossible_quota(const Options& options) {
     const int wanted = options.quota.value_or(0);
-    const auto keeper = find_keeper();
-    if (wanted == 0 || !keeper || !is_surely_managed(options)) return;
+    if (wanted == 0 || !is_surely_managed(options)) return;
     const std::string gres = settings().policy.in("").gres;
-    const Helper probe{{std::filesystem::path(*keeper).replace_filename("berth-probe"), "contexts",
-                        gres.empty() ? "hfi" : gres, std::to_string(wanted)},
-                       helper_environment()};
-    const int most =
-        parse_number<int>(run_helper(probe, kContextsTimeout, 4096).value_or("")).value_or(wanted);
+    const auto answer = ask_probe({"contexts", gres.empty() ? "hfi" : gres, std::to_string(wanted)},
+                                  kContextsTimeout);
+    const int most = parse_number<int>(answer.value_or("")).value_or(wanted);
     // Where no node has an HFI, the option asks for nothing.
     if (most >= wanted || most == 0) return;
     say({fmt::format("the job is refused: --hfi-quota={} asks for {} on each node, and no node has "

@@ -7,6 +7,12 @@
 #include "rendezvous/vote/wording.hpp"
 
 namespace berth::vote {
+namespace {
+
+// With a last round, that is within what a task will wait for its verdict.
+constexpr int kLongestGatheringSeconds = 420;
+
+}  // namespace
 
 Result<Effects> Tally::ballot(Ballot ballot) {
     if (ballot.members < 1 || ballot.members > kMaxMembers || ballot.member < 0 ||
@@ -39,12 +45,16 @@ Result<Effects> Tally::ballot(Ballot ballot) {
         // Only the first round counts on members that have not been heard yet.
         if (member.awaited && round_ > 0) ++awaited_;
     }
+    if (stage_ == Stage::gathering && std::ssize(seats_) == members_) return end_gathering();
     if (!is_current || !member.awaited) return Effects{};
     member.ballot = std::move(ballot);
     stop_awaiting(member);
     if (awaited_ == 0) return count();
     Effects effects;
-    if (first) effects.alarms[Alarm::round] = setup_.vote_timeout;
+    if (first) {
+        effects.alarms[Alarm::round] = setup_.vote_timeout;
+        effects.alarms[Alarm::late] = std::chrono::milliseconds(setup_.vote_timeout) / 2;
+    }
     return effects;
 }
 
@@ -79,9 +89,11 @@ Effects Tally::lost(int member, const std::string& why) {
 }
 
 Effects Tally::alarm(Alarm alarm) {
+    if (alarm == Alarm::late) return look_for_late_nodes();
     wait_is_over_ |= alarm == Alarm::wait;
     if (alarm != Alarm::round) return stage_ == Stage::waiting ? start_round() : Effects{};
     if (stage_ != Stage::voting) return {};
+    if (in_prolog_ && round_ == 0 && std::ssize(seats_) < members_) return gather();
     for (auto& [index, member] : seats_) {
         if (!member.awaited) continue;
         member.gone = true;
@@ -94,6 +106,44 @@ Effects Tally::alarm(Alarm alarm) {
         }
     }
     return count();
+}
+
+// A node that has only just left its Prolog has until the next look to vote.
+Effects Tally::look_for_late_nodes() {
+    const bool is_first_round = stage_ == Stage::voting && round_ == 0;
+    if (std::ssize(seats_) == members_ || (!is_first_round && stage_ != Stage::gathering))
+        return {};
+    const bool was_in_prolog = std::exchange(in_prolog_, setup_.may_be_in_prolog(silent_nodes()));
+    if (is_first_round) return {};
+    if ((!in_prolog_ && !was_in_prolog) || setup_.seconds_waited() >= kLongestGatheringSeconds) {
+        return end_gathering();
+    }
+    return {.alarms = {{Alarm::late, std::chrono::milliseconds(setup_.vote_timeout) / 2}}};
+}
+
+Effects Tally::gather() {
+    stage_ = Stage::gathering;
+    standing_ =
+        Order{.command = Command::release, .round = round_, .seconds = kLongestGatheringSeconds};
+    return {.say = {fmt::format(
+                "step {} waits for Slurm to start it on {}, where the Prolog may still be running.",
+                setup_.step_name, printable(setup_.compress(silent_nodes())))},
+            .order = standing_,
+            .alarms = {{Alarm::late, std::chrono::milliseconds(setup_.vote_timeout) / 2}}};
+}
+
+Effects Tally::end_gathering() {
+    wait_seconds_ =
+        std::clamp(kLongestGatheringSeconds - setup_.seconds_waited(), 0, wait_seconds_);
+    return start_round();
+}
+
+std::vector<std::string> Tally::silent_nodes() const {
+    std::vector<std::string> silent = setup_.expand(node_list_);
+    std::set<std::string> voted;
+    for (const auto& [index, member] : seats_) voted.insert(member.ballot.node);
+    std::erase_if(silent, [&](const std::string& node) { return voted.contains(node); });
+    return silent;
 }
 
 void Tally::stop_awaiting(Member& member) {
@@ -114,10 +164,7 @@ std::string Tally::fault_account() const {
         return printable(faults[0]->reason) + others_too(faults.size() - 1);
     }
     if (std::ssize(seats_) < members_) {
-        std::vector<std::string> silent = setup_.expand(node_list_);
-        std::set<std::string> voted;
-        for (const auto& [index, member] : seats_) voted.insert(member.ballot.node);
-        std::erase_if(silent, [&](const std::string& node) { return voted.contains(node); });
+        const std::vector<std::string> silent = silent_nodes();
         return fmt::format(
             "{} did not vote within {} s (is the plugin loaded there, and can it reach srun?)",
             silent.empty() ? "a node" : printable(setup_.compress(silent)),

@@ -18,11 +18,16 @@ struct TallySetup {
     // The names in a node list, and the reverse.
     std::function<std::vector<std::string>(const std::string&)> expand;
     std::function<std::string(const std::vector<std::string>&)> compress;
+    // Whether one of these nodes, which have not voted, may be running the site's Prolog still.
+    std::function<bool(const std::vector<std::string>&)> may_be_in_prolog = [](const auto&) {
+        return false;
+    };
     std::function<int()> seconds_waited = [] { return 1; };  // Since the launch, and at least 1.
 };
 
 enum class Alarm {
     round,  // vote_timeout after the round's first ballot, or after the call to vote again.
+    late,   // Every half of that, while some node has not voted at all.
     wait,   // The step has waited as long as it may.
     retry,  // After a random pause, so that two steps that block each other fall out of step.
 };
@@ -53,7 +58,8 @@ class Tally {
     bool heard_anyone() const { return !seats_.empty(); }
 
   private:
-    enum class Stage { voting, waiting, decided };
+    // Nobody holds anything while the step is `waiting` for room, or `gathering` its late nodes.
+    enum class Stage { voting, waiting, gathering, decided };
     struct Member {
         Ballot ballot;
         bool gone = false;
@@ -64,6 +70,10 @@ class Tally {
     Effects count();
     Effects start_round();
     Effects wait_for(const std::vector<const Ballot*>& busy);
+    Effects look_for_late_nodes();
+    Effects gather();
+    Effects end_gathering();
+    std::vector<std::string> silent_nodes() const;
     Effects admit();
     bool all_can_serve_pmi() const;
     Effects with_layout(Effects effects);
@@ -81,6 +91,7 @@ class Tally {
     int wait_seconds_ = 0;
     bool pmi_ = false;
     bool fail_closed_ = false;
+    bool in_prolog_ = false;  // At the last look.
     bool has_waited_ = false;
     bool wait_is_over_ = false;
     std::string cut_short_;  // Why the wait ended before its time.

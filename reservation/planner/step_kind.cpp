@@ -42,7 +42,11 @@ bool is_declared(const StepShape& shape, const Options& options) {
 }
 
 bool may_be_parallel(const StepShape& shape, const Options& options) {
+    // A terminal's step gets the PMI that it asks for. As it may be a shell, it still only claims.
+    StepShape without_terminal = shape;
+    without_terminal.pty = false;
     return is_declared(shape, options) ||
+           (options.pmi == true && !may_start_ranks(without_terminal)) ||
            (!may_start_ranks(shape) &&
             (shape.has_mpi_type || (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes)));
 }

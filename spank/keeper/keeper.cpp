@@ -146,6 +146,7 @@ void Keeper::prepare_tasks(const spank::Hello& first) {
     for (const pid_t pid : {stepd, first.pid}) {
         if (const auto process = find_process(pid)) known.push_back(*process);
     }
+    if (voter_) voter_->share_files_with(first.pid);
     cgroup_.learn_from(first.pid);
     contain_agent();
     books_.set_lifetimes(scope_in(cgroup_.of_tasks()), scope_in(cgroup_.of_extern_step()),

@@ -1,5 +1,10 @@
 #include "spank/keeper/voter.hpp"
 
+#include <fcntl.h>
+#include <linux/nsfs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
 #include "common/text.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
 #include "spank/programs.hpp"
@@ -12,6 +17,23 @@ namespace {
 // A PMI server first hands its ranks' data to srun.
 std::chrono::seconds exit_timeout(const Step& step) {
     return std::chrono::seconds(step.pmi ? 10 : 3);
+}
+
+bool is_own_namespace(const Fd& other, const char* own) {
+    struct stat theirs {
+    }, ours{};
+    return ::fstat(other.get(), &theirs) == 0 && ::stat(own, &ours) == 0 &&
+           theirs.st_ino == ours.st_ino;
+}
+
+// Nothing if it is the keeper's own, or a container's, which the user has made.
+Fd mounts_of_job(pid_t task) {
+    Fd mounts(::open(fmt::format("/proc/{}/ns/mnt", task).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!mounts || is_own_namespace(mounts, "/proc/self/ns/mnt") ||
+        !is_own_namespace(Fd(::ioctl(mounts.get(), NS_GET_USERNS)), "/proc/self/ns/user")) {
+        return {};
+    }
+    return mounts;
 }
 
 }  // namespace
@@ -27,7 +49,17 @@ Voter::Voter(Loop& loop, const Step& step, Books& books, WaitingRoom& room, Book
     if (const auto started = start_agent(); !started) cut_off_ = started.error().message;
 }
 
-Result<> Voter::start_agent() {
+void Voter::share_files_with(pid_t task) {
+    const Fd mounts = step_.pmi && agent_pid_ > 0 ? mounts_of_job(task) : Fd();
+    if (!mounts) return;
+    watch_.cancel();
+    reap(std::exchange(agent_pid_, 0), {});
+    cut_off_.reset();
+    if (const auto started = start_agent(mounts.get()); !started)
+        cut_off_ = started.error().message;
+}
+
+Result<> Voter::start_agent(int mount_namespace) {
     const spank::Invitation& invitation = step_.invitation;
     if (invitation.port == 0)
         return fail("{}", invitation.problem.empty()
@@ -39,7 +71,8 @@ Result<> Voter::start_agent() {
         start_helper({.argv = {spank::program_beside_this("berth-agent"), step_.name()},
                       .environment = spank::helper_environment(),
                       .fd = sockets->second.get(),
-                      .user = step_.user()});
+                      .user = step_.user(),
+                      .mount_namespace = mount_namespace});
     if (!pid) return pass_on(pid);
     agent_pid_ = *pid;
     agent_ = std::move(sockets->first);

@@ -20,6 +20,10 @@ class Voter {
           Handlers handlers);
     ~Voter() { dismiss_agent(); }
 
+    // Starts the agent anew in the task's mount namespace, if Slurm has given the job one, as the
+    // tasks must see the agent's files in /tmp.
+    void share_files_with(pid_t task);
+
     // All tasks have arrived.
     void begin(StepRequest request, int member);
     // A task has ended before the verdict.
@@ -33,7 +37,7 @@ class Voter {
     bool decided() const { return decided_; }
 
   private:
-    Result<> start_agent();
+    Result<> start_agent(int mount_namespace = -1);
     void hear_agent();
     void obey(const vote::Order& order);
     void try_to_reserve();

@@ -6,6 +6,7 @@
 //     berth-probe cores NODE             the cores that Slurm schedules
 //     berth-probe job NODE JOB...        what the controller says of each, a line each
 //     berth-probe kill JOB STEP          has the controller kill a step
+//     berth-probe prolog JOB STEP NODES  "yes" if a Prolog may be keeping the step from one of them
 //     berth-probe contexts GRES N        N, or the most contexts of any node if that is less
 #include <filesystem>
 #include <span>
@@ -63,6 +64,14 @@ Result<int> most_contexts_up_to(int wanted, const std::string& gres) {
     });
 }
 
+// A step that has ended on a node looks like one that has not begun, so the site must have a
+// Prolog.
+bool may_be_in_prolog(uint32_t job, uint32_t step, const std::string& nodes) {
+    const auto path = cli::find_slurm_conf(read_environment());
+    const auto conf = cli::read_slurm_conf(path.value_or(""), "");
+    return (!conf || conf->settings.contains("prolog")) && !slurm::has_step(job, step, nodes);
+}
+
 Result<std::string> answer(const std::vector<std::string>& words) {
     if (words.size() == 3 && words[0] == "node") return describe_node(words[2]);
     slurm::start_client();
@@ -70,6 +79,12 @@ Result<std::string> answer(const std::vector<std::string>& words) {
         return slurm::kill_step(parse_number<uint32_t>(words[1]).value_or(0),
                                 parse_number<uint32_t>(words[2]).value_or(0))
             .map([] { return std::string("{}"); });
+    }
+    if (words.size() == 4 && words[0] == "prolog") {
+        return may_be_in_prolog(parse_number<uint32_t>(words[1]).value_or(0),
+                                parse_number<uint32_t>(words[2]).value_or(0), words[3])
+                   ? "yes"
+                   : "no";
     }
     if (words.size() == 3 && words[0] == "contexts") {
         return most_contexts_up_to(parse_number<int>(words[2]).value_or(0), words[1])

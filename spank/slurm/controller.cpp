@@ -110,6 +110,17 @@ Result<Amounts> ask_gres_of_nodes(const std::string& gres) {
     return counts;
 }
 
+bool has_step(uint32_t job, uint32_t step, std::string nodes) {
+    slurm_step_id_t id{};
+    id.job_id = job;
+    id.step_id = step;
+    id.step_het_comp = NO_VAL;
+    job_step_pids_response_msg_t* answer = nullptr;
+    const int status = slurm_job_step_get_pids(&id, nodes.data(), &answer);
+    slurm_job_step_pids_response_msg_free(answer);
+    return status == SLURM_SUCCESS;
+}
+
 Result<> kill_step(uint32_t job, uint32_t step) {
 #if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
     slurm_step_id_t id{};

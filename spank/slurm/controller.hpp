@@ -23,4 +23,7 @@ Result<Amounts> ask_gres_of_nodes(const std::string& gres);
 
 Result<> kill_step(uint32_t job, uint32_t step);
 
+// Whether the slurmd of each of `nodes` says that the step is running there.
+bool has_step(uint32_t job, uint32_t step, std::string nodes);
+
 }  // namespace berth::slurm

@@ -46,7 +46,9 @@ TEST(StepKind, WhatOnlyStartsRanksIsNeverDeclared) {
                                       {.external_launcher = true},
                                       {.command = "/opt/bin/prted"}}) {
         EXPECT_TRUE(may_start_ranks(launcher));
-        EXPECT_FALSE(may_be_parallel(launcher, {.contexts = 2, .pmi = true}));
+        EXPECT_FALSE(is_declared(launcher, {.contexts = 2, .pmi = true}));
+        EXPECT_FALSE(may_be_parallel(launcher, {.contexts = 2}));
+        EXPECT_EQ(may_be_parallel(launcher, {.pmi = true}), launcher.pty);
     }
 }
 

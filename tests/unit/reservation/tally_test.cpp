@@ -8,15 +8,18 @@ namespace berth::vote {
 
 class TallyTest : public testing::Test {
   protected:
-    static Tally make_tally() {
+    Tally make_tally() {
         return Tally(
             {.step_name = "1.0",
              .expand =
                  [](const std::string&) {
                      return std::vector<std::string>{"n0", "n1", "n2"};
                  },
-             .compress = [](const std::vector<std::string>& nodes) { return join(nodes, ","); }});
+             .compress = [](const std::vector<std::string>& nodes) { return join(nodes, ","); },
+             .may_be_in_prolog = [this](const auto&) { return in_prolog; }});
     }
+
+    bool in_prolog = false;
 
     Effects cast(int member, Answer answer, int round = 0) {
         Ballot ballot = policy;
@@ -105,6 +108,32 @@ TEST_F(TallyTest, AStepKeepsItsPmiThroughAFaultOfTheLedgerButNotThroughALostAgen
         EXPECT_EQ(order.command, loses_agent ? Command::refuse : Command::unmanaged);
         EXPECT_EQ(order.step_name, loses_agent ? "" : "1.0");
     }
+}
+
+TEST_F(TallyTest, TheOthersHoldNothingWhileANodeIsInItsPrologAndVoteAgainWhenItComes) {
+    in_prolog = true;
+    cast(0, Answer::yes);
+    cast(1, Answer::yes);
+    tally.alarm(Alarm::late);
+    const Effects effects = tally.alarm(Alarm::round);
+    EXPECT_EQ(effects.order.value().command, Command::release);
+    EXPECT_THAT(effects.say, testing::ElementsAre(testing::HasSubstr("start it on n2")));
+    EXPECT_FALSE(tally.alarm(Alarm::late).order);
+    EXPECT_EQ(cast(2, Answer::yes).order.value().command, Command::retry);
+    cast(0, Answer::yes, 1);
+    cast(1, Answer::yes, 1);
+    EXPECT_EQ(cast(2, Answer::yes, 1).order.value().command, Command::admit);
+}
+
+TEST_F(TallyTest, ANodeThatIsPastItsPrologAndStaysSilentIsAFault) {
+    in_prolog = true;
+    cast(0, Answer::yes);
+    tally.alarm(Alarm::late);
+    tally.alarm(Alarm::round);
+    in_prolog = false;
+    EXPECT_FALSE(tally.alarm(Alarm::late).order);
+    EXPECT_EQ(tally.alarm(Alarm::late).order.value().command, Command::retry);
+    EXPECT_EQ(cast(0, Answer::yes, 1).order.value().command, Command::unmanaged);
 }
 
 TEST_F(TallyTest, AShortageCountsForMoreThanAFault) {
