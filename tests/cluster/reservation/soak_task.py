@@ -7,7 +7,6 @@ too few to be had, Berth has granted something twice, and the task leaves a file
 
 import fcntl
 import os
-import subprocess
 import sys
 import time
 
@@ -32,5 +31,5 @@ if len(held) < wanted:
 
 print("granted" if "BERTH_GRANT" in os.environ else "capped", flush=True)
 if program:
-    subprocess.run(program, check=False)
+    os.spawnv(os.P_WAIT, program[0], program)
 time.sleep(float(seconds))

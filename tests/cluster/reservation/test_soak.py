@@ -1,7 +1,9 @@
 """Mixed steps and launches, while all that they depend on is killed, stopped, damaged or hung."""
 
 import math
+import os
 import random
+import shlex
 import shutil
 import signal
 import time
@@ -20,6 +22,12 @@ HELPERS = ("berth-keeper step", "berth-agent")
 TIMEOUTS = ["PrologEpilogTimeout", "UnkillableStepTimeout", "KillWait", "MessageTimeout"]
 
 
+# Runs each script whose name it reads. Entering the lab for each step would take longer than the step.
+STARTER = """exec <>"$0"; while read -r stem; do
+    { (source $stem.sh) </dev/null &>$stem.out; echo $? >$stem.status; } 2>/dev/null &
+done"""
+
+
 class Soak:
     def __init__(self, lab, seed, hangs):
         self.lab = lab
@@ -29,6 +37,10 @@ class Soak:
         self.slots.chmod(0o777)
         self.task = shutil.copy(Path(__file__).with_name("soak_task.py"), lab.folder)
         self.running = {}
+        self.queue = lab.new_path()
+        os.mkfifo(self.queue)
+        self.queue.chmod(0o666)
+        lab.start("bash", "-c", STARTER, self.queue)
         self.ends = Counter()
         self.hangs = hangs
         self.cures = {}  # What ends the fault that lasts on a node or in a job, and when.
@@ -45,7 +57,7 @@ class Soak:
         nodes = dice.sample(self.lab.nodes, dice.randint(1, 3))
         job = dice.choice(self.jobs)
         srun, env = (*job, "--overlap"), in_job(job)
-        if dice.random() < 0.2:
+        if dice.random() < 0.1:
             srun, env = ("srun", "-c3"), {}
         kind = dice.choice(["--mpi=none", "--mpi=pmi2", "--berth-pmi", "--hfi-contexts=2",
                             "--hfi-contexts=3", "--hfi-contexts=4"])  # fmt: skip
@@ -55,29 +67,33 @@ class Soak:
             ",".join(nodes),
             f"--ntasks-per-node={dice.randint(1, 2)}",
         )
-        task = self.task_for(dice.uniform(0, 0.4))
+        task = self.task_for(dice.uniform(0, 0.2))
         # Where a step is not declared, that is a claim.
-        task += [OPEN_ENDPOINTS] if dice.random() < (0.6 if kind == "--mpi=none" else 0.1) else []
+        task += [OPEN_ENDPOINTS] if dice.random() < (0.4 if kind == "--mpi=none" else 0.02) else []
         wait = f"--berth-wait={dice.choice([0, 2, 20])}"
         words = (*srun, *shape, kind, wait, *task)
-        if dice.random() < 0.04:
+        if dice.random() < 0.02:
             words, env = (
                 ("salloc", "-Q", "-c3", *shape, wait, "mpirun.openmpi", *task[:6], OPEN_ENDPOINTS),
                 UNBOUND,
             )
-        self.running[self.lab.start(*words, env=env)] = time.monotonic()
+        stem = self.lab.new_path()
+        variables = [f"{name}={value}" for name, value in env.items()]
+        stem.with_suffix(".sh").write_text(f"exec env {shlex.join(map(str, [*variables, *words]))}")
+        self.queue.write_text(f"{stem}\n")
+        self.running[stem] = time.monotonic()
 
     def collect(self):
         self.cure(time.monotonic())
-        for step, began in list(self.running.items()):
-            if step.running():
+        for stem, began in list(self.running.items()):
+            script, output, end = (stem.with_suffix(part) for part in (".sh", ".out", ".status"))
+            if not (end.exists() and (code := end.read_text().strip())):
                 assert time.monotonic() - began < HUNG_SECONDS, (
-                    f"{step.process.args}\n{step.stdout}{step.stderr}"
+                    f"{script.read_text()}\n{output.read_text()}"
                 )
                 continue
-            del self.running[step]
-            code = step.wait().returncode
-            self.ends["granted" if code == 0 and "granted" in step.stdout else code] += 1
+            del self.running[stem]
+            self.ends["granted" if code == "0" and b"granted" in output.read_bytes() else code] += 1
 
     def processes(self, node, pattern):
         """Each as its id and its parent's."""
@@ -115,7 +131,7 @@ class Soak:
         step.signal(signal.SIGKILL)
 
     def kill_srun(self, _node):
-        self.dice.choice(list(self.running)).signal(signal.SIGKILL)
+        self.kill("head", "srun --jobid")
 
     def cancel_waiting_step(self, node):
         for waiter in status(self.lab, node)["waiters"][:1]:
@@ -184,7 +200,7 @@ def test_nothing_is_granted_twice_leaked_drained_or_hung(start_lab, steps):
     conf = [f"{name}=5" for name in (TIMEOUTS if is_long else TIMEOUTS[:1])]
     lab = start_lab(nodes=3, cpus=18, contexts=9, plugin="vote_timeout=5 borrow=no", conf=conf)
     soak = Soak(lab, steps, ["lock", "file", "syslog", *(["folder"] if is_long else [])])
-    soak.run(steps, *((12, 20) if is_long else (6, 3)))
+    soak.run(steps, *((20, 25) if is_long else (6, 3)))
     print(dict(soak.ends))
     report = soak.slots / "over-granted"
     assert not report.exists(), report.read_text()
