@@ -22,7 +22,7 @@ HELPERS = ("berth-keeper step", "berth-agent")
 TIMEOUTS = ["PrologEpilogTimeout", "UnkillableStepTimeout", "KillWait", "MessageTimeout"]
 
 
-# Runs each script whose name it reads. Entering the lab for each step would take longer than the step.
+# Runs each script whose name it reads. Entering the lab anew would take longer than a step does.
 STARTER = """exec <>"$0"; while read -r stem; do
     { (source $stem.sh) </dev/null &>$stem.out; echo $? >$stem.status; } 2>/dev/null &
 done"""
