@@ -24,9 +24,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Above the keeper's slowest silent stretch: a node's first probe, the controller and the ledger.
-constexpr std::chrono::seconds kKeeperTimeout{20};
-constexpr std::chrono::seconds kAgentTimeout{40};
+// Well above the keeper's slowest silent stretch: a node's first probe, and the controller.
+constexpr std::chrono::seconds kKeeperTimeout{30};
 
 // Sends a packet to the keeper with a new socket, and returns this end for the answers.
 Result<Fd> ask_keeper(uint16_t type, std::string_view body) {
@@ -102,7 +101,7 @@ void hide_slurms_pmi(Environment& user) {
 }
 
 Result<> join_pmi(const Fd& socket, Edits& edits) {
-    const auto packet = await_packet(socket, Clock::now() + kAgentTimeout, "berth-agent");
+    const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
     auto reply = decode<agent::PmiReply>(packet->body);
     if (!reply) return pass_on(reply);
