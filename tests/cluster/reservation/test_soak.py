@@ -47,7 +47,9 @@ class Soak:
         for node in lab.nodes:
             lab.on(node, "mkdir", "-p", "/run/berth")
             lab.on(node, "mount", "-t", "tmpfs", "-o", "size=1m,mode=755", "ledger", "/run/berth")
-        self.jobs = [allocate(lab, "-N3", "--ntasks-per-node=6") for _ in range(2)]
+        # An srun that finds its job suspended would sleep for minutes before it tried again.
+        shape = ("-N3", "--ntasks-per-node=6")
+        self.jobs = [(*allocate(lab, *shape), "--immediate=5") for _ in range(2)]
 
     def task_for(self, seconds):
         return ["/usr/bin/python3", "-IS", self.task, self.slots, seconds, QUOTA]
@@ -162,10 +164,17 @@ class Soak:
             self.lasts(node, lambda: self.lab.on(node, "kill", "-CONT", *victims, check=False))
 
     def suspend_job(self, _node):
-        job = in_job(self.dice.choice(self.jobs))["SLURM_JOB_ID"]
-        if "head" not in self.cures:
-            self.lab.on("head", "scontrol", "suspend", job)
-            self.lasts("head", lambda: self.lab.on("head", "scontrol", "resume", job))
+        if "head" in self.cures:
+            return
+        job = self.jobs.pop(self.dice.randrange(2))
+        number = in_job(job)["SLURM_JOB_ID"]
+        self.lab.on("head", "scontrol", "suspend", number)
+
+        def resume():
+            self.lab.on("head", "scontrol", "resume", number)
+            self.jobs.append(job)
+
+        self.lasts("head", resume)
 
     def corrupt_ledger(self, node):
         shred = ("-type", "f", "!", "-name", "filler", "-exec", "shred", "-n1", "{}", "+")
