@@ -35,7 +35,7 @@ def guest(site):
     with Guest(
         "--cores=2", "--nodes=2", "--plugin=qps=64 vote_timeout=120", *SITES[site]
     ) as booted:
-        booted.run("srun", "true", user=True)  # It probes the node, which is slow here.
+        booted.warm_up()
         yield booted
 
 

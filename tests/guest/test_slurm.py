@@ -39,6 +39,7 @@ REPORT = """while read -r name cpus; do [[ $name != Cpus_allowed_list: ]] || bre
 def guest():
     shape = ("--sockets=2", "--cores=2", "--threads=2")
     with Guest(*shape, f"--plugin=qps={QPS} verbs_objects={OBJECTS}") as booted:
+        booted.warm_up()
         yield booted
 
 
@@ -168,8 +169,6 @@ class TestInAnAllocationOfTheWholeNode:
     def job(self, guest):
         granted = guest.run("salloc", "--no-shell", "--exclusive", user=True).stderr
         number = re.search(r"Granted job allocation (\d+)", granted)[1]
-        # A job's first step probes the node, which an emulated CPU cannot do beside 64 new tasks.
-        srun(guest, f"--jobid={number}", "-n1", "true")
         yield f"--jobid={number}"
         guest.run("scancel", number)
 

@@ -20,7 +20,7 @@ import shutil
 import subprocess
 from collections import Counter
 
-from support.lab import BUILD, ROOT, Background, make_shared_folder, wait_until
+from support.lab import BIN, BUILD, ROOT, Background, make_shared_folder, wait_until
 
 GUEST = ROOT / "contrib/lab/guest"
 
@@ -73,6 +73,8 @@ class Guest:
             self.new_path(),
             stdin=subprocess.PIPE,
             cwd=self.folder,
+            # Linux may share the CPUs out by session, and each of a lab's daemons has its own.
+            start_new_session=True,
             env=environment | {"BERTH_BUILD": str(BUILD)},
         )
 
@@ -83,6 +85,14 @@ class Guest:
         self._machine.process.terminate()
         self._machine.process.wait(self.timeout)
         shutil.rmtree(self.folder)
+
+    def warm_up(self):
+        """For a guest with the plugin. A node's first step probes it under a time limit, in which
+        an emulated CPU cannot also fetch the programs from the host."""
+        self.run("true")
+        self.run("berth", "inventory")
+        self.shell(f"cat {BIN}/berth-{{keeper,probe,agent}} >/dev/null")
+        self.run("srun", "true", user=True)
 
     def assert_running(self):
         assert self._machine.running(), f"the guest has stopped:\n{self._machine.stderr}"
