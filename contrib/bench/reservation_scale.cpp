@@ -2,10 +2,12 @@
 // and prints the medians as JSON, in milliseconds.
 #include <filesystem>
 
+#include "common/file.hpp"
 #include "common/subprocess.hpp"
 #include "contrib/bench/berth_bench.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/ledger/ledger.hpp"
+#include "reservation/ledger/ledger_format.hpp"
 #include "reservation/ledger/processes.hpp"
 
 namespace berth {
@@ -42,7 +44,7 @@ double time_planner(const Inventory& node, int ranks) {
     });
 }
 
-// What one more step costs: lock, read, check every step's processes, plan, store and drop.
+// What one more step costs: read, check every step's processes, lock, plan, store and drop.
 double time_ledger(const Inventory& node, uint32_t steps) {
     std::string folder = "/dev/shm/berth-bench-XXXXXX";
     if (::mkdtemp(folder.data()) == nullptr) std::abort();
@@ -51,14 +53,13 @@ double time_ledger(const Inventory& node, uint32_t steps) {
         return StepEntry{job, 0,     ::getuid(),        task, {find_process(task).value()}, 0,
                          1,   false, {{{"hfi1_0", 1}}}, {0}};
     };
-    {
-        Ledger ledger(folder, node.devices);
-        if (!ledger.lock()) std::abort();
-        for (uint32_t job = 1; job <= steps; ++job) {
-            tasks.push_back(start_helper({{"/bin/sleep", "600"}}).value());
-            if (!ledger.store(JobEntry{job}) || !ledger.store(entry_for(job, tasks.back()), "{}"))
-                std::abort();
-        }
+    if (!Ledger(folder, node.devices).lock()) std::abort();  // It makes the folders.
+    for (uint32_t job = 1; job <= steps; ++job) {
+        tasks.push_back(start_helper({{"/bin/sleep", "600"}}).value());
+        const StepEntry entry = entry_for(job, tasks.back());
+        if (!replace_file(folder + "/ledger/" + file_name(entry), entry_text(entry, boot_id()),
+                          0644))
+            std::abort();
     }
     const Policy policy;
     const StepEntry newcomer = entry_for(steps + 1, tasks[0]);
