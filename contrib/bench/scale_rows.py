@@ -80,8 +80,13 @@ def model(bench: Bench) -> None:
     ms_each, mib_each = ((mapped[key] - unmapped[key]) / ranks for key in ("agent_ms", "agent_mib"))
     print(f"    Mapping a rank takes {1000 * ms_each:.0f} us and {1024 * mib_each:.1f} KiB")
     node = one_node_of(bench, MODEL_NODES)
-    handshake = statistics.median(float(output_of(PEERS / "handshakes")) for _ in range(5))
-    print(f"Opening a link takes {1000 * handshake:.0f} us, at both ends together")
+    runs = [json.loads(output_of(PEERS / "handshakes")) for _ in range(5)]
+    link = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    print(
+        f"A link takes {1000 * link['loop_ms']:.0f} us of CPU on srun's loop, and"
+        f" {1000 * link['threads_ms']:.0f} us on one of its {link['threads']} handshake threads"
+    )
+    handshake = max(link["loop_ms"], link["threads_ms"] / link["threads"])
     figures = simulate(MODEL_NODES)
     depth = figures["fence"]["rounds"] // 2
 
@@ -93,12 +98,13 @@ def model(bench: Bench) -> None:
     ranks = MODEL_NODES * RANKS_EACH
     print(
         f"A MODEL of {ranks:,} ranks, with {HOP_MS} ms a hop, {BYTES_PER_MS * 8e-6:.0f} Gbit/s"
-        " links and a core for each rank. Slurm's own launch is left out."
+        " links and a core for each rank and thread."
+        " Slurm's own launch is left out."
     )
     print_parts(
         "To the end of the first fence",
         {
-            "srun's handshakes, one after another": MODEL_NODES * handshake,
+            "srun's links, on its busiest thread": MODEL_NODES * handshake,
             "the vote and the layout": on_the_wire("vote") + on_the_wire("layout"),
             "the agent": node["agent_ms"],
             "PMIx_Init in one rank": node["client_ms"],

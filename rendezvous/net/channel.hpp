@@ -39,6 +39,8 @@ class Channel {
     // Handshake bytes that are due to the peer.
     std::string take_output() { return std::exchange(output_, {}); }
 
+    // The caller has shown that it speaks this protocol, though not yet who it is.
+    bool greeted() const { return stage_ != Stage::greeting; }
     bool authenticated() const { return stage_ == Stage::header || stage_ == Stage::body; }
 
     // The bytes that carry a message. Only once authenticated, and within kMaxMessageBytes.

@@ -9,7 +9,9 @@ using namespace std::chrono_literals;
 constexpr size_t kLinkQueueBytes = 4 * kMaxMessageBytes;
 constexpr auto kIdleProbeInterval = 30s;
 constexpr auto kLivenessInterval = 250ms;
-constexpr auto kLivenessTimeout = 3500ms;
+constexpr auto kNoticeableSilence = 3500ms;
+// A listener whose table is full drops the callers that have not spoken, every few seconds.
+constexpr int kRedials = 8;
 
 }  // namespace
 
@@ -18,6 +20,7 @@ Link::Link(Loop& loop, Channel::Role role, const Secret& secret)
 
 LinkPtr Link::connect(Loop& loop, const std::string& host, uint16_t port, const Secret& secret) {
     LinkPtr link(new Link(loop, Channel::Role::caller, secret));
+    link->redials_left_ = kRedials;
     const auto addresses = resolve_host(host);
     if (addresses) {
         for (const auto& address : *addresses) link->untried_.push_back({address, port});
@@ -32,22 +35,43 @@ LinkPtr Link::answer(Loop& loop, Fd socket, const Secret& secret) {
     return link;
 }
 
+Link::Parked Link::park() {
+    ended_ = true;
+    return {stream_->release(), std::move(channel_), std::exchange(unheard_, {})};
+}
+
+void Link::unpark(Loop& loop, const Secret& secret, Parked parked,
+                  const std::function<void(LinkPtr)>& on_link) {
+    const LinkPtr link(new Link(loop, Channel::Role::answerer, secret));
+    link->channel_ = std::move(parked.channel);
+    link->open_stream(std::move(parked.socket));
+    link->unheard_ = std::move(parked.unheard);
+    on_link(link);
+    link->deliver();
+}
+
 void Link::call_next_address(const Error& last_failure) {
     if (untried_.empty()) return end_soon(last_failure);
-    auto socket = start_connecting(untried_.front());
+    called_ = untried_.front();
+    auto socket = start_connecting(called_);
     untried_.erase(untried_.begin());
     if (!socket) return call_next_address(socket.error());
     channel_ = Channel(Channel::Role::caller, secret_);
     start(std::move(*socket));
 }
 
-void Link::start(Fd socket) {
-    tune_socket(socket.get(), kIdleProbeInterval);
+void Link::open_stream(Fd socket) {
     auto stream = Stream::open(loop_, std::move(socket), kLinkQueueBytes,
                                {.on_bytes = [this](std::string_view bytes) { receive(bytes); },
-                                .on_end = [this](const Error& why) { end(why); }});
+                                .on_end = [this](const Error& why) { hear_end(why); }});
     if (!stream) return end_soon(stream.error());
     stream_ = std::move(*stream);
+}
+
+void Link::start(Fd socket) {
+    open_stream(std::move(socket));
+    if (!stream_) return;
+    tune();
     stream_->write(channel_.take_output());
     deadline_ = Timer(loop_, kHandshakeDeadline, [this] {
         end({fmt::format("no handshake within {} s", kHandshakeDeadline.count()), ETIMEDOUT});
@@ -60,9 +84,15 @@ void Link::receive(std::string_view bytes) {
     auto messages = channel_.receive(bytes);
     if (!messages) return end(messages.error());
     stream_->write(channel_.take_output());
+    unheard_ = std::move(*messages);
     if (!was_ready && channel_.authenticated()) become_ready();
-    for (Message& message : *messages) {
-        const bool dropped = self.use_count() == 1;
+    deliver();
+}
+
+// The caller holds a pointer to the link.
+void Link::deliver() {
+    for (Message& message : std::exchange(unheard_, {})) {
+        const bool dropped = weak_from_this().use_count() == 1;
         if (dropped || !is_open()) return;
         if (const auto handler = on_message_) handler(std::move(message));
     }
@@ -101,18 +131,45 @@ void Link::close(Task done, std::chrono::milliseconds timeout) {
     });
 }
 
+void Link::tolerate_silence(std::chrono::seconds limit) {
+    silence_limit_ = limit;
+    tune();
+}
+
 void Link::watch_closely(bool closely) {
-    if (!stream_ || closely == liveness_timer_.pending()) return;
-    tune_socket(stream_->fd(), closely ? 1s : kIdleProbeInterval);
+    closely_ = closely;
+    if (!stream_ || silent_since_ || closely == liveness_timer_.pending()) return;
+    tune();
     liveness_timer_.cancel();
     if (closely) check_liveness();
 }
 
+void Link::tune() {
+    if (stream_) probe_when_idle(stream_->fd(), closely_ ? 1s : kIdleProbeInterval, silence_limit_);
+}
+
+// A silence that has been noticed is watched to its end.
 void Link::check_liveness() {
     liveness_timer_ = Timer(loop_, kLivenessInterval, [this] {
-        if (!stream_ || unanswered_for(stream_->fd()) < kLivenessTimeout) return check_liveness();
-        end({"the host no longer answers", ETIMEDOUT});
+        if (!stream_) return;
+        const auto now = std::chrono::steady_clock::now();
+        const bool silent = unanswered_for(stream_->fd()) >= kNoticeableSilence;
+        if (silent && silent_since_ && now - *silent_since_ >= silence_limit_)
+            return end({"the host no longer answers", ETIMEDOUT});
+        check_liveness();
+        if (silent == silent_since_.has_value()) return;
+        silent_since_ = silent ? std::optional(now - kNoticeableSilence) : std::nullopt;
+        watch_closely(closely_);
+        if (const auto handler = on_silence_) handler(silent);
     });
+}
+
+// No message is sent before the listener has answered, so none can arrive twice.
+void Link::hear_end(const Error& why) {
+    const bool hung_up = why.code == 0 || why.code == ECONNRESET || why.code == EPIPE;
+    if (hung_up && !channel_.authenticated() && redials_left_-- > 0)
+        untried_.insert(untried_.begin(), called_);
+    end(why);
 }
 
 void Link::end(const Error& why) {
@@ -126,6 +183,7 @@ void Link::end(const Error& why) {
     const LinkPtr self = shared_from_this();
     on_ready_ = nullptr;
     on_message_ = nullptr;
+    on_silence_ = nullptr;
     const auto on_lost = std::exchange(on_lost_, nullptr);
     const Task on_closed = std::exchange(on_closed_, nullptr);
     if (on_closed) on_closed();

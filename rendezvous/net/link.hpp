@@ -19,12 +19,27 @@ using LinkPtr = std::shared_ptr<Link>;
 class Link : public std::enable_shared_from_this<Link> {
   public:
     // Tries each address of `host` in turn. The link can be used at once: messages wait for the
-    // handshake, and a failure to connect reaches on_lost. Resolving a name blocks.
+    // handshake, and a failure to connect reaches on_lost. A listener that hangs up before it has
+    // answered is called again. Resolving a name blocks.
     static LinkPtr connect(Loop& loop, const std::string& host, uint16_t port,
                            const Secret& secret);
 
     // The answering end of a connection that was just accepted.
     static LinkPtr answer(Loop& loop, Fd socket, const Secret& secret);
+
+    // A link on its way from one loop to another. Only an answering end can move, from within
+    // its on_ready handler.
+    struct Parked {
+        Fd socket;
+        Channel channel;
+        std::vector<Message> unheard;
+    };
+    // The link may then only be dropped.
+    Parked park();
+    // Calls `on_link`, which must keep the link and set its handlers, and then gives them the
+    // unheard messages.
+    static void unpark(Loop& loop, const Secret& secret, Parked parked,
+                       const std::function<void(LinkPtr)>& on_link);
 
     // The peer has proved that it knows the secret.
     void on_ready(Task handler) { on_ready_ = std::move(handler); }
@@ -39,10 +54,16 @@ class Link : public std::enable_shared_from_this<Link> {
     // peer does. The link must be kept until then. No more messages are received.
     void close(Task done = {}, std::chrono::milliseconds timeout = std::chrono::seconds(10));
 
-    // A host that vanishes is normally noticed after minutes, so a brief outage costs no job.
-    // While somebody is waiting for the peer, this makes it less than four seconds.
-    void watch_closely(bool closely);
+    // The link is lost once the peer's host has been silent for this long: within seconds while it
+    // is watched closely, and otherwise up to a minute and a half later.
+    void tolerate_silence(std::chrono::seconds limit);
 
+    // While somebody is waiting for the peer, this has on_silence hear within seconds when its host
+    // stops answering, and when it answers again.
+    void watch_closely(bool closely);
+    void on_silence(std::function<void(bool silent)> handler) { on_silence_ = std::move(handler); }
+
+    bool greeted() const { return channel_.greeted(); }
     bool is_open() const { return !ended_ && !closing_; }
     std::string local_address() const;
 
@@ -51,7 +72,11 @@ class Link : public std::enable_shared_from_this<Link> {
     void call_next_address(const Error& last_failure);
     void start(Fd socket);
     void receive(std::string_view bytes);
+    void open_stream(Fd socket);
+    void deliver();
     void become_ready();
+    void hear_end(const Error& why);
+    void tune();
     void check_liveness();
     void end(const Error& why);
     void end_soon(const Error& why);
@@ -61,8 +86,15 @@ class Link : public std::enable_shared_from_this<Link> {
     Channel channel_;
     std::unique_ptr<Stream> stream_;
     std::vector<HostPort> untried_;
-    std::vector<Message> unsent_;  // Until the handshake is over.
+    HostPort called_;
+    int redials_left_ = 0;
+    std::chrono::seconds silence_limit_ = kDefaultSilenceLimit;
+    std::optional<std::chrono::steady_clock::time_point> silent_since_;
+    std::function<void(bool)> on_silence_;
+    std::vector<Message> unsent_;   // Until the handshake is over.
+    std::vector<Message> unheard_;  // Only while on_ready runs.
     Timer deadline_, close_timer_, liveness_timer_;
+    bool closely_ = false;
     bool closing_ = false;
     bool ended_ = false;
     Task on_ready_, on_closed_;

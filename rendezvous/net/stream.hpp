@@ -30,6 +30,12 @@ class Stream {
 
     int fd() const { return socket_.get(); }
 
+    // Gives up the socket. The stream may then only be destroyed.
+    Fd release() {
+        watch_.cancel();
+        return std::move(socket_);
+    }
+
   private:
     Stream(Fd socket, size_t queue_limit, Handlers handlers);
     void read();

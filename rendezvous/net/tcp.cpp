@@ -1,6 +1,7 @@
 #include "rendezvous/net/tcp.hpp"
 
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <sodium.h>
 
 #include <algorithm>
@@ -81,6 +82,14 @@ Result<Fd> listen_on(const std::string& address, PortRange ports) {
         if (socket || socket.error().code != EADDRINUSE) return socket;
     }
     return fail("every port from {} to {} is in use", ports.first, ports.last);
+}
+
+void probe_when_idle(int socket, std::chrono::seconds interval, std::chrono::seconds limit) {
+    constexpr int kMostProbes = 127;  // That Linux will count.
+    interval = std::max(interval, limit / (kMostProbes - 2) + std::chrono::seconds(1));
+    tune_socket(socket, interval);
+    const int probes = static_cast<int>(limit / interval) + 2;
+    ::setsockopt(socket, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
 }
 
 HostPort local_host_port(int socket) {

@@ -13,6 +13,11 @@
 
 namespace berth {
 
+// How long a peer's host may be silent before its link is lost. Linux gives up on data that is not
+// acknowledged after a little more than the maximum.
+inline constexpr std::chrono::seconds kDefaultSilenceLimit{300};
+inline constexpr std::chrono::seconds kMaxSilenceLimit{900};
+
 // Both ends are included. {0, 0} lets the kernel choose.
 struct PortRange {
     uint16_t first = 0;
@@ -33,6 +38,9 @@ Result<Fd> start_connecting(const HostPort& peer);
 
 // On a free port of `ports`. An empty `address` means every address of this host.
 Result<Fd> listen_on(const std::string& address, PortRange ports);
+
+// Has the kernel probe an idle peer about every `interval`, and bear its silence for `limit`.
+void probe_when_idle(int socket, std::chrono::seconds interval, std::chrono::seconds limit);
 
 HostPort local_host_port(int socket);
 

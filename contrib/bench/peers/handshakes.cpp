@@ -1,32 +1,83 @@
-// Prints the milliseconds that it takes to open one link over loopback and pass a message each way,
-// as srun does with every node. One thread plays both ends, so srun's own part is less.
+// Prints, as JSON, the milliseconds of CPU time that srun spends to take one link over loopback and
+// pass a message each way: on its loop, and on the listener's threads together. Another process
+// plays the nodes.
+#include <sys/resource.h>
+
+#include <ctime>
+
+#include "common/subprocess.hpp"
 #include "rendezvous/net/listener.hpp"
 
 // Any failure throws.
-int main() {
-    using namespace berth;
-    constexpr int kLinks = 400;  // Both ends fit in the usual limit on descriptors.
-    const auto loop = Loop::create().value();
-    const Secret secret = Secret::generate().value();
-    std::vector<LinkPtr> links;
-    const auto echo = [&](const LinkPtr& link) {
-        links.push_back(link);
-        link->on_message([raw = link.get()](const Message& m) { raw->send(m.type, m.body); });
-    };
-    const auto listener = Listener::open(*loop, secret, {}, echo, "127.0.0.1").value();
+namespace berth {
+namespace {
 
+constexpr int kLinks = 4000;
+
+double milliseconds_on(clockid_t clock) {
+    timespec time{};
+    clock_gettime(clock, &time);
+    return 1e3 * static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_nsec);
+}
+
+void run(Loop& loop) {
+    if (const auto ran = loop.run(); !ran) throw std::runtime_error(ran.error().message);
+}
+
+int call(uint16_t port, const Secret& secret) {
+    const auto loop = Loop::create().value();
+    std::vector<LinkPtr> links;
     int answered = 0;
-    const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < kLinks; ++i) {
-        const LinkPtr link = Link::connect(*loop, "127.0.0.1", listener->port(), secret);
-        links.push_back(link);
-        link->on_lost([](const Error& why) { throw std::runtime_error(why.message); });
+        const LinkPtr& link = links.emplace_back(Link::connect(*loop, "127.0.0.1", port, secret));
+        link->on_lost([&](const Error& why) {
+            if (answered < kLinks) throw std::runtime_error(why.message);
+        });
         link->on_message([&](const Message&) {
             if (++answered == kLinks) loop->stop();
         });
         link->send(1, "ballot");
     }
-    if (const auto ran = loop->run(); !ran) throw std::runtime_error(ran.error().message);
-    const std::chrono::duration<double, std::milli> all = std::chrono::steady_clock::now() - start;
-    fmt::print("{:.4f}\n", all.count() / kLinks);
+    run(*loop);
+    return 0;
+}
+
+void measure() {
+    rlimit descriptors{};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    descriptors.rlim_cur = descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+
+    const auto loop = Loop::create().value();
+    const Secret secret = Secret::generate().value();
+    std::vector<LinkPtr> links;
+    int heard = 0;
+    const auto keep = [&](const LinkPtr& link) {
+        links.push_back(link);
+        link->on_message([&](const Message&) {
+            if (++heard == kLinks) loop->stop();
+        });
+    };
+    const auto listener = Listener::open(*loop, secret, {}, keep, "127.0.0.1").value();
+    const pid_t nodes = start_copy([&] { return call(listener->port(), secret); }).value();
+    const Timer timeout(*loop, 2 * kHandshakeDeadline,
+                        [] { throw std::runtime_error("the nodes did not call"); });
+
+    const double own_before = milliseconds_on(CLOCK_THREAD_CPUTIME_ID);
+    const double all_before = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID);
+    run(*loop);
+    for (const LinkPtr& link : links) link->send(1, "order");
+    const double own = milliseconds_on(CLOCK_THREAD_CPUTIME_ID) - own_before;
+    const double all = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID) - all_before;
+    reap(nodes, std::chrono::seconds(10));
+    fmt::print(R"({{"loop_ms": {:.4f}, "threads_ms": {:.4f}, "threads": {}}})"
+               "\n",
+               own / kLinks, (all - own) / kLinks, kHandshakeThreads);
+}
+
+}  // namespace
+}  // namespace berth
+
+int main() {
+    berth::measure();
 }

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 #include "rendezvous/net/listener.hpp"
 
 namespace berth {
@@ -84,6 +86,85 @@ TEST_F(Links, SilentCallersThatFillTheTableDoNotKeepTheStepOut) {
     link->send(1, "vote");
     link->close();
     run();
+    EXPECT_EQ(heard.size(), 1U);
+}
+
+// The callers' loop stands still for longer than the listener waits for a full table, as an agent's
+// does while it loads a library from a slow disk.
+TEST_F(Links, MoreSlowCallersThanTheTableHoldsAllGetThrough) {
+    constexpr size_t kCallers = kMaxPendingHandshakes + 10;
+    const auto slow = Loop::create().value();
+    std::vector<LinkPtr> callers;
+    for (size_t i = 0; i < kCallers; ++i) {
+        callers.push_back(Link::connect(*slow, "127.0.0.1", listener->port(), secret));
+        callers.back()->on_lost([](const Error& why) { ADD_FAILURE() << why.message; });
+        callers.back()->send(1, "vote");
+    }
+    const Timer stall(*loop, std::chrono::milliseconds(2500), [this] { loop->stop(); });
+    run();
+    const auto deadline = std::chrono::steady_clock::now() + kHandshakeDeadline;
+    while (heard.size() < kCallers && std::chrono::steady_clock::now() < deadline) {
+        for (Loop* turn : {slow.get(), loop.get()}) {
+            const Timer slice(*turn, std::chrono::milliseconds(5), [turn] { turn->stop(); });
+            ASSERT_TRUE(turn->run());
+        }
+    }
+    EXPECT_EQ(heard.size(), kCallers);
+}
+
+TEST_F(Links, LinksThatThreadsHaveAnsweredCarryEveryMessageInOrderOnTheOwnersLoop) {
+    constexpr size_t kCallers = 3 * kCallersBeforeThreads;
+    const auto owner = std::this_thread::get_id();
+    const auto echo = [&](const LinkPtr& link) {
+        EXPECT_EQ(std::this_thread::get_id(), owner);
+        accepted.push_back(link);
+        link->on_message([raw = link.get()](const Message& m) { raw->send(m.type, m.body); });
+    };
+    listener = Listener::open(*loop, secret, {}, echo, "127.0.0.1").value();
+    const std::vector<std::string> sent = {"first", std::string(100'000, 'x'), "last"};
+    std::vector<std::vector<std::string>> echoed(kCallers);
+    std::vector<LinkPtr> callers;
+    size_t finished = 0;
+    for (auto& own : echoed) {
+        const LinkPtr& link = callers.emplace_back(call(secret));
+        link->on_message([&](const Message& message) {
+            own.push_back(message.body);
+            if (own.size() == sent.size() && ++finished == kCallers) loop->stop();
+        });
+        for (const std::string& body : sent) link->send(1, body);
+    }
+    run();
+    EXPECT_EQ(std::count(echoed.begin(), echoed.end(), sent), kCallers);
+}
+
+TEST_F(Links, AListenerMayBeDestroyedWhileItsThreadsAnswer) {
+    const auto take = [&](const LinkPtr& link) {
+        accepted.push_back(link);
+        if (accepted.size() < 2 * kCallersBeforeThreads) return;
+        listener.reset();
+        loop->post([this] { loop->stop(); });
+    };
+    listener = Listener::open(*loop, secret, {}, take, "127.0.0.1").value();
+    std::vector<LinkPtr> callers(3 * kCallersBeforeThreads);
+    for (LinkPtr& caller : callers) caller = call(secret);
+    run();
+    EXPECT_EQ(accepted.size(), 2 * kCallersBeforeThreads);
+}
+
+TEST_F(Links, ACallerThatIsDroppedBeforeItIsAnsweredCallsAgain) {
+    const Fd door = listen_on("127.0.0.1", {}).value();
+    int calls = 0;
+    const auto take_call = [&] {
+        Fd socket(::accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK));
+        if (socket && ++calls > 2) keep(Link::answer(*loop, std::move(socket), secret));
+    };
+    const Watch watch = Watch::start(*loop, door.get(), take_call).value();
+    const LinkPtr link =
+        Link::connect(*loop, "127.0.0.1", local_host_port(door.get()).port, secret);
+    link->send(1, "vote");
+    link->close();
+    run();
+    EXPECT_EQ(calls, 3);
     EXPECT_EQ(heard.size(), 1U);
 }
 
