@@ -1,6 +1,7 @@
 #include "runtime/settings.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/stall_advice.hpp"
 #include "common/text.hpp"
@@ -29,9 +30,12 @@ bool read_idling(const std::string& text, RuntimeSettings& settings) {
 }
 
 bool read_stall(const std::string& text, RuntimeSettings& settings) {
-    const auto seconds = parse_number<uint32_t>(text);
-    settings.stall = std::chrono::seconds(std::min<uint32_t>(seconds.value_or(0), INT32_MAX));
-    return seconds.has_value();
+    double seconds = -1;
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), seconds).ptr;
+    if (end != text.data() + text.size() || !std::isfinite(seconds) || seconds < 0) return false;
+    settings.stall = std::chrono::ceil<std::chrono::milliseconds>(
+        std::chrono::duration<double>(std::min<double>(seconds, INT32_MAX)));
+    return true;
 }
 
 template <std::optional<int> RuntimeSettings::*Field>
@@ -55,7 +59,7 @@ struct SettingVariable {
 constexpr std::array<SettingVariable, 7> kSettingVariables{{
     {"BERTH_TRANSPORTS", read_transports, "a list of shm, psm2, verbs and tcp"},
     {"BERTH_IDLE", read_idling, "auto, spin or sleep"},
-    {"BERTH_STALL_SECONDS", read_stall, "a whole number of seconds"},
+    {"BERTH_STALL_SECONDS", read_stall, "a number of seconds"},
     {"BERTH_QPS", read_count<&RuntimeSettings::qps>, "a count above 0"},
     {"BERTH_ENDPOINT_QPS", read_count<&RuntimeSettings::endpoint_qps>, "a count above 0"},
     {"BERTH_SHM_SINGLE_COPY", read_switch<&RuntimeSettings::single_copy>, "yes or no"},
