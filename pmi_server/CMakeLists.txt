@@ -24,14 +24,17 @@ add_library(berth_pmi_hub STATIC
   hub/placement.cpp
   hub/spawner.cpp
   hub/step_start.cpp
+  hub/time_left.cpp
   hub/watchdog.cpp)
-target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol)
+target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol ${CMAKE_DL_LIBS})
 
 # The agent's decisions, apart from its sockets and hooks so that a unit test can link them.
 add_library(berth_pmi_node STATIC
   node/directory.cpp
   node/grant_keys.cpp
+  node/local_tasks.cpp
   node/modex_server.cpp
+  node/network_info.cpp
   node/node_values.cpp
   node/rank_monitor.cpp
   node/spawn_check.cpp
@@ -46,15 +49,18 @@ target_link_libraries(berth_pmi_service PUBLIC berth_pmi_node ${CMAKE_DL_LIBS})
 # The agent finds these two in its own folder.
 add_library(berth_pmix MODULE
   pmix/client_check.cpp
+  pmix/control_upcalls.cpp
   pmix/exchange_upcalls.cpp
   pmix/job_upcalls.cpp
   pmix/name_upcalls.cpp
+  pmix/query_upcalls.cpp
+  pmix/rank_keys.cpp
   pmix/registration.cpp
   pmix/server.cpp
   pmix/tap.cpp
   pmix/topology.cpp
   pmix/values.cpp)
-target_link_libraries(berth_pmix PRIVATE berth_pmi_protocol PkgConfig::pmix PkgConfig::hwloc)
+target_link_libraries(berth_pmix PRIVATE berth_pmi_node PkgConfig::pmix PkgConfig::hwloc)
 set_target_properties(berth_pmix PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_executable(berth-exec exec/main.cpp)

@@ -24,9 +24,11 @@ struct ServiceSetup {
     std::string grant_path;
     Secret secret;
     PortRange ports;
-    std::string scratch;        // A private folder that someone else removes.
-    std::string topology_path;  // This node's hwloc XML. May be empty.
-    Environment environment;    // The step's.
+    std::string scratch;                 // A private folder that someone else removes.
+    std::string topology_path;           // This node's hwloc XML. May be empty.
+    Environment environment;             // The step's.
+    std::vector<std::string> arguments;  // Its command. May be empty.
+    std::string folder;                  // Where its tasks start. May be empty.
 };
 
 struct TaskVariables {

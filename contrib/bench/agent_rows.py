@@ -49,7 +49,8 @@ def agent(bench: Bench) -> None:
         )
         resident, wake_ups = look_at_an_idle_agent(cluster)
         bench.bound(f"Agent: peak resident memory at {RANKS} ranks", "MiB", lambda: resident, 10, 1)
-        bench.bound(f"Agent: wake-ups in {IDLE_SECONDS} idle seconds", "", lambda: wake_ups, 0, 1)
+        # In some releases the PMIx library's listener wakes every two seconds.
+        bench.bound(f"Agent: wake-ups in {IDLE_SECONDS} idle seconds", "", lambda: wake_ups, 3, 1)
 
 
 GROUPS = {"agent": agent}

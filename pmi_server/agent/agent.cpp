@@ -62,7 +62,8 @@ Result<> Agent::call(const Call& call) {
     srun_ = Link::connect(loop_, call.host, call.port, secret_);
     srun_->on_message([this](Message message) { hear_srun(std::move(message)); });
     srun_->on_lost([this](const Error& why) { lose_srun(why); });
-    if (call.pmi) pmi::Service::preload();  // While Slurm forks the tasks.
+    // While Slurm forks the tasks. It may take seconds, so the handshake must not wait for it.
+    if (call.pmi) srun_->on_ready(pmi::Service::preload);
     return {};
 }
 

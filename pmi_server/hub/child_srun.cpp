@@ -28,26 +28,40 @@ bool belongs_to_one_step(std::string_view name) {
     return starts_with_any(name, {"SLURM", "_SLURM", "SRUN_", "PMI_", "PMIX_"});
 }
 
+// If Slurm's package has been updated, the new srun is the one that fits the libraries and plugins
+// now installed. If there is none, the kernel can still run the old.
+std::string own_program() {
+    constexpr const char* kRunning = "/proc/self/exe";
+    constexpr std::string_view kDeleted = " (deleted)";
+    std::error_code ignored;
+    std::string path = std::filesystem::read_symlink(kRunning, ignored);
+    if (path.ends_with(kDeleted)) path.resize(path.size() - kDeleted.size());
+    return ::access(path.c_str(), X_OK) == 0 ? path : kRunning;
+}
+
 }  // namespace
 
 // The parent's step may hold all of the job's CPUs in Slurm's books, hence --overlap.
 std::vector<std::string> child_arguments(const Spawn& spawn, const std::string& job,
-                                         const std::vector<std::string>& nodes) {
+                                         const std::vector<std::string>& nodes,
+                                         std::chrono::seconds wait) {
     const std::string name = std::filesystem::path(spawn.child.apps.front().program).filename();
-    return {"srun",
-            "--jobid=" + job,
-            "--job-name=" + name,
-            "--ntasks=" + std::to_string(nodes.size()),
-            "--nodelist=" + join(nodes, ","),
-            "--distribution=arbitrary",
-            "--overlap",
-            "--overcommit",
-            "--immediate=10",
-            "--input=none",
-            "--export=ALL",
-            "--berth-pmi",
-            "--berth-wait=0",
-            spawn.starter};
+    std::vector<std::string> arguments = {"srun",
+                                          "--jobid=" + job,
+                                          "--job-name=" + name,
+                                          "--ntasks=" + std::to_string(nodes.size()),
+                                          "--nodelist=" + join(nodes, ","),
+                                          "--distribution=arbitrary",
+                                          "--overlap",
+                                          "--overcommit",
+                                          "--immediate=10",
+                                          "--input=none",
+                                          "--export=ALL",
+                                          "--berth-pmi",
+                                          "--berth-wait=" + std::to_string(wait.count())};
+    if (spawn.without_contexts) arguments.emplace_back("--hfi-contexts=0");
+    arguments.push_back(spawn.starter);
+    return arguments;
 }
 
 Environment child_environment(const Environment& parent, std::vector<App>& apps) {
@@ -71,8 +85,7 @@ Environment child_environment(const Environment& parent, std::vector<App>& apps)
 Result<std::unique_ptr<ChildSrun>> ChildSrun::start(Loop& loop, std::vector<std::string> arguments,
                                                     const Environment& environment,
                                                     std::function<void(int)> on_exit) {
-    std::error_code ignored;
-    const std::string program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+    const std::string program = own_program();
     // srun blocks and handles signals in its own way, and the new one must start afresh.
     const auto started = start_command({.program = program,
                                         .argv = std::move(arguments),

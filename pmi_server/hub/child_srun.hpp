@@ -8,9 +8,10 @@
 
 namespace berth::pmi {
 
-// `nodes` names each rank's node.
+// `nodes` names each rank's node. The step waits for contexts for up to `wait`.
 std::vector<std::string> child_arguments(const Spawn& spawn, const std::string& job,
-                                         const std::vector<std::string>& nodes);
+                                         const std::vector<std::string>& nodes,
+                                         std::chrono::seconds wait);
 
 // The parent srun's environment, without what describes the parent's own step. Variables that all
 // apps agree on are moved into it from `apps`, so that the reservation sees them as the user's.

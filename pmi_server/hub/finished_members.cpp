@@ -1,21 +1,32 @@
 #include "pmi_server/hub/finished_members.hpp"
 
+#include "pmi_server/protocol/reports.hpp"
+
 namespace berth::pmi {
 
-FinishedMembers::FinishedMembers(Address hub, Mailbox::Transmit transmit)
-    : mail_(hub, std::move(transmit)) {
+FinishedMembers::FinishedMembers(Address hub, Mailbox::Transmit transmit, size_t limit)
+    : mail_(hub, std::move(transmit)), limit_(limit) {
     const auto reply = [this](const Header& header, const auto& request) {
         mail_.answer(header, answer(finished_.at(header.to.member), request));
     };
     mail_.on<Query>(reply);
     mail_.on<Probe>(reply);
+    mail_.on<ListTasks>(reply);
+    mail_.on<Signal>([this](const Header& header, const Signal&) { mail_.answer(header, {}); });
 }
 
 void FinishedMembers::add(int member, Leave final_state) {
-    for (auto& [rank, data] : final_state.data) {
-        if (bytes_ + data.size() > kMaxRetainedBytes) std::string().swap(data);
-        bytes_ += data.size();
-    }
+    HandOver& kept = final_state.kept;
+    std::erase_if(kept.data, [&](const auto& entry) {
+        const auto& [rank, data] = entry;
+        const bool fits = bytes_ + data.size() <= limit_;
+        if (fits) {
+            bytes_ += data.size();
+        } else {
+            kept.too_large[rank] = data.size();
+        }
+        return !fits;
+    });
     finished_[member] = std::move(final_state);
 }
 
@@ -25,11 +36,20 @@ void FinishedMembers::answer_undeliverable(const Header& header, const Message& 
     if (!known || !mail_.deliver(message)) mail_.answer(header, {Status::unreachable});
 }
 
-Reply FinishedMembers::answer(const Leave& final_state, const Query& query) const {
-    const auto data = final_state.data.find(query.rank);
-    if (query.subject != Query::Subject::data || data == final_state.data.end())
-        return {Status::not_found};
-    return {data->second.empty() ? Status::too_large : Status::ok, data->second};
+Reply FinishedMembers::answer(const Leave& final_state, const Query& query) {
+    const HandOver& kept = final_state.kept;
+    if (query.subject != Query::Subject::data) return {Status::not_found};
+    if (kept.data.contains(query.rank)) return {Status::ok, kept.data.at(query.rank)};
+    if (!kept.too_large.contains(query.rank)) return {Status::not_found};
+    mail_.send(mail_.self(), refuse_get(query, kept.too_large.at(query.rank)));
+    return {Status::too_large};
+}
+
+Reply FinishedMembers::answer(const Leave& final_state, ListTasks) const {
+    std::vector<TaskReport> tasks;
+    tasks.reserve(final_state.ranks.size());
+    for (const RankReport& rank : final_state.ranks) tasks.push_back({rank});
+    return {Status::ok, encode(tasks)};
 }
 
 Reply FinishedMembers::answer(const Leave& final_state, const Probe& probe) const {

@@ -11,7 +11,7 @@ inline constexpr size_t kMaxRetainedBytes = size_t{2} << 30;
 
 class FinishedMembers {
   public:
-    FinishedMembers(Address hub, Mailbox::Transmit transmit);
+    FinishedMembers(Address hub, Mailbox::Transmit transmit, size_t limit = kMaxRetainedBytes);
 
     void add(int member, Leave final_state);
     bool has(int member) const { return finished_.contains(member); }
@@ -20,11 +20,13 @@ class FinishedMembers {
     void answer_undeliverable(const Header& header, const Message& message);
 
   private:
-    Reply answer(const Leave& final_state, const Query& query) const;
+    Reply answer(const Leave& final_state, const Query& query);
+    Reply answer(const Leave& final_state, ListTasks) const;
     Reply answer(const Leave& final_state, const Probe& probe) const;
 
     Mailbox mail_;
     std::map<int, Leave> finished_;
+    size_t limit_;
     size_t bytes_ = 0;
 };
 

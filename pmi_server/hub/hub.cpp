@@ -1,6 +1,7 @@
 // Puts the hub together: routes mail between agents and steps, and decides when the step must end.
 #include "pmi_server/hub.hpp"
 
+#include "common/file.hpp"
 #include "common/stall_advice.hpp"
 #include "common/text.hpp"
 #include "pmi_server/hub/child_srun.hpp"
@@ -9,6 +10,7 @@
 #include "pmi_server/hub/peer_hubs.hpp"
 #include "pmi_server/hub/spawner.hpp"
 #include "pmi_server/hub/step_start.hpp"
+#include "pmi_server/hub/time_left.hpp"
 #include "pmi_server/hub/watchdog.hpp"
 #include "pmi_server/protocol/reports.hpp"
 
@@ -49,7 +51,8 @@ class StepHub final : public Hub, private SpawnHost {
                      [this](bool waiting) { watch_members(waiting); },
                      [this](const Notice& notice) { notify(notice, true); },
                      [this](const std::string& text) { say(text); }}),
-          spawner_(scheduler_, mail_, *this, setup_) {
+          spawner_(scheduler_, mail_, *this, setup_),
+          time_left_(loop, mail_, setup_.job) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
             on_hello(header.from.member, std::move(hello));
         });
@@ -64,6 +67,15 @@ class StepHub final : public Hub, private SpawnHost {
         });
         mail_.on<Event>([this](const Header&, const Event& event) {
             spread(event, event.origin, !event.step_only);
+        });
+        mail_.on<Log>([this](const Header& header, const Log& log) {
+            const auto written = write_all(log.to_output ? STDOUT_FILENO : STDERR_FILENO, log.text);
+            mail_.answer(header, {written ? Status::ok : Status::unreachable});
+        });
+        mail_.on<ListSteps>([this](const Header& header, ListSteps) {
+            std::vector<std::string> names = {layout_.name};
+            for (const StepId step : peers_.present()) names.push_back(layout_of(step)->name);
+            mail_.answer(header, {Status::ok, join(names, ",")});
         });
         mail_.on<CleanExit>(
             [this](const Header& header, CleanExit) { exited_cleanly_.insert(header.from.step); });
@@ -163,6 +175,7 @@ class StepHub final : public Hub, private SpawnHost {
         watchdog_.configure(settings_);
         names_.configure(settings_);
         spawner_.set_survive(settings_.survive);
+        tolerate_silence();
 
         const auto start = make_start(in_order);
         if (!start) return open_step(start);
@@ -297,6 +310,25 @@ class StepHub final : public Hub, private SpawnHost {
         }
     }
 
+    void tolerate_silence() {
+        for (int member = 0; member < std::ssize(members_); ++member) {
+            if (is_lost(member)) continue;
+            members_[member]->tolerate_silence(std::chrono::seconds(settings_.silence_seconds));
+            members_[member]->on_silence(
+                [this, member, alive = std::weak_ptr(alive_)](bool silent) {
+                    if (!alive.expired()) report_silence(member, silent);
+                });
+        }
+    }
+
+    void report_silence(int member, bool silent) {
+        if (!silent) return notify({node_of(member) + " answers again."});
+        notify(
+            {fmt::format("{} has stopped answering. The step waits for it for up to {} s "
+                         "(BERTH_SILENCE_SECONDS).",
+                         node_of(member), settings_.silence_seconds)});
+    }
+
     void watch_members(bool closely) {
         for (const LinkPtr& link : members_) {
             if (link) link->watch_closely(closely);
@@ -343,11 +375,13 @@ class StepHub final : public Hub, private SpawnHost {
     Names names_;
     Watchdog watchdog_;
     Spawner spawner_;
+    TimeLeft time_left_;
     std::multimap<StepId, LayoutWanted> layouts_wanted_;
     std::vector<Message> undelivered_;
     Timer delivery_, failure_, liveness_check_;
     std::set<std::string> said_;
     std::set<StepId> exited_cleanly_;
+    std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // The links outlive the hub.
     size_t deaths_ = 0;
     bool killed_ = false;
     bool finishing_ = false;

@@ -13,7 +13,7 @@ namespace berth::pmi {
 namespace {
 
 // A program may disconnect from its children and spawn again at once, while those still exit.
-constexpr std::chrono::seconds kTimeForSiblingsToEnd{3};
+constexpr std::chrono::seconds kTimeForSiblingsToEnd{10};
 constexpr std::chrono::seconds kTimeToTerminate{10};
 constexpr std::chrono::seconds kTimeForParentToWait{2};
 
@@ -58,7 +58,6 @@ void Spawner::launch(uint64_t number) {
     if (!children_.contains(number)) return;
     Child& child = children_.at(number);
     child.refusal.clear();
-    child.endings_seen = endings_;
     const auto started = start_srun(number, child);
     if (started) return;
     if (started.error().code == ENOSPC) return wait_for_room(number, started.error().message);
@@ -81,8 +80,9 @@ Result<> Spawner::start_srun(uint64_t number, Child& child) {
     environment["SLURM_BERTH_JOB_KEY"] = setup_.job_key;
     environment[kSpawnedBy] = fmt::format("{} {} {}", number, mail_.self().step, *folder);
     const std::string job_id = lookup(job, "SLURM_JOB_ID").value_or(std::to_string(setup_.job));
+    const auto wait = spawns_ > 1 ? kTimeForSiblingsToEnd : std::chrono::seconds(0);
     auto srun =
-        host_.start_srun(child_arguments(child.spawn, job_id, *nodes), environment,
+        host_.start_srun(child_arguments(child.spawn, job_id, *nodes, wait), environment,
                          [this, number](int exit_code) { on_child_exit(number, exit_code); });
     if (!srun) return pass_on(srun);
     child.srun = std::move(*srun);
@@ -107,7 +107,6 @@ std::map<std::string, int> Spawner::running_ranks() const {
 
 void Spawner::wait_for_room(uint64_t number, std::string why) {
     Child& child = children_.at(number);
-    if (child.endings_seen != endings_) return launch(number);
     if (children_.size() == 1 || !child.room_timeout.pending())
         return refuse(number, Status::no_room, why);
     child.refusal = std::move(why);
@@ -142,9 +141,9 @@ void Spawner::on_child_exit(uint64_t number, int exit_code) {
         return;
     }
     if (!child.step) {
-        const std::string why = "the job's quota has too little left for the new ranks";
-        if (exit_code == EX_TEMPFAIL) return wait_for_room(number, why);
-        if (exit_code == EX_UNAVAILABLE) return refuse(number, Status::no_room, why);
+        if (exit_code == EX_TEMPFAIL || exit_code == EX_UNAVAILABLE)
+            return refuse(number, Status::no_room,
+                          "the job's quota has too little left for the new ranks");
         return refuse(number, Status::not_started,
                       fmt::format("its srun exited with status {}", exit_code));
     }
@@ -157,7 +156,6 @@ void Spawner::on_child_exit(uint64_t number, int exit_code) {
         check_for_missing_init(child);
     }
     children_.erase(number);
-    ++endings_;
     std::vector<uint64_t> waiting;
     for (const auto& [other, sibling] : children_) {
         if (!sibling.refusal.empty()) waiting.push_back(other);

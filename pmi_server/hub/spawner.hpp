@@ -58,7 +58,6 @@ class Spawner {
         Spawn spawn;
         Alarm room_timeout;   // While a sibling that is ending may yet make room.
         std::string refusal;  // Why it is waiting for that.
-        uint64_t endings_seen = 0;
         std::vector<std::string> nodes;
         SpawnContext spawn_context;
         SpawnHost::Signaller srun;   // While it runs.
@@ -84,7 +83,7 @@ class Spawner {
     bool survive_ = false;
     std::map<uint64_t, Child> children_;
     std::set<StepId> spawned_steps_, connected_steps_;
-    uint64_t spawns_ = 0, endings_ = 0;
+    uint64_t spawns_ = 0;
     Alarm escalation_, init_timeout_;
     Task on_finished_;
 };

@@ -1,24 +1,24 @@
 #include "pmi_server/node/modex_server.hpp"
 
-#include "common/text.hpp"
 #include "pmi_server/node/grant_keys.hpp"
+#include "pmi_server/protocol/reports.hpp"
 
 namespace berth::pmi {
 namespace {
 
 // As long as the PMIx library waits for a key of a rank on the same node.
 constexpr int kDefaultTimeoutSeconds = 2;
+constexpr std::chrono::milliseconds kLongestLookInterval{50};
 
-// Keys are packed as plain text. A false match only means that the asker is answered sooner.
-bool seems_to_hold(std::string_view data, const std::string& key) {
-    return key.empty() || key.starts_with("pmix") ||
-           data.find({key.c_str(), key.size() + 1}) != std::string_view::npos;
+// No rank can put a key that the standard reserves.
+bool may_be_committed(const std::string& key) {
+    return !key.empty() && !key.starts_with("pmix") && !is_grant_key(key);
 }
 
 }  // namespace
 
-ModexServer::ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Read read)
-    : scheduler_(scheduler), mail_(mail), ranks_(ranks), read_(std::move(read)) {}
+ModexServer::ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Store store)
+    : scheduler_(scheduler), mail_(mail), ranks_(ranks), store_(std::move(store)) {}
 
 void ModexServer::serve(const Header& request, const Query& query) {
     const HeldId id{query.rank, requests_++};
@@ -45,17 +45,26 @@ void ModexServer::retry(int rank) {
 void ModexServer::try_to_answer(const HeldId& id) {
     const RankReport& rank = ranks_.at(id.first);
     const bool finished = rank.ended() || rank.state == RankState::finalized;
-    const Held& held = held_.at(id);
-    if (!committed_.contains(rank.rank) && !is_grant_key(held.query.key)) {
+    Held& held = held_.at(id);
+    const Query query = held.query;
+    const bool committed = committed_.contains(rank.rank);
+    if (held.reading) return;
+    if (!committed && !is_grant_key(query.key)) {
         if (finished) answer(id, {Status::peer_ended});
         return;
     }
-    const bool last_try = finished || !held.timeout.pending();
-    read_within_limit(rank.rank, held.query.key,
-                      [this, id, last_try, key = held.query.key](const Reply& reply) {
-                          if (last_try || !reply.ok() || seems_to_hold(reply.bytes, key))
-                              answer(id, reply);
-                      });
+    if (!finished && held.timeout.pending() && may_be_committed(query.key) &&
+        !store_.holds(rank.rank, query.key)) {
+        held.next_look = Alarm(scheduler_, held.look_interval, [this, id] { try_to_answer(id); });
+        held.look_interval = std::min(2 * held.look_interval, kLongestLookInterval);
+        return;
+    }
+    held.reading = true;
+    store_.read(rank.rank, committed, query.key, [this, id, query](const Reply& reply) {
+        if (reply.bytes.size() <= kMaxExchangeBytes) return answer(id, reply);
+        mail_.send(mail_.hub(), refuse_get(query, reply.bytes.size()));
+        answer(id, {Status::too_large});
+    });
 }
 
 void ModexServer::answer(const HeldId& id, const Reply& reply) {
@@ -68,23 +77,9 @@ void ModexServer::when_idle(Task done) {
     on_idle_ = std::move(done);
 }
 
-void ModexServer::read_within_limit(int rank, const std::string& key, OnReply done) {
-    read_(rank, committed_.contains(rank), key,
-          [this, rank, key, done = std::move(done)](Reply reply) {
-              if (reply.bytes.size() <= kMaxExchangeBytes) return done(std::move(reply));
-              mail_.send(mail_.hub(),
-                         Notice{fmt::format(
-                             "rank {} has put {} bytes, and the limit is {}, so its key '{}' "
-                             "cannot be read from another node.",
-                             rank, reply.bytes.size(), kMaxExchangeBytes, printable(key))});
-              done({Status::too_large});
-          });
-}
-
-void ModexServer::hand_over(bool everything,
-                            const std::function<void(std::map<int, std::string>)>& done) {
+void ModexServer::hand_over(bool everything, const std::function<void(HandOver)>& done) {
     struct Batch {
-        std::map<int, std::string> data;
+        HandOver kept;
         size_t bytes = 0;
         size_t unread = 0;
     };
@@ -92,12 +87,14 @@ void ModexServer::hand_over(bool everything,
     if (ranks.empty()) return done({});
     const auto batch = std::make_shared<Batch>(Batch{.unread = ranks.size()});
     for (const int rank : ranks) {
-        read_(rank, true, "", [batch, rank, done](Reply reply) {
-            batch->bytes += reply.bytes.size();
-            if (reply.ok() && batch->bytes <= kMaxExchangeBytes) {
-                batch->data[rank] = std::move(reply.bytes);
+        store_.read(rank, true, "", [batch, rank, done](Reply reply) {
+            if (batch->bytes + reply.bytes.size() > kMaxExchangeBytes) {
+                batch->kept.too_large[rank] = reply.bytes.size();
+            } else if (reply.ok()) {
+                batch->bytes += reply.bytes.size();
+                batch->kept.data[rank] = std::move(reply.bytes);
             }
-            if (--batch->unread == 0) done(std::move(batch->data));
+            if (--batch->unread == 0) done(std::move(batch->kept));
         });
     }
 }

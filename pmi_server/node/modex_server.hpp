@@ -7,23 +7,29 @@ namespace berth::pmi {
 
 class ModexServer {
   public:
-    // Gets a rank's grant keys, and with `committed` all that it has committed. Each answer has
-    // both, because the asker's library shares it among all who want anything of that rank.
-    using Read = std::function<void(int rank, bool committed, const std::string& key, OnReply)>;
-    ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Read read);
+    // The PMIx library's copy of what the ranks have committed.
+    struct Store {
+        // Gets a RankData, whose data is empty unless `committed`. Each answer has the grant too,
+        // because the asker's library shares it among all who want anything of that rank.
+        std::function<void(int rank, bool committed, const std::string& key, OnReply)> read;
+        std::function<bool(int rank, const std::string& key)> holds;
+    };
+    ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Store store);
 
     // Holds the request until the rank has committed, and then for a while until it has committed
     // the key.
     void serve(const Header& request, const Query& query);
 
+    // Due for a rank's first commit. For a later one it only saves time, and space in srun.
     void note_commit(int rank);
     void note_end(int rank) { retry(rank); }
 
-    // Every node of the step is being given all that has been committed here.
+    // Every node of the step is being given all that has been committed here. The caller must then
+    // note every later commit.
     void note_shared() { unshared_.clear(); }
 
     // The data that the step's other nodes lack, or all of it, for the hub to serve from now on.
-    void hand_over(bool everything, const std::function<void(std::map<int, std::string>)>& done);
+    void hand_over(bool everything, const std::function<void(HandOver)>& done);
 
     // Calls `done` once no request is held. None is held for long after its rank has ended.
     void when_idle(Task done);
@@ -33,18 +39,20 @@ class ModexServer {
         Header request;
         Query query;
         Alarm timeout;
+        Alarm next_look;  // The library tells of no commit but the first.
+        std::chrono::milliseconds look_interval{1};
+        bool reading = false;
     };
     using HeldId = std::pair<int, uint64_t>;  // Starts with the rank.
 
     void retry(int rank);
     void try_to_answer(const HeldId& id);
     void answer(const HeldId& id, const Reply& reply);
-    void read_within_limit(int rank, const std::string& key, OnReply done);
 
     Scheduler& scheduler_;
     Mailbox& mail_;
     const LocalRanks& ranks_;
-    Read read_;
+    Store store_;
     std::set<int> committed_, unshared_;
     std::map<HeldId, Held> held_;
     uint64_t requests_ = 0;

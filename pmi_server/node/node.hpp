@@ -16,6 +16,8 @@ class Node {
     virtual void post(Task task) = 0;
     virtual Mailbox& mail() = 0;
     virtual void find_step(StepId step, std::function<void(const KnownStep*)> done) = 0;
+    virtual void find_members(const Group& group,
+                              std::function<void(const std::vector<Address>&)> done) = 0;
 
     virtual void set_state(int rank, RankState state) = 0;
     virtual void note_commit(int rank) = 0;
@@ -23,6 +25,7 @@ class Node {
 
     // As Waits has them.
     virtual bool arrive(const Group& group, int rank, int timeout, Task on_abandoned) = 0;
+    virtual void presume_arrived(const Group& group) = 0;
     virtual void collect(const Group& group, Reply share, int timeout, OnReply done) = 0;
     virtual void query(StepId step, const Query& query, int timeout, OnReply done) = 0;
 

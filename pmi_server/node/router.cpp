@@ -27,6 +27,11 @@ Result<HostPort> Router::listen(PortRange ports) {
     return HostPort{address, listener_->port()};
 }
 
+void Router::tolerate_silence(std::chrono::seconds limit) {
+    silence_limit_ = limit;
+    srun_->tolerate_silence(limit);
+}
+
 void Router::call_children(const Start& start) {
     for (auto& [child, contacts] : by_branch(mail_.self().member, start.contacts)) {
         const HostPort& contact = contacts[child];
@@ -38,6 +43,7 @@ void Router::call_children(const Start& start) {
 
 void Router::adopt(int member, const LinkPtr& link) {
     neighbours_[member] = link;
+    link->tolerate_silence(silence_limit_);
     link->on_message([this](const Message& message) { route(message); });
     link->on_lost([this, member](const Error& why) {
         if (!leaving_ || why.code != 0) mail_.send(mail_.hub(), LinkBroke{member, why.message});

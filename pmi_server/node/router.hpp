@@ -17,6 +17,9 @@ class Router {
     // Awaits the parent's call, on the address by which this node reaches srun.
     Result<HostPort> listen(PortRange ports);
 
+    // For the link to srun, and every link that is yet to be made.
+    void tolerate_silence(std::chrono::seconds limit);
+
     // Calls the children and passes `start` on to them.
     void call_children(const Start& start);
 
@@ -34,6 +37,7 @@ class Router {
     Loop& loop_;
     LinkPtr srun_;
     Secret secret_;
+    std::chrono::seconds silence_limit_ = kDefaultSilenceLimit;
     Mailbox mail_;
     std::unique_ptr<Listener> listener_;
     std::map<int, LinkPtr> neighbours_;

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "common/text.hpp"
-#include "pmi_server/node/grant_keys.hpp"
+#include "pmi_server/node/local_tasks.hpp"
 #include "pmi_server/node/modex_server.hpp"
 #include "pmi_server/node/router.hpp"
 #include "pmi_server/node/spawn_check.hpp"
@@ -33,13 +33,9 @@ std::vector<int> ranks_of(const ServiceSetup& setup) {
     return ranks;
 }
 
-std::string target_of_link(const std::string& link) {
-    std::error_code ignored;
-    return std::filesystem::read_symlink(link, ignored);
-}
-
 std::string beside_agent(const char* name) {
-    return std::filesystem::path(target_of_link("/proc/self/exe")).replace_filename(name);
+    std::error_code ignored;
+    return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
 }
 
 void* open_pmix_module() {
@@ -53,8 +49,7 @@ Result<std::unique_ptr<PmixServer>> load_pmix(Node& node, const ServiceSetup& se
     if (make == nullptr) return fail("cannot load the PMIx server: {}", dlerror());
     std::unique_ptr<PmixServer> server(
         reinterpret_cast<MakePmixServer*>(make)(node, setup, settings));
-    if (!berth_set_socket_hooks(server->hooks()))
-        return fail("berth-agent was linked so that the PMIx library cannot see its socket hooks");
+    berth_set_socket_hooks(server->hooks());
     if (auto started = server->start(); !started) return pass_on(started);
     return server;
 }
@@ -71,10 +66,12 @@ class NodeService final : public Service, private Node {
                      [this](const Layout& layout) { check(pmix_->add_foreign_step(layout)); }),
           waits_(scheduler_, mail(), directory_, monitor_.ranks(), setup_.node),
           node_values_(scheduler_, mail(), monitor_.ranks(), setup_.node, settings_),
+          tasks_(mail(), monitor_.ranks()),
           modex_(scheduler_, mail(), monitor_.ranks(),
-                 [this](int rank, bool committed, const std::string& key, OnReply done) {
-                     pmix_->read_data(rank, committed, key, std::move(done));
-                 }) {
+                 {[this](int rank, bool committed, const std::string& key, OnReply done) {
+                      pmix_->read_data(rank, committed, key, std::move(done));
+                  },
+                  [this](int rank, const std::string& key) { return pmix_->holds(rank, key); }}) {
         mail().on<Start>(
             [this](const Header&, Start start) { check(open_step(std::move(start))); });
         mail().on<Query>(
@@ -87,29 +84,33 @@ class NodeService final : public Service, private Node {
         });
     }
 
-    // The library starts while the hub gathers the layout.
     Result<> send_hello() {
         const auto contact = router_.listen(setup_.ports);
         if (!contact) return pass_on(contact);
 
         std::vector<std::string> complaints;
         settings_ = read_settings(setup_.environment, complaints);
-        mail().send(mail().hub(), Hello{namespace_of(setup_.step_name, mail().self().step),
-                                        {setup_.node, to_runs(ranks_of(setup_))},
-                                        setup_.appnum,
-                                        setup_.universe_size,
-                                        *contact,
-                                        settings_});
+        router_.tolerate_silence(std::chrono::seconds(settings_.silence_seconds));
+        Hello hello{namespace_of(setup_.step_name, mail().self().step),
+                    {setup_.node, to_runs(ranks_of(setup_))},
+                    setup_.appnum,
+                    setup_.universe_size,
+                    *contact,
+                    settings_};
+        // Without the ranks' keys, the library can start while the hub gathers the layout.
+        const bool with_keys = setup_.world_size <=
+                               std::min(settings_.most_granted_ranks, settings_.most_mapped_ranks);
+        if (!with_keys) mail().send(mail().hub(), hello);
         for (const std::string& complaint : complaints)
             mail().send(mail().hub(), Notice{complaint});
 
         auto pmix = load_pmix(*this, setup_, settings_);
         if (!pmix) return pass_on(pmix);
         pmix_ = std::move(*pmix);
-        for (const RankGrant& grant : setup_.ranks) {
-            grant_keys_[grant.rank] =
-                grant_keys_of(grant, pmix_->locality(grant.cpus), setup_.grant_path);
-        }
+        if (!with_keys) return {};
+        for (const RankGrant& grant : setup_.ranks)
+            hello.member.keys.push_back(pmix_->keys_of(grant.rank).standard);
+        mail().send(mail().hub(), hello);
         return {};
     }
 
@@ -118,7 +119,7 @@ class NodeService final : public Service, private Node {
     void attach(int local_index, Fd socket, pid_t pid,
                 std::function<void(Result<TaskVariables>)> done) override {
         const auto rank = rank_at(local_index);
-        if (!rank || !pids_.emplace(*rank, pid).second) {
+        if (!rank || !tasks_.add(*rank, pid)) {
             return done(fail("task {} is unknown, or has attached already", local_index));
         }
         unserved_.push_back({local_index, std::move(socket), std::move(done)});
@@ -138,11 +139,7 @@ class NodeService final : public Service, private Node {
         waits_.abandon_all();
         mail().give_up_on(std::nullopt);
         if (on_left_) return finish();
-        deadline_ = Timer(loop_, kOrphanGrace, [this] {
-            for (const auto& [rank, pid] : pids_) {
-                if (!monitor_.ranks().at(rank).wait_status && pid > 0) ::kill(pid, SIGKILL);
-            }
-        });
+        deadline_ = Timer(loop_, kOrphanGrace, [this] { tasks_.signal(RankSet::all(), SIGKILL); });
     }
 
     void shut_down(Task done) override {
@@ -151,9 +148,9 @@ class NodeService final : public Service, private Node {
         deadline_ = Timer(loop_, kLeaveDeadline, [this] { finish(); });
         router_.leave_tree([this] {
             const bool alone = setup_.members == 1 && !directory_.knows_other_steps();
-            if (alone) modex_.note_shared();
+            if (alone) return leave({});
             modex_.hand_over(directory_.knows_other_steps(),
-                             [this](auto data) { leave(std::move(data)); });
+                             [this](HandOver kept) { leave(std::move(kept)); });
         });
     }
 
@@ -184,8 +181,7 @@ class NodeService final : public Service, private Node {
         if (!step) return pass_on(step);
         const Layout& layout = (*step)->layout;
         spawn_context_ = std::move(start.spawn_context);
-        if (auto opened = pmix_->open_step(layout, spawn_context_, grant_keys_); !opened)
-            return opened;
+        if (auto opened = pmix_->open_step(layout, spawn_context_); !opened) return opened;
 
         const SpawnContext parent = spawn_context_.value_or(SpawnContext());
         const WireIdentity identity{.name = layout.name,
@@ -243,14 +239,14 @@ class NodeService final : public Service, private Node {
             return mail().answer(request, {Status::invalid});
         if (query.subject == Query::Subject::data) return modex_.serve(request, query);
         if (query.subject == Query::Subject::grant_keys) {
-            return mail().answer(request, {Status::ok, encode(grant_keys_[query.rank])});
+            return mail().answer(request, {Status::ok, pmix_->keys_of(query.rank).grant});
         }
         mail().answer(request, wire_ ? wire_->value_of(query.key) : Reply{Status::not_found});
     }
 
     // The hub's reply follows all that it has forwarded here, which must still be answered.
-    void leave(std::map<int, std::string> data) {
-        Leave last{.completed = waits_.completed(), .data = std::move(data)};
+    void leave(HandOver kept) {
+        Leave last{.completed = waits_.completed(), .kept = std::move(kept)};
         monitor_.end_all();
         for (const auto& [rank, report] : monitor_.ranks()) {
             modex_.note_end(rank);
@@ -278,6 +274,11 @@ class NodeService final : public Service, private Node {
         directory_.find(step, std::move(done));
     }
 
+    void find_members(const Group& group,
+                      std::function<void(const std::vector<Address>&)> done) override {
+        directory_.find_members(group, std::move(done));
+    }
+
     void set_state(int rank, RankState state) override {
         monitor_.set_state(rank, state);
         if (state != RankState::running) modex_.note_end(rank);
@@ -290,6 +291,8 @@ class NodeService final : public Service, private Node {
         return waits_.arrive(group, rank, timeout, std::move(on_abandoned));
     }
 
+    void presume_arrived(const Group& group) override { waits_.presume_arrived(group); }
+
     void collect(const Group& group, Reply share, int timeout, OnReply done) override {
         if (fault_) return done({Status::unreachable});
         monitor_.note_collective(group);
@@ -301,9 +304,8 @@ class NodeService final : public Service, private Node {
     }
 
     void spawn(int rank, Spawn request, OnReply done) override {
-        const auto located = locate_programs(
-            request.child.apps, target_of_link(fmt::format("/proc/{}/cwd", pids_[rank])),
-            lookup(setup_.environment, "PATH").value_or(""));
+        const auto located = locate_programs(request.child.apps, tasks_.working_folder(rank),
+                                             lookup(setup_.environment, "PATH").value_or(""));
         if (!located) {
             mail().send(mail().hub(), Notice{fmt::format("rank {} on {} cannot spawn: {}.", rank,
                                                          setup_.node, located.error().message)});
@@ -312,6 +314,10 @@ class NodeService final : public Service, private Node {
         request.child.parent_namespace = step_->layout.name;
         request.child.parent_rank = rank;
         request.child.universe = step_->layout.universe;
+        pass_on_defaults(setup_.environment, step_->layout, setup_.ranks.front(), request.child,
+                         spawn_context_.has_value());
+        request.without_contexts =
+            !setup_.grant_path.empty() && setup_.ranks.front().hfi_units.empty();
         request.starter = beside_agent("berth-exec");
         for (const auto& variable : setup_.environment) {
             if (variable.first.starts_with("SLURM_JOB_")) request.allocation.insert(variable);
@@ -323,14 +329,13 @@ class NodeService final : public Service, private Node {
     LoopScheduler scheduler_;
     ServiceSetup setup_;
     std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-    std::map<int, pid_t> pids_;
     StepSettings settings_;
-    std::map<int, Environment> grant_keys_;
     Router router_;
     RankMonitor monitor_;
     Directory directory_;
     Waits waits_;
     NodeValues node_values_;
+    LocalTasks tasks_;
     ModexServer modex_;
     const KnownStep* step_ = nullptr;  // Once tasks can be served.
     std::optional<SpawnContext> spawn_context_;

@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <sys/select.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,16 +14,10 @@
     static __typeof__(name)* _Atomic next; \
     if (next == NULL) next = dlsym(RTLD_NEXT, #name)
 
-enum { kListenerPollSeconds = 2 };
-
 static struct berth_socket_hooks active;
 
-#define IS_BOUND(name) (dlsym(RTLD_DEFAULT, #name) == (void*)(name))
-
-bool berth_set_socket_hooks(struct berth_socket_hooks hooks) {
+void berth_set_socket_hooks(struct berth_socket_hooks hooks) {
     active = hooks;
-    return IS_BOUND(accept) && IS_BOUND(select) && IS_BOUND(recv) && IS_BOUND(read) &&
-           IS_BOUND(writev);
 }
 
 EXPORTED int accept(int listener, __SOCKADDR_ARG address, socklen_t* size) {
@@ -34,15 +27,6 @@ EXPORTED int accept(int listener, __SOCKADDR_ARG address, socklen_t* size) {
     // All releases go on listening after this error. Most close the listener on ECONNABORTED.
     errno = EAGAIN;
     return -1;
-}
-
-// The library's listener also watches a pipe by which it is stopped, so it needs no timeout.
-EXPORTED int select(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
-                    struct timeval* timeout) {
-    NEXT(select);
-    const bool listener = active.block_listener && readable != NULL && writable == NULL &&
-                          timeout != NULL && timeout->tv_sec == kListenerPollSeconds;
-    return next(count, readable, writable, exceptional, listener ? NULL : timeout);
 }
 
 EXPORTED ssize_t recv(int socket, void* bytes, size_t size, int flags) {

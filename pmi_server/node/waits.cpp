@@ -58,6 +58,15 @@ bool Waits::arrive(const Group& group, int rank, int timeout, Task on_abandoned)
     return true;
 }
 
+void Waits::presume_arrived(const Group& group) {
+    std::set<int>& missing = gathering_[group.key()].missing;
+    missing.clear();
+    for (const int rank : local_part(group)) {
+        if (ranks_.at(rank).ended()) missing.insert(rank);
+    }
+    if (missing.empty()) gathering_.erase(group.key());
+}
+
 // The PMIx library stops counting a client whose connection has closed, and goes on without it.
 bool Waits::report_dropouts(const Group& group) {
     const auto gathering = gathering_.find(group.key());

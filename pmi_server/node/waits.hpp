@@ -22,6 +22,10 @@ class Waits {
     // ended.
     bool arrive(const Group& group, int rank, int timeout, Task on_abandoned = {});
 
+    // For a collective whose arrivals nobody has seen, before collect(): all are in it but the
+    // dead.
+    void presume_arrived(const Group& group);
+
     void collect(const Group& group, Reply share, int timeout, OnReply done);
 
     // Asks the agent that holds a rank.

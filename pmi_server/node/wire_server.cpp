@@ -2,6 +2,7 @@
 
 #include "common/text.hpp"
 #include "pmi_server/node/grant_keys.hpp"
+#include "pmi_server/node/network_info.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -83,6 +84,8 @@ Reply WireServer::value_of(const std::string& key) const {
 void WireServer::get(int rank, const std::string& name, const std::string& key, OnReply done) {
     const StepId own = node_.mail().self().step;
     const StepId step = step_of_namespace(name).value_or(own);
+    if (key.starts_with(kNetworkInfoKey))
+        return done({Status::ok, network_info(kMaxMappingLength)});
     if (is_grant_key(key)) return get_grant_key(step, rank, key, std::move(done));
     // "berth.cpuset" is the asker's own, and "berth.cpuset.7" is rank 7's.
     const std::string stem = key.substr(0, key.rfind('.'));

@@ -5,16 +5,23 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include <atomic>
 #include <fstream>
 
 #include "common/fd.hpp"
+#include "common/subprocess.hpp"
 #include "common/text.hpp"
 #include "pmi_server/pmix/host.hpp"
 
 namespace berth::pmi {
 namespace {
+
+// The library takes microseconds, but the node may be starting hundreds of tasks.
+constexpr std::chrono::seconds kTimeToTakeCall{30};
+
+std::atomic<bool> any_admitted;
 
 template <class Body>
 struct Netlink {
@@ -86,6 +93,7 @@ bool admit_client(int socket) {
     if (owner == geteuid()) {
         const int on = 1;
         setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        any_admitted = true;
         return true;
     }
     static std::atomic_flag told;
@@ -95,6 +103,22 @@ bool admit_client(int socket) {
     post_to_hub(Notice{
         fmt::format("the PMIx server on {} refused a connection: {}.", pmix_host.node_name, why)});
     return false;
+}
+
+// The URI is "NAMESPACE.RANK;tcp4://ADDRESS:PORT".
+Result<> test_client_check(const std::string& server_uri) {
+    const auto parts = split(server_uri, ":/");
+    const auto port = parts.size() < 3 ? std::nullopt : parse_number<uint16_t>(parts.back());
+    if (!port) return fail("the PMIx library listens at '{}', which is no TCP port", server_uri);
+    any_admitted = false;
+    const auto call = start_connecting({std::string(parts[parts.size() - 2]), *port});
+    if (!call) return pass_on(call);
+    pollfd connected{call->get(), POLLOUT};
+    ::poll(&connected, 1, std::chrono::milliseconds(kTimeToTakeCall).count());
+    ::shutdown(call->get(), SHUT_WR);
+    await_readable(call->get(), std::chrono::steady_clock::now() + kTimeToTakeCall);
+    if (any_admitted) return {};
+    return fail("it cannot tell which user calls its PMIx port, so it could not keep others out");
 }
 
 }  // namespace berth::pmi

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "pmi_server/pmix/host.hpp"
+#include "pmi_server/pmix/registration.hpp"
 #include "pmi_server/pmix/tap.hpp"
 
 namespace berth::pmi {
@@ -9,15 +10,22 @@ namespace {
 
 constexpr const char* kLocalStatus = "pmix.loc.col.st";  // PMIX_LOCAL_COLLECTIVE_STATUS, since 4.2.
 
+bool is_tapped(const Group& group) {
+    const auto own = group.ranks.find(pmix_host.self.step);
+    return own != group.ranks.end() && tap_follows(own->second);
+}
+
 pmix_status_t start_collective(const std::optional<Group>& group, InfoSpan infos, std::string share,
                                OnReply done) {
     if (!group) return PMIX_ERR_BAD_PARAM;
     const bool whole = find_number(infos, kLocalStatus).value_or(PMIX_SUCCESS) == PMIX_SUCCESS;
     const auto own =
         std::make_shared<Reply>(Reply{whole ? Status::ok : Status::peer_ended, std::move(share)});
-    pmix_host.node->post([=, timeout = find_timeout(infos), done = std::move(done)] {
-        pmix_host.node->collect(*group, std::move(*own), timeout, done);
-    });
+    pmix_host.node->post(
+        [=, timeout = find_timeout(infos), tapped = is_tapped(*group), done = std::move(done)] {
+            if (!tapped) pmix_host.node->presume_arrived(*group);
+            pmix_host.node->collect(*group, std::move(*own), timeout, done);
+        });
     return PMIX_SUCCESS;
 }
 
@@ -38,10 +46,13 @@ pmix_status_t on_fence(const pmix_proc_t procs[], size_t proc_count, const pmix_
     const auto status = note_fence_upcall(group ? std::optional(group->key()) : std::nullopt);
     if (!group) return *status = PMIX_ERR_BAD_PARAM;
     const bool collects = has_flag(infos, PMIX_COLLECT_DATA);
-    if (collects && proc_count == 1 && procs[0].rank == PMIX_RANK_WILDCARD) {
+    const bool tapped = is_tapped(*group);
+    const bool can_fail = tapped || !pmix_host.faults.loses_fence_status ||
+                          group->among(pmix_host.self.step, pmix_host.local_ranks).size() < 2;
+    if (tapped && collects && proc_count == 1 && procs[0].rank == PMIX_RANK_WILDCARD) {
         pmix_host.node->post([] { pmix_host.node->note_shared(); });
     }
-    const auto on_result = [size, status, deliver = data_to(done, context)](Reply reply) {
+    const auto on_result = [size, status, can_fail, deliver = data_to(done, context)](Reply reply) {
         if (reply.status == Status::too_large) {
             Mailbox& mail = pmix_host.node->mail();
             mail.send(mail.hub(),
@@ -50,6 +61,13 @@ pmix_status_t on_fence(const pmix_proc_t procs[], size_t proc_count, const pmix_
                           "{} put {}. "
                           "Without PMIX_COLLECT_DATA, values are fetched one rank at a time.",
                           kMaxExchangeBytes, pmix_host.node_name, size)});
+        }
+        if (!reply.ok() && !can_fail) {
+            return post_to_hub(Notice{
+                fmt::format("ending the step, since a fence has failed ({}), and without the PMIx "
+                            "tap this OpenPMIx would tell ranks that it succeeded.",
+                            describe(reply.status)),
+                1});
         }
         *status = to_pmix(reply.status);
         deliver(std::move(reply));
@@ -111,6 +129,16 @@ pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix
                             });
 }
 
+// With no data at all, the library would copy the step's keys to the rank.
+void deliver_rank(const pmix_proc_t& owner, const Reply& reply, pmix_modex_cbfunc_t done,
+                  void* context) {
+    auto decoded = decode<RankData>(reply.bytes);
+    if (!decoded) return data_to(done, context)({reply.ok() ? Status::invalid : reply.status});
+    store_remote_keys(owner, decoded->keys);
+    const auto bytes = std::make_shared<std::string>(std::move(decoded->committed));
+    done(PMIX_SUCCESS, bytes->data(), bytes->size(), context, release_kept, keep(bytes));
+}
+
 // A request for no particular rank is for the step's own keys, which finding the step registers.
 pmix_status_t on_direct_modex(const pmix_proc_t* proc, const pmix_info_t info[], size_t info_count,
                               pmix_modex_cbfunc_t done, void* context) {
@@ -120,10 +148,14 @@ pmix_status_t on_direct_modex(const pmix_proc_t* proc, const pmix_info_t info[],
     const int timeout = find_timeout({info, info_count});
     const Query query{Query::Subject::data, static_cast<int>(proc->rank),
                       find_text({info, info_count}, PMIX_REQUIRED_KEY).value_or(""), timeout};
-    pmix_host.node->post([=, deliver = data_to(done, context)] {
-        if (!whole_step) return pmix_host.node->query(*step, query, timeout, deliver);
-        pmix_host.node->find_step(*step, [deliver](const KnownStep* known) {
-            deliver({known == nullptr ? Status::not_found : Status::ok});
+    pmix_host.node->post([=, owner = *proc] {
+        if (!whole_step) {
+            return pmix_host.node->query(*step, query, timeout, [=](const Reply& reply) {
+                deliver_rank(owner, reply, done, context);
+            });
+        }
+        pmix_host.node->find_step(*step, [=](const KnownStep* known) {
+            data_to(done, context)({known == nullptr ? Status::not_found : Status::ok});
         });
     });
     return PMIX_SUCCESS;

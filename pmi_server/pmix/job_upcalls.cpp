@@ -1,7 +1,5 @@
-// A client's life, abort, spawn, events and process sets.
+// A client's life, abort, spawn and events.
 #include <sys/wait.h>
-
-#include <numeric>
 
 #include "common/text.hpp"
 #include "pmi_server/pmix/host.hpp"
@@ -18,17 +16,19 @@ constexpr const char* kRelayed = "berth.relayed";
 
 template <RankState state>
 pmix_status_t on_client(const pmix_proc_t* proc, void*, pmix_op_cbfunc_t, void*) {
-    const auto rank = static_cast<int>(proc->rank);
-    state == RankState::running ? start_tap(rank) : stop_tap(rank);
-    pmix_host.node->post([rank] { pmix_host.node->set_state(rank, state); });
+    if (const auto rank = rank_of(*proc)) {
+        state == RankState::running ? start_tap(*rank) : stop_tap(*rank);
+        pmix_host.node->post([rank] { pmix_host.node->set_state(*rank, state); });
+    }
     return PMIX_OPERATION_SUCCEEDED;
 }
 
 // The caller is left waiting until the step is killed, so that it cannot exit with another code.
 pmix_status_t on_abort(const pmix_proc_t* proc, void*, int code, const char message[],
                        pmix_proc_t[], size_t, pmix_op_cbfunc_t, void*) {
-    post_to_hub(abort_notice(static_cast<int>(proc->rank), pmix_host.node_name, code,
-                             message == nullptr ? "" : message));
+    const auto rank = rank_of(*proc);
+    if (!rank) return PMIX_ERR_NOT_SUPPORTED;
+    post_to_hub(abort_notice(*rank, pmix_host.node_name, code, message == nullptr ? "" : message));
     return PMIX_SUCCESS;
 }
 
@@ -51,6 +51,8 @@ void apply_directives(InfoSpan infos, App& app, Spawn& spawn) {
 pmix_status_t on_spawn(const pmix_proc_t* proc, const pmix_info_t info[], size_t info_count,
                        const pmix_app_t apps[], size_t app_count, pmix_spawn_cbfunc_t done,
                        void* context) {
+    const auto rank = rank_of(*proc);
+    if (!rank) return PMIX_ERR_NOT_SUPPORTED;
     Spawn spawn;
     for (const pmix_app_t& given : std::span(apps, app_count)) {
         if (given.cmd == nullptr || given.maxprocs < 1) return PMIX_ERR_BAD_PARAM;
@@ -71,8 +73,7 @@ pmix_status_t on_spawn(const pmix_proc_t* proc, const pmix_info_t info[], size_t
         const auto child = step_of_namespace(reply.bytes);
         child ? pmix_host.node->find_step(*child, answer) : answer(nullptr);
     };
-    pmix_host.node->post(
-        [=, rank = static_cast<int>(proc->rank)] { pmix_host.node->spawn(rank, spawn, on_reply); });
+    pmix_host.node->post([=] { pmix_host.node->spawn(*rank, spawn, on_reply); });
     return PMIX_SUCCESS;
 }
 
@@ -86,53 +87,21 @@ pmix_status_t on_event(pmix_status_t code, const pmix_proc_t* source, pmix_data_
     }
     post_to_hub(Event{pmix_host.self, range == PMIX_RANGE_NAMESPACE,
                       pack(&code, 1, PMIX_STATUS) + pack(source, 1, PMIX_PROC) +
-                          pack(&range, 1, PMIX_DATA_RANGE) + pack(&info_count, 1, PMIX_SIZE) +
-                          (info_count == 0 ? "" : pack(info, info_count, PMIX_INFO))});
+                          pack(&range, 1, PMIX_DATA_RANGE) + pack_infos({info, info_count})});
     return PMIX_OPERATION_SUCCEEDED;
 }
 
 void notify_clients(pmix_status_t code, const pmix_proc_t& source, pmix_data_range_t range,
                     Infos infos) {
-    const auto kept = std::make_shared<Infos>(std::move(infos.add_flag(kRelayed)));
+    // The library reads both after the call has returned.
+    const auto kept = std::make_shared<std::pair<pmix_proc_t, Infos>>(
+        source, std::move(infos.add_flag(kRelayed)));
     void* context = keep(kept);
     const auto on_sent = [](pmix_status_t, void* sent) { release_kept(sent); };
-    if (PMIx_Notify_event(code, &source, range, kept->data(), kept->size(), on_sent, context) !=
-        PMIX_SUCCESS) {
+    if (PMIx_Notify_event(code, &kept->first, range, kept->second.data(), kept->second.size(),
+                          on_sent, context) != PMIX_SUCCESS) {
         release_kept(context);
     }
-}
-
-void answer_query(std::string_view key, InfoSpan qualifiers, Infos& answers) {
-    const std::vector<int>& sizes = pmix_host.app_sizes;
-    std::vector<std::string> names;
-    for (size_t app = 0; app < sizes.size(); ++app) names.push_back(app_set_name(app));
-    if (key == PMIX_QUERY_NUM_PSETS) answers.add_size(PMIX_QUERY_NUM_PSETS, names.size());
-    if (key == PMIX_QUERY_PSET_NAMES) answers.add_text(PMIX_QUERY_PSET_NAMES, join(names, ","));
-    if (key != PMIX_QUERY_PSET_MEMBERSHIP) return;
-
-    const auto named = std::find(names.begin(), names.end(), find_text(qualifiers, PMIX_PSET_NAME));
-    if (named == names.end()) return;
-    const auto app = sizes.begin() + (named - names.begin());
-    const int first = std::accumulate(sizes.begin(), app, 0);
-    std::vector<pmix_proc_t> members;
-    members.reserve(*app);
-    for (int i = 0; i < *app; ++i) members.push_back(to_proc(pmix_host.name, first + i));
-    answers.add_array(PMIX_QUERY_PSET_MEMBERSHIP, members.data(), members.size(), PMIX_PROC);
-}
-
-pmix_status_t on_query(pmix_proc_t*, pmix_query_t* queries, size_t query_count,
-                       pmix_info_cbfunc_t done, void* context) {
-    const auto answers = std::make_shared<Infos>();
-    for (const pmix_query_t& query : std::span(queries, query_count)) {
-        for (const std::string& key : to_strings(query.keys)) {
-            answer_query(key, {query.qualifiers, query.nqual}, *answers);
-        }
-    }
-    on_pmix_thread([=] {
-        done(answers->size() == 0 ? PMIX_ERR_NOT_FOUND : PMIX_SUCCESS, answers->data(),
-             answers->size(), context, release_kept, keep(answers));
-    });
-    return PMIX_SUCCESS;
 }
 
 // Without this, the library refuses a handler whose codes include a system event.
@@ -141,10 +110,21 @@ pmix_status_t on_register_events(pmix_status_t*, size_t, const pmix_info_t[], si
     return PMIX_OPERATION_SUCCEEDED;
 }
 
-// The library removes the files that a client registers for clean-up only if its host has this.
-pmix_status_t on_job_control(const pmix_proc_t*, const pmix_proc_t[], size_t, const pmix_info_t[],
-                             size_t, pmix_info_cbfunc_t, void*) {
-    return PMIX_ERR_NOT_SUPPORTED;
+// The library gathers connections that close together into one event.
+void on_lost_clients(size_t, pmix_status_t, const pmix_proc_t* source, pmix_info_t info[],
+                     size_t info_count, pmix_info_t[], size_t,
+                     pmix_event_notification_cbfunc_fn_t done, void* context) {
+    std::vector<const pmix_proc_t*> lost = {source};
+    for (const pmix_info_t& item : InfoSpan(info, info_count)) {
+        if (item.key == std::string_view(PMIX_PROCID) && item.value.type == PMIX_PROC)
+            lost.push_back(item.value.data.proc);
+    }
+    for (const pmix_proc_t* client : lost) {
+        const auto rank = client == nullptr ? std::nullopt : rank_of(*client);
+        if (!rank || tap_follows(RankSet::of({*rank}))) continue;  // The tap has told of it.
+        pmix_host.node->post([rank] { pmix_host.node->set_state(*rank, RankState::dropped); });
+    }
+    if (done != nullptr) done(PMIX_EVENT_ACTION_COMPLETE, nullptr, 0, nullptr, nullptr, context);
 }
 
 }  // namespace
@@ -170,6 +150,13 @@ void announce_event(const Event& event) {
     }
 }
 
+pmix_status_t watch_for_lost_clients() {
+    pmix_status_t code = PMIX_ERR_LOST_CONNECTION;
+    const pmix_status_t handler =
+        PMIx_Register_event_handler(&code, 1, nullptr, 0, on_lost_clients, nullptr, nullptr);
+    return std::min<pmix_status_t>(handler, PMIX_SUCCESS);
+}
+
 void add_job_upcalls(pmix_server_module_t& upcalls) {
     upcalls.client_connected = on_client<RankState::running>;
     upcalls.client_finalized = on_client<RankState::finalized>;
@@ -177,8 +164,6 @@ void add_job_upcalls(pmix_server_module_t& upcalls) {
     upcalls.spawn = on_spawn;
     upcalls.notify_event = on_event;
     upcalls.register_events = on_register_events;
-    upcalls.query = on_query;
-    upcalls.job_control = on_job_control;
 }
 
 }  // namespace berth::pmi

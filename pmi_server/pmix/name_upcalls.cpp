@@ -4,34 +4,8 @@
 namespace berth::pmi {
 namespace {
 
-using OnReplies = std::function<void(const std::vector<Reply>&)>;
-
-template <class Question>
-pmix_status_t ask_hub_each(std::vector<Question> requests, OnReplies done) {
-    if (requests.empty()) return PMIX_ERR_BAD_PARAM;
-    pmix_host.node->post([requests = std::move(requests), done = std::move(done)] {
-        Mailbox& mail = pmix_host.node->mail();
-        const auto replies = std::make_shared<std::vector<Reply>>();
-        for (const Question& request : requests) {
-            mail.ask(mail.hub(), request, [=, count = requests.size()](Reply reply) {
-                replies->push_back(std::move(reply));
-                if (replies->size() == count) done(*replies);
-            });
-        }
-    });
-    return PMIX_SUCCESS;
-}
-
-Status first_failure(const std::vector<Reply>& replies) {
-    for (const Reply& reply : replies) {
-        if (!reply.ok()) return reply.status;
-    }
-    return Status::ok;
-}
-
-OnReplies first_failure_to(pmix_op_cbfunc_t done, void* context) {
-    return [=](const auto& replies) { status_to(done, context)({first_failure(replies)}); };
-}
+// No rank has this, so a tool can unpublish only what tools have published.
+constexpr int kToolRank = -1;
 
 pmix_status_t on_publish(const pmix_proc_t* proc, const pmix_info_t info[], size_t info_count,
                          pmix_op_cbfunc_t done, void* context) {
@@ -49,9 +23,9 @@ pmix_status_t on_publish(const pmix_proc_t* proc, const pmix_info_t info[], size
               .step_only = range == PMIX_RANGE_NAMESPACE || range == PMIX_RANGE_LOCAL ||
                            range == PMIX_RANGE_PROC_LOCAL,
               .publisher = proc->nspace,
-              .rank = static_cast<int>(proc->rank)}});
+              .rank = rank_of(*proc).value_or(kToolRank)}});
     }
-    return ask_hub_each(std::move(requests), first_failure_to(done, context));
+    return ask_hub_each(requests, first_failure_to(done, context));
 }
 
 void deliver_names(const std::vector<Reply>& replies, pmix_lookup_cbfunc_t done, void* context) {
@@ -81,18 +55,18 @@ pmix_status_t on_lookup(const pmix_proc_t*, char** keys, const pmix_info_t info[
     std::vector<Lookup> requests;
     for (const std::string& key : to_strings(keys))
         requests.push_back({key, wait, find_timeout(infos)});
-    return ask_hub_each(std::move(requests), [=](const std::vector<Reply>& replies) {
+    return ask_hub_each(requests, [=](const std::vector<Reply>& replies) {
         on_pmix_thread([=] { deliver_names(replies, done, context); });
     });
 }
 
 pmix_status_t on_unpublish(const pmix_proc_t* proc, char** keys, const pmix_info_t[], size_t,
                            pmix_op_cbfunc_t done, void* context) {
-    const auto rank = static_cast<int>(proc->rank);
+    const auto rank = rank_of(*proc).value_or(kToolRank);
     std::vector<Unpublish> requests;
     for (const std::string& key : to_strings(keys)) requests.push_back({key, rank});
     if (requests.empty()) requests.push_back({std::nullopt, rank});
-    return ask_hub_each(std::move(requests), first_failure_to(done, context));
+    return ask_hub_each(requests, first_failure_to(done, context));
 }
 
 }  // namespace

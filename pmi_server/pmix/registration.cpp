@@ -2,14 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "common/text.hpp"
-#include "pmi_server/node/grant_keys.hpp"
-#include "pmi_server/pmix/host.hpp"
 
 namespace berth::pmi {
 namespace {
 
 constexpr const char* kOversubscribed = "pmix.ndosub";  // PMIX_NODE_OVERSUBSCRIBED, since 4.1.
+// Holds 4,096 ranks that are placed at random.
+constexpr size_t kMaxAnlMapLength = 65536;
 
 Result<> add_map(Infos& infos, const char* key, const std::string& list,
                  decltype(&PMIx_generate_regex) generate) {
@@ -28,9 +30,10 @@ Infos for_rank(pmix_rank_t rank) {
     return infos;
 }
 
-Infos describe_size(const Layout& layout) {
+Infos describe_size(const Layout& layout, uint32_t job) {
     Infos infos;
-    infos.add_text(PMIX_JOBID, layout.name)
+    infos.add_count(PMIX_SESSION_ID, job)
+        .add_text(PMIX_JOBID, layout.name)
         .add_count(PMIX_JOB_SIZE, layout.size())
         .add_count(PMIX_MAX_PROCS, layout.size())
         .add_count(PMIX_UNIV_SIZE, layout.universe)
@@ -38,13 +41,23 @@ Infos describe_size(const Layout& layout) {
     return infos;
 }
 
-void describe_apps(const Layout& layout, Infos& infos) {
+// Unless the step was spawned, a node knows only the command of its own component.
+void describe_apps(const ServiceSetup& setup, const Layout& layout,
+                   const std::optional<SpawnContext>& spawn_context, Infos& infos) {
     pmix_rank_t first = 0;
     for (size_t app = 0; app < layout.app_sizes.size(); ++app) {
         Infos about;
         about.add_count(PMIX_APPNUM, app)
             .add_count(PMIX_APP_SIZE, layout.app_sizes[app])
             .add(PMIX_APPLDR, &first, PMIX_PROC_RANK);
+        App command;
+        if (spawn_context) {
+            command = spawn_context->apps.at(app);
+        } else if (static_cast<int>(app) == setup.appnum) {
+            command = {.arguments = setup.arguments, .folder = setup.folder};
+        }
+        if (!command.arguments.empty()) about.add_text(PMIX_APP_ARGV, join(command.arguments, " "));
+        if (!command.folder.empty()) about.add_text(PMIX_WDIR, command.folder);
         infos.add_infos(PMIX_APP_INFO_ARRAY, about);
         first += layout.app_sizes[app];
     }
@@ -61,76 +74,85 @@ std::vector<std::string> host_names(const Layout& layout) {
     return names;
 }
 
-void describe_devices(const RankGrant& grant, const NodeTopology& topology, Infos& infos) {
-    std::vector<std::string> names;
-    names.reserve(grant.hfi_units.size() + 1);
-    for (const int unit : grant.hfi_units) names.push_back(hfi_name(unit));
-    if (!grant.verbs_device.empty() &&
-        std::find(names.begin(), names.end(), grant.verbs_device) == names.end()) {
-        names.push_back(grant.verbs_device);
-    }
-    if (names.empty()) return;
-
-    std::vector<NodeTopology::Device> devices;
-    devices.reserve(names.size());  // The two arrays below point into it.
-    std::vector<pmix_device_distance_t> distances;
-    std::vector<pmix_endpoint_t> endpoints;
-    for (std::string& name : names) {
-        auto& device = devices.emplace_back(topology.device(name, grant.cpus));
-        distances.push_back({device.uuid.data(), name.data(), PMIX_DEVTYPE_OPENFABRICS,
-                             device.nearest, device.farthest});
-        endpoints.push_back({device.uuid.data(),
-                             name.data(),
-                             {const_cast<char*>(grant.job_key.data()), grant.job_key.size()}});
-    }
-    const bool psm2 = !grant.hfi_units.empty();
-    Infos fabric;
-    fabric.add_text(PMIX_ALLOC_FABRIC_ID, "berth")
-        .add_text(PMIX_ALLOC_FABRIC_TYPE, psm2 ? "psm2" : "verbs")
-        .add_text(PMIX_ALLOC_FABRIC_PLANE, join(names, ","))
-        .add_size(PMIX_ALLOC_FABRIC_ENDPTS, psm2 ? grant.endpoints : grant.qps)
-        .add_size(PMIX_ALLOC_FABRIC_ENDPTS_NODE, psm2 ? grant.step_contexts : grant.step_qps)
-        .add_bytes(PMIX_ALLOC_FABRIC_SEC_KEY, grant.job_key);
-    // A client older than PMIx 4 stops reading a rank's keys at a type that it does not know, so
-    // the two arrays come last.
-    infos.add_infos(PMIX_ALLOC_FABRIC, fabric)
-        .add_array(PMIX_DEVICE_DISTANCES, distances.data(), distances.size(), PMIX_DEVICE_DIST)
-        .add_array(PMIX_FABRIC_ENDPT, endpoints.data(), endpoints.size(), PMIX_ENDPOINT);
+// A client older than PMIx 4 stops reading at a type that it does not know, so the standard's keys
+// must be the rank's last.
+void add_standard_keys(const std::string& packed, Infos& infos) {
+    if (packed.empty()) return;
+    if (auto standard = Unpacker(packed).infos()) infos.append(std::move(*standard));
 }
 
-void describe_grant(const RankGrant& grant, const Environment& grant_keys,
-                    const NodeTopology& topology, Infos& infos) {
-    if (!grant.cpus.empty()) infos.add_text(PMIX_CPUSET, "hwloc:" + format_ranges(grant.cpus));
-    const std::string& locality = grant_keys.at("berth.locality");
-    if (!locality.empty()) infos.add_text(PMIX_LOCALITY_STRING, locality);
-    describe_devices(grant, topology, infos);
+void add_grant_keys(const RankKeys& keys, Infos& infos) {
+    for (const auto& [key, value] : decode<Environment>(keys.grant).value_or(Environment()))
+        infos.add_text(key.c_str(), value);
 }
 
-// A direct modex is a series of key-value pairs, each a count of one, a key and a value. The
-// library's type for that is private, but packing a value alone gives the same count and value.
-std::string pack_pair(const char* key, const pmix_value_t& value) {
-    const uint8_t byte = 0;
-    const size_t count_bytes = pack(&byte, 1, PMIX_BYTE).size() - sizeof byte;
-    return pack(&key, 1, PMIX_STRING) + pack(&value, 1, PMIX_VALUE).substr(count_bytes);
+Infos describe_rank(const Layout& layout, int rank) {
+    const int app = layout.app_of(rank);
+    const pmix_rank_t global = rank;
+    const pmix_rank_t in_app =
+        rank - std::accumulate(layout.app_sizes.begin(), layout.app_sizes.begin() + app, 0);
+    Infos infos = for_rank(rank);
+    infos.add_count(PMIX_APPNUM, app)
+        .add(PMIX_GLOBAL_RANK, &global, PMIX_PROC_RANK)
+        .add(PMIX_APP_RANK, &in_app, PMIX_PROC_RANK);
+    return infos;
+}
+
+Infos describe_node(const std::string& host, size_t member, size_t ranks) {
+    Infos node;
+    node.add_text(PMIX_HOSTNAME, host)
+        .add_count(PMIX_NODEID, member)
+        .add_count(PMIX_NODE_SIZE, ranks);
+    return node;
+}
+
+void describe_own_node(const ServiceSetup& setup, const Layout& layout, const std::string& host,
+                       const std::map<int, RankKeys>& keys, Infos& infos) {
+    std::vector<pmix_proc_t> procs;
+    for (const auto& [rank, own] : keys) {
+        procs.push_back(to_proc(layout.name, rank));
+        Infos about = describe_rank(layout, rank);
+        // An OpenPMIx 4.2.2 client looks for the size of its own node among a rank's keys.
+        about.add_text(PMIX_PROCDIR, rank_folder(setup, rank))
+            .add_count(PMIX_NODE_SIZE, keys.size());
+        add_grant_keys(own, about);
+        add_standard_keys(own.standard, about);
+        infos.add_infos(PMIX_PROC_DATA, about);
+    }
+    infos.add_infos(PMIX_NODE_INFO_ARRAY,
+                    describe_node(host, setup.member, procs.size())
+                        .add_array(PMIX_LOCAL_PROCS, procs.data(), procs.size(), PMIX_PROC));
+}
+
+void describe_other_node(const Layout& layout, const std::string& host, size_t member,
+                         Infos& infos) {
+    const std::vector<int> ranks = layout.members[member].ranks();
+    const std::vector<std::string>& keys = layout.members[member].keys;
+    for (size_t index = 0; index < ranks.size(); ++index) {
+        Infos about = describe_rank(layout, ranks[index]);
+        if (index < keys.size()) add_standard_keys(keys[index], about);
+        infos.add_infos(PMIX_PROC_DATA, about);
+    }
+    infos.add_infos(PMIX_NODE_INFO_ARRAY, describe_node(host, member, ranks.size()));
 }
 
 }  // namespace
 
-Result<Infos> describe_placement(const Layout& layout) {
+Result<Infos> describe_placement(const Layout& layout, uint32_t job) {
     std::vector<std::string> rank_lists;
     rank_lists.reserve(layout.members.size());
     for (const Member& member : layout.members) {
         rank_lists.push_back(fmt::format("{}", fmt::join(member.ranks(), ",")));
     }
-    Infos infos = describe_size(layout);
+    Infos infos = describe_size(layout, job);
     return add_map(infos, PMIX_NODE_MAP, join(host_names(layout), ","), PMIx_generate_regex)
         .and_then(
             [&] { return add_map(infos, PMIX_PROC_MAP, join(rank_lists, ";"), PMIx_generate_ppn); })
         .map([&] { return std::move(infos); });
 }
 
-Infos describe_neighbours(const Layout& layout, size_t member) {
-    Infos infos = describe_size(layout);
+Infos describe_neighbours(const Layout& layout, uint32_t job, size_t member) {
+    Infos infos = describe_size(layout, job);
     infos.add_count(PMIX_NUM_NODES, layout.members.size());
     // OpenPMIx 4.2.2 turns every client away if it knows nothing of the last rank.
     const int last = layout.size() - 1;
@@ -139,10 +161,8 @@ Infos describe_neighbours(const Layout& layout, size_t member) {
     const std::string& host = layout.members[member].node;
     const std::vector<int> ranks = layout.members[member].ranks();
     const pmix_rank_t leader = ranks.front();
-    Infos node;
-    node.add_text(PMIX_HOSTNAME, host)
-        .add_count(PMIX_NODEID, member)
-        .add_text(PMIX_LOCAL_PEERS, fmt::format("{}", fmt::join(ranks, ",")))
+    Infos node = describe_node(host, member, ranks.size());
+    node.add_text(PMIX_LOCAL_PEERS, fmt::format("{}", fmt::join(ranks, ",")))
         .add_count(PMIX_LOCAL_SIZE, ranks.size())
         .add(PMIX_LOCALLDR, &leader, PMIX_PROC_RANK);
     infos.add_infos(PMIX_NODE_INFO_ARRAY, node);
@@ -158,14 +178,16 @@ Infos describe_neighbours(const Layout& layout, size_t member) {
     return infos;
 }
 
-// With one application there is nothing to say of other nodes' ranks.
-void describe_ranks_apps(const Layout& layout, Infos& infos) {
-    for (int rank = 0; layout.app_sizes.size() > 1 && rank < layout.size(); ++rank)
-        infos.add_infos(PMIX_PROC_DATA, for_rank(rank).add_count(PMIX_APPNUM, layout.app_of(rank)));
-}
-
-void describe_own_step(const ServiceSetup& setup, const Layout& layout,
-                       const std::optional<SpawnContext>& spawn_context, Infos& infos) {
+Infos describe_own_step(const ServiceSetup& setup, const Layout& layout,
+                        const std::optional<SpawnContext>& spawn_context,
+                        const std::map<int, RankKeys>& keys, bool mapped) {
+    const pmix_rank_t offset = 0;
+    Infos infos;
+    // The first id files the session's keys. Only the second tells a client which session is its
+    // own.
+    infos.add_count(PMIX_SESSION_ID, setup.job)
+        .add_infos(PMIX_JOB_INFO_ARRAY, Infos().add_count(PMIX_SESSION_ID, setup.job))
+        .add(PMIX_NPROC_OFFSET, &offset, PMIX_PROC_RANK);
     infos.add_text(PMIX_TMPDIR, setup.scratch)
         .add_text(PMIX_NSDIR, setup.scratch)
         .add_flag(PMIX_TDIR_RMCLEAN);
@@ -183,39 +205,36 @@ void describe_own_step(const ServiceSetup& setup, const Layout& layout,
             to_proc(spawn_context->parent_namespace, spawn_context->parent_rank);
         infos.add_flag(PMIX_SPAWNED).add(PMIX_PARENT_ID, &parent, PMIX_PROC);
     }
-    describe_apps(layout, infos);
-}
+    describe_apps(setup, layout, spawn_context, infos);
 
-Infos describe_rank(const RankGrant& grant, const Layout& layout, const Environment& grant_keys,
-                    const NodeTopology& topology) {
-    Infos infos = for_rank(grant.rank);
-    infos.add_count(PMIX_APPNUM, layout.app_of(grant.rank));
-    for (const auto& [key, value] : grant_keys) infos.add_text(key.c_str(), value);
-    describe_grant(grant, grant_keys, topology, infos);
-    return infos;
-}
-
-Infos standard_grant_keys(const RankGrant& grant, const Environment& grant_keys,
-                          const NodeTopology& topology) {
-    Infos infos;
-    describe_grant(grant, grant_keys, topology, infos);
-    return infos;
-}
-
-std::string pack_grant_keys(const Environment& grant_keys) {
-    std::string packed;
-    for (const auto& [key, text] : grant_keys) {
-        packed +=
-            pack_pair(key.c_str(), {PMIX_STRING, {.string = const_cast<char*>(text.c_str())}});
+    if (!mapped) {
+        describe_own_node(setup, layout, setup.node, keys, infos);
+        return infos;
     }
-    return packed;
+    const auto member_of = layout.index_ranks();
+    if (const auto mapping =
+            member_of ? process_mapping(*member_of, kMaxAnlMapLength) : std::nullopt)
+        infos.add_text(PMIX_ANL_MAP, *mapping);
+    const std::vector<std::string> hosts = host_names(layout);
+    for (int member = 0; member < std::ssize(hosts); ++member) {
+        member == setup.member ? describe_own_node(setup, layout, hosts[member], keys, infos)
+                               : describe_other_node(layout, hosts[member], member, infos);
+    }
+    return infos;
 }
 
-std::string pack_infos(Infos infos) {
-    std::string packed;
-    for (const pmix_info_t& info : InfoSpan(infos.data(), infos.size()))
-        packed += pack_pair(info.key, info.value);
-    return packed;
+std::string rank_folder(const ServiceSetup& setup, int rank) {
+    return fmt::format("{}/rank.{}", setup.scratch, rank);
+}
+
+// A negative count of local ranks makes it an update.
+void store_remote_keys(const pmix_proc_t& owner, const RankKeys& keys) {
+    Infos about = for_rank(owner.rank);
+    add_grant_keys(keys, about);
+    add_standard_keys(keys.standard, about);
+    Infos update;
+    update.add_infos(PMIX_PROC_DATA, about);
+    PMIx_server_register_nspace(owner.nspace, -1, update.data(), update.size(), nullptr, nullptr);
 }
 
 }  // namespace berth::pmi

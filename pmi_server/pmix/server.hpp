@@ -16,19 +16,18 @@ class PmixServer {
     virtual berth_socket_hooks hooks() const = 0;
     virtual Result<> start() = 0;
 
-    // PMIx's description of where these CPUs are in the node. May be empty.
-    virtual std::string locality(const std::vector<int>& cpus) const = 0;
+    // Of a local rank.
+    virtual const RankKeys& keys_of(int rank) const = 0;
 
-    // Makes the step and its local ranks known. `grant_keys` is by rank.
+    // Makes the step and its local ranks known.
     virtual Result<> open_step(const Layout& layout,
-                               const std::optional<SpawnContext>& spawn_context,
-                               const std::map<int, Environment>& grant_keys) = 0;
+                               const std::optional<SpawnContext>& spawn_context) = 0;
     virtual Result<Environment> task_variables(int rank) = 0;
 
     virtual Result<> add_foreign_step(const Layout& layout) = 0;
-    // A local rank's grant keys, and its data if it has committed, as a direct modex carries them.
-    // `key` is the one that was asked for.
+    // As ModexServer::Store has them.
     virtual void read_data(int rank, bool committed, const std::string& key, OnReply done) = 0;
+    virtual bool holds(int rank, const std::string& key) const = 0;
     virtual void announce(const Death& death) = 0;
     virtual void announce(const Event& event) = 0;
 };

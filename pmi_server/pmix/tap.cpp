@@ -3,7 +3,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "pmi_server/pmix/host.hpp"
 #include "pmi_server/wire/pmix_framer.hpp"
@@ -13,6 +15,7 @@ namespace {
 
 // These numbers are part of the protocol between clients and servers of all releases.
 enum Command : uint8_t {
+    kDescribeJob = 0,
     kCommit = 2,
     kFence = 3,
     kGet = 4,
@@ -24,12 +27,15 @@ enum Command : uint8_t {
 struct Tap {
     int rank = 0;
     PmixFramer framer;
+    bool begun = false;  // Its first message has come.
 };
 
 // Other threads read too, and see neither.
 thread_local int handshaking = -1;
 thread_local bool tapping = false;
-std::map<int, Tap> taps;  // By socket.
+std::atomic<bool> saw_handshake, passed_test;
+std::map<int, Tap> taps;   // By socket.
+std::set<int> unfollowed;  // Ranks that have connected, and not been seen to begin as they should.
 FenceReplies fence_replies(PMIX_ERR_TIMEOUT, PMIX_ERR_PARTIAL_SUCCESS);
 static_assert(FenceReplies::kSuccess == PMIX_SUCCESS);
 
@@ -55,19 +61,22 @@ void note_arrival(FenceReplies::RequestId request, int rank, Operation operation
     pmix_host.node->post([=] { pmix_host.node->arrive(*group, rank, timeout, {}); });
 }
 
-void inspect(int socket, int rank, uint32_t tag, std::string_view body) {
+void inspect(int socket, Tap& tap, uint32_t tag, std::string_view body) {
     static const std::map<uint8_t, Operation> collectives = {
         {kFence, Operation::fence},
         {kConnect, Operation::connect},
         {kDisconnect, Operation::disconnect},
         {kConstructGroup, Operation::construct_group}};
     if (body.empty()) return;
+    const int rank = tap.rank;
     const pmix_proc_t client = to_proc(pmix_host.name, rank);
     Unpacker message(body, encoding_of(client));
-    // Overlooking a commit would leave other nodes waiting, so what cannot be read counts as one.
-    uint8_t command = kCommit;
-    message.get(&command, 1, PMIX_COMMAND);
-    if (command == kGet) return;
+    uint8_t command = 0;
+    const bool readable = message.get(&command, 1, PMIX_COMMAND);
+    if (!std::exchange(tap.begun, true) && readable && command == kDescribeJob)
+        unfollowed.erase(rank);
+    if (!readable) unfollowed.insert(rank);
+    if (command == kGet || unfollowed.contains(rank)) return;
     if (command == kCommit) pmix_host.node->post([rank] { pmix_host.node->note_commit(rank); });
     if (collectives.contains(command))
         note_arrival({socket, tag}, rank, collectives.at(command), message);
@@ -81,25 +90,10 @@ void remove_tap(int socket) {
     if (taps.erase(socket) > 0) fence_replies.client_left(socket);
 }
 
-}  // namespace
-
 void note_handshake(int socket) {
     handshaking = socket;
+    saw_handshake = true;
     if (tapping) remove_tap(socket);
-}
-
-void start_tap(int rank) {
-    tapping = true;
-    taps[handshaking] = {rank};
-}
-
-void stop_tap(int rank) {
-    if (!tapping) return;
-    std::vector<int> sockets;
-    for (const auto& [socket, tap] : taps) {
-        if (tap.rank == rank) sockets.push_back(socket);
-    }
-    for (const int socket : sockets) remove_tap(socket);
 }
 
 void tap_input(int descriptor, const char* bytes, size_t size) {
@@ -108,15 +102,18 @@ void tap_input(int descriptor, const char* bytes, size_t size) {
     if (tap == taps.end()) return;
     const int rank = tap->second.rank;
     if (size == 0) {
+        if (!tap->second.begun) unfollowed.erase(rank);
         remove_tap(descriptor);
+        if (unfollowed.contains(rank)) return;
         return pmix_host.node->post(
             [rank] { pmix_host.node->set_state(rank, RankState::dropped); });
     }
     const auto fed = tap->second.framer.feed(
         {bytes, size},
-        [=](uint32_t tag, std::string_view body) { inspect(descriptor, rank, tag, body); });
+        [&](uint32_t tag, std::string_view body) { inspect(descriptor, tap->second, tag, body); });
     if (fed) return;
     remove_tap(descriptor);
+    if (unfollowed.contains(rank)) return;
     post_to_hub(Notice{fmt::format("rank {} on {} sent a malformed PMIx message: {}.", rank,
                                    pmix_host.node_name, fed.error().message),
                        1});
@@ -147,12 +144,45 @@ void correct_fence_reply(int descriptor, const iovec* parts, int count) {
     }
 }
 
-Result<> check_fence_correction() {
-    if (!pmix_host.faults.loses_fence_status) return {};
+}  // namespace
+
+void add_tap_hooks(berth_socket_hooks& hooks) {
+    hooks.before_recv = note_handshake;
+    hooks.after_read = tap_input;
+    if (pmix_host.faults.loses_fence_status) hooks.before_writev = correct_fence_reply;
+}
+
+Result<> test_tap() {
+    if (!saw_handshake) return fail("it cannot see a client's handshake");
     const pmix_status_t success = PMIX_SUCCESS, failure = PMIX_ERROR;
     const size_t length = pack(&success, 1, PMIX_STATUS).size();
-    if (length > 0 && pack(&failure, 1, PMIX_STATUS).size() == length) return {};
-    return fail("{} would report a failed fence as a success", PMIx_Get_version());
+    if (pmix_host.faults.loses_fence_status &&
+        (length == 0 || pack(&failure, 1, PMIX_STATUS).size() != length)) {
+        return fail("it cannot correct the reply to a failed fence");
+    }
+    passed_test = true;
+    return {};
+}
+
+bool tap_follows(const RankSet& ranks) {
+    return passed_test && std::none_of(unfollowed.begin(), unfollowed.end(),
+                                       [&](int rank) { return ranks.contains(rank); });
+}
+
+void start_tap(int rank) {
+    if (!passed_test) return;
+    tapping = true;
+    taps[handshaking] = {rank};
+    unfollowed.insert(rank);
+}
+
+void stop_tap(int rank) {
+    if (!tapping) return;
+    std::vector<int> sockets;
+    for (const auto& [socket, tap] : taps) {
+        if (tap.rank == rank) sockets.push_back(socket);
+    }
+    for (const int socket : sockets) remove_tap(socket);
 }
 
 FenceReplies::HostStatus note_fence_upcall(FenceReplies::FenceKey fence) {

@@ -1,24 +1,28 @@
 // Follows what each client sends to the PMIx library, for what no upcall tells: that one rank has
-// entered a collective, has committed, or has dropped its connection. It leaves the decoding to the
-// library, and changes nothing but the status of a failed fence that the library has lost. All of
-// it runs on the library's thread.
+// entered a collective, or has committed again. It leaves the decoding to the library, and changes
+// nothing but the status of a failed fence that the library has lost. All of it runs on the
+// library's thread.
+//
+// Those messages are the library's own, so nothing may depend on the tap. It follows a client only
+// once it has seen the request with which every client begins.
 #pragma once
 
-#include <sys/uio.h>
-
-#include "common/result.hpp"
+#include "pmi_server/node/socket_hooks.h"
+#include "pmi_server/protocol/group.hpp"
 #include "pmi_server/wire/fence_replies.hpp"
 
 namespace berth::pmi {
 
-// The socket hooks.
-void note_handshake(int socket);
-void tap_input(int descriptor, const char* bytes, size_t size);
-void correct_fence_reply(int descriptor, const iovec* parts, int count);
+// Before the library starts.
+void add_tap_hooks(berth_socket_hooks& hooks);
 
-// Fails if the library needs its fences' replies corrected, and packs them so that they cannot be.
-// It may be called from any thread once the library has started.
-Result<> check_fence_correction();
+// Switches the tap on, unless it missed the handshake of test_client_check(), or could not correct
+// a fence's reply. From any thread, before the first client connects.
+Result<> test_tap();
+
+// Whether the tap sees all that these ranks of the step send.
+bool tap_follows(const RankSet& ranks);
+
 // The library has called its host with this fence.
 FenceReplies::HostStatus note_fence_upcall(FenceReplies::FenceKey fence);
 

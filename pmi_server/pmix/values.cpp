@@ -49,6 +49,12 @@ Infos& Infos::add_infos(const char* key, const Infos& infos) {
     return add_array(key, infos.items_.data(), infos.size(), PMIX_INFO);
 }
 
+Infos& Infos::append(Infos other) {
+    items_.insert(items_.end(), other.items_.begin(), other.items_.end());
+    other.items_.clear();
+    return *this;
+}
+
 const pmix_value_t* find_value(InfoSpan infos, std::string_view key) {
     const auto found = std::find_if(infos.begin(), infos.end(),
                                     [key](const pmix_info_t& info) { return info.key == key; });
@@ -151,6 +157,11 @@ std::string pack(const void* items, size_t count, pmix_data_type_t type,
                                                 static_cast<int32_t>(count), type);
     const std::unique_ptr<char, decltype(&std::free)> owned(buffer.base_ptr, std::free);
     return status == PMIX_SUCCESS ? std::string(owned.get(), buffer.bytes_used) : "";
+}
+
+std::string pack_infos(InfoSpan infos) {
+    const size_t count = infos.size();
+    return pack(&count, 1, PMIX_SIZE) + (count == 0 ? "" : pack(infos.data(), count, PMIX_INFO));
 }
 
 Unpacker::Unpacker(std::string_view bytes, const pmix_proc_t* source) : source_(source) {

@@ -28,10 +28,13 @@ class Infos {
     Infos& add_bytes(const char* key, std::string_view bytes);
     Infos& add_array(const char* key, const void* items, size_t count, pmix_data_type_t type);
     Infos& add_infos(const char* key, const Infos& infos);
+    // Moves the items of `other` to the end.
+    Infos& append(Infos other);
     pmix_info_t& add_empty();
 
     pmix_info_t* data() { return items_.data(); }
     size_t size() const { return items_.size(); }
+    InfoSpan span() const { return items_; }
 
   private:
     std::vector<pmix_info_t> items_;
@@ -57,6 +60,9 @@ std::optional<Group> to_group(Operation operation, std::string tag,
 // type.
 std::string pack(const void* items, size_t count, pmix_data_type_t type,
                  const pmix_proc_t* target = nullptr);
+
+// What Unpacker::infos() reads.
+std::string pack_infos(InfoSpan infos);
 
 // Reads what `source`, or with null this server, has packed. `bytes` must outlive it.
 class Unpacker {

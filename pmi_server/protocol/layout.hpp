@@ -44,7 +44,8 @@ std::vector<Run> to_runs(const std::vector<int>& ranks);
 struct Member {
     std::string node;
     std::vector<Run> runs;
-    BERTH_FIELDS(node, runs)
+    std::vector<std::string> keys;  // Each rank's RankKeys::standard. Only a small step has them.
+    BERTH_FIELDS(node, runs, keys)
 
     std::vector<int> ranks() const;  // In local order.
     int size() const;

@@ -39,10 +39,11 @@ struct Spawn {
     static constexpr uint16_t kType = 65;
     SpawnContext child;
     bool oversubscribe = false;
-    std::string starter;     // The path of berth-exec.
-    Environment allocation;  // Slurm's variables for the job, as the node has them.
-    bool by_mpi = false;     // Certainly so. A PMIx client may spawn any program.
-    BERTH_FIELDS(child, oversubscribe, starter, allocation, by_mpi)
+    std::string starter;            // The path of berth-exec.
+    Environment allocation;         // Slurm's variables for the job, as the node has them.
+    bool by_mpi = false;            // Certainly so. A PMIx client may spawn any program.
+    bool without_contexts = false;  // The caller was granted none, so cannot use PSM2 with them.
+    BERTH_FIELDS(child, oversubscribe, starter, allocation, by_mpi, without_contexts)
 };
 
 // A spawned step's hub to its parent's. The reply is a SpawnContext.
@@ -65,7 +66,11 @@ struct StepSettings {
     int64_t stall_milliseconds = 0;  // 0: hangs are not reported.
     bool survive = false;            // The step goes on when a rank dies.
     int most_mapped_ranks = 4096;    // In a larger step, PMIx clients learn only of their node's.
-    BERTH_FIELDS(stall_milliseconds, survive, most_mapped_ranks)
+    int most_granted_ranks = 256;    // In a larger one, other nodes' grants are fetched on demand.
+    int silence_seconds = kDefaultSilenceLimit.count();  // A node that is silent longer is lost.
+    bool tap = true;
+    BERTH_FIELDS(stall_milliseconds, survive, most_mapped_ranks, most_granted_ranks,
+                 silence_seconds, tap)
 
     std::chrono::milliseconds stall_time() const {
         return std::chrono::milliseconds(stall_milliseconds);
@@ -115,13 +120,34 @@ struct RankReport {
     bool ended() const { return wait_status || state == RankState::dropped; }
 };
 
+// A rank's grant, for the PMIx clients of other nodes. Only their agents decode it.
+struct RankKeys {
+    std::string grant;     // The berth.* keys: an encoded Environment.
+    std::string standard;  // The standard's keys, as the PMIx library packs them. May be empty.
+    BERTH_FIELDS(grant, standard)
+};
+
+// What another node gets of a rank.
+struct RankData {
+    RankKeys keys;
+    std::string committed;  // As the PMIx library packs it.
+    BERTH_FIELDS(keys, committed)
+};
+
+// The PMIx data that others may lack when a node has finished, by rank.
+struct HandOver {
+    std::map<int, std::string> data;    // Each an encoded RankData.
+    std::map<int, uint64_t> too_large;  // The size of each that could not be kept.
+    BERTH_FIELDS(data, too_large)
+};
+
 // Agent to hub, last of all. The hub answers for the member from then on.
 struct Leave {
     static constexpr uint16_t kType = 70;
     std::vector<RankReport> ranks;
     std::map<uint64_t, uint32_t> completed;  // Rounds, by key.
-    std::map<int, std::string> data;         // PMIx data that others may lack, by rank.
-    BERTH_FIELDS(ranks, completed, data)
+    HandOver kept;
+    BERTH_FIELDS(ranks, completed, kept)
 };
 
 // Agent to hub. The reply is that step's Layout.
@@ -174,7 +200,7 @@ struct CollectiveResult {
 struct Query {
     static constexpr uint16_t kType = 76;
     enum class Subject : uint8_t {
-        data,        // The reply is the rank's PMIx data, as the library packs it.
+        data,        // The reply is a RankData.
         grant_keys,  // The reply is its grant's keys and values.
         key,         // The reply is a value from the step's PMI key space.
     };
@@ -253,6 +279,50 @@ struct Event {
     bool step_only = false;
     std::string packed;
     BERTH_FIELDS(origin, step_only, packed)
+};
+
+// --- Services
+
+// Agent to hub: a client's text for srun's standard error or output. The reply follows the write.
+struct Log {
+    static constexpr uint16_t kType = 92;
+    static constexpr size_t kMaxBytes = size_t{1} << 20;  // Hundreds of pages.
+    bool to_output = false;
+    std::string text;
+    BERTH_FIELDS(to_output, text)
+};
+
+// To an agent, for those of the ranks that it holds.
+struct Signal {
+    static constexpr uint16_t kType = 93;
+    RankSet ranks;
+    int number = 0;
+    BERTH_FIELDS(ranks, number)
+};
+
+struct TaskReport {
+    RankReport rank;
+    int pid = 0;  // 0 before the task has started, and once its node has finished.
+    std::string program;
+    BERTH_FIELDS(rank, pid, program)
+};
+
+// To an agent. The reply is a TaskReport for each of its ranks.
+struct ListTasks {
+    static constexpr uint16_t kType = 94;
+    BERTH_FIELDS()
+};
+
+// Agent to hub. The reply is the namespace of each step that it knows, with commas between.
+struct ListSteps {
+    static constexpr uint16_t kType = 95;
+    BERTH_FIELDS()
+};
+
+// Agent to hub. The reply is the seconds to the job's time limit, as a uint32_t.
+struct FindTimeLeft {
+    static constexpr uint16_t kType = 96;
+    BERTH_FIELDS()
 };
 
 // --- Published names

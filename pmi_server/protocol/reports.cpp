@@ -80,6 +80,17 @@ std::string report_failure(Operation operation, const std::vector<std::string>& 
     return report(fmt::format("{} cannot complete without:", describe(operation)), lines);
 }
 
+Notice refuse_get(const Query& query, size_t bytes) {
+    const std::string why =
+        bytes > kMaxExchangeBytes
+            ? fmt::format("the limit is {}", kMaxExchangeBytes)
+            : "its node has finished, and srun could not keep so much. A last fence would hold it";
+    return {
+        fmt::format("the key '{}' cannot be read from another node: rank {} has put {} bytes, "
+                    "and {}.",
+                    printable(query.key), query.rank, bytes, why)};
+}
+
 int exit_code_of(int wait_status) {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }

@@ -25,6 +25,10 @@ bool is_stall_report(std::string_view text);
 // That an operation has failed for want of the ranks in `lines`.
 std::string report_failure(Operation operation, const std::vector<std::string>& lines);
 
+// That a get from another node fails, since the rank's data of `bytes` is too large to send or
+// keep.
+Notice refuse_get(const Query& query, size_t bytes);
+
 // "rank 3", "ranks 4-7".
 std::string name_ranks(const std::vector<int>& ranks);
 

@@ -31,8 +31,7 @@ PmixFaults faults_of(std::string_view version) {
     const auto within = [&](Release first, Release end) {
         return *release >= first && *release < end;
     };
-    return {.listener_polls = within({0, 0, 0}, {4, 2, 6}) || within({5, 0, 0}, {5, 0, 1}),
-            .loses_fence_status = within({4, 2, 3}, {7, 0, 0}),
+    return {.loses_fence_status = within({4, 2, 3}, {7, 0, 0}),
             .repeats_group_destruct = within({4, 2, 3}, {6, 0, 0}),
             .client_codec_blocks = *release >= Release{6, 1, 0}};
 }

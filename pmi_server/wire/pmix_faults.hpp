@@ -6,8 +6,6 @@
 namespace berth::pmi {
 
 struct PmixFaults {
-    // Its listener's thread wakes every two seconds.
-    bool listener_polls = false;
     // Only the first of a node's ranks is told that a fence failed. The rest are told of success.
     bool loses_fence_status = false;
     // It calls its host twice to destruct a group that it takes to be within one node.

@@ -83,6 +83,8 @@ void deliver_mail(std::string_view bytes) {
     mail.on<Leave>([](const Header&, const Leave& leave) { describe_ranks(leave.ranks, "n0"); });
     mail.on<Probe>(
         [](const Header&, const Probe& probe) { report_failure(probe.group.operation, {}); });
+    mail.on<Signal>([](const Header&, const Signal& order) { order.ranks.contains(order.number); });
+    mail.on<Reply>([](const Header&, const Reply& reply) { (void)decode<RankData>(reply.bytes); });
     mail.on<Spawn>([](const Header&, const Spawn& spawn) {
         (void)place_ranks(spawn, {{"n0", 2, 4}, {"n1", 1, 1}}, {});
     });

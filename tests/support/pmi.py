@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import ROOT, TEST_BIN
+from support.lab import BIN, ROOT, TEST_BIN
 
 SOURCES = ROOT / "tests/programs/pmi"
 PMIX = TEST_BIN / "pmix_client"
@@ -64,6 +64,19 @@ def system_release(package):
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
+def server_release():
+    """The release of the OpenPMIx that the agent loads. tests/cluster/pmi/with-openpmix-6 puts
+    another in the system's place."""
+    for record in (BIN / "openpmix").resolve().parent.glob("conda-meta/libpmix-*.json"):
+        return tuple(map(int, record.name.split("-")[1].split(".")))
+    return system_release("pmix")
+
+
+def agent_on(lab, node):
+    """The process id of the node's newest agent."""
+    return lab.on(node, "pgrep", "-n", "berth-agent").stdout.strip()
+
+
 def results(output, action):
     """{rank: result} from pmix_client's lines for `action`. A repeated action gives its last."""
     rows = (line.split(" ", 2) for line in output.splitlines())
@@ -73,9 +86,15 @@ def results(output, action):
 def all_ok(done, size):
     """Asserts that `size` pmix_clients ran as one job, and that no action failed."""
     assert results(done.stdout, "init") == dict.fromkeys(range(size), f"size={size}")
-    assert "failed" not in done.stdout
+    assert "failed" not in done.stdout, done.stdout + done.stderr
 
 
 def replies(output, rank):
     """What wire_client.py printed for one rank, in order."""
     return [line.partition(" ")[2] for line in output.splitlines() if line.startswith(f"{rank} ")]
+
+
+def answers(output, rank, action):
+    """The result of each of one rank's `action`s, in order."""
+    lines = (line.partition(" ") for line in replies(output, rank))
+    return [result for name, _, result in lines if name == action]

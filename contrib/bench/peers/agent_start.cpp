@@ -78,6 +78,7 @@ void measure(const std::vector<std::string>& words) {
         .step_name = "1.0",
         .members = nodes,
         .node = "n0",
+        .world_size = nodes * ranks_each,
         .scratch = std::filesystem::temp_directory_path() / fmt::format("berth-bench-{}", getpid()),
         .topology_path = words[1],
         .environment = read_environment()};

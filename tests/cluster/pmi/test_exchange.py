@@ -2,7 +2,7 @@
 
 import pytest
 from support.lab import wait_until
-from support.pmi import PMIX, SRUN, WIRE, all_ok, replies, results
+from support.pmi import PMIX, SRUN, WIRE, all_ok, answers, replies, results
 
 MIB = 1 << 20
 INIT = "cmd=init pmi_version=1 pmi_subversion=1"
@@ -136,19 +136,22 @@ def test_a_rank_reads_its_grant_with_no_fence(lab):
     done = lab.run(*SRUN, "-N3", "-n6", "--ntasks-per-node=2", *client)
     all_ok(done, 6)
     key = results(done.stdout, "key")[5]
-    got = [line.removeprefix("get ") for line in replies(done.stdout, 5) if line.startswith("get")]
+    got = answers(done.stdout, 5, "get")
     assert got[:5] == ["hfi1_0", "2", key, "hfi1_0", "hfi1_0"]
     assert "pmix.alloc.nettype=psm2" in got[5]
     assert f"pmix.alloc.endpts=1 pmix.alloc.endpts.nd=2 pmix.alloc.nsec={key}" in got[5]
 
 
-def test_the_standards_keys_are_read_from_another_node_with_no_fence(lab):
-    keys = ["berth.hfi.devices", "pmix.fab.endpt", "pmix.dev.dist", "pmix.alloc.net", "pmix.cpuset"]
-    done = pmix(lab, *(f"0@get:{key}:4" for key in keys), "fence")
-    got = [line.removeprefix("get ") for line in replies(done.stdout, 0) if line.startswith("get")]
-    assert got[:3] == ["hfi1_0"] * 3
-    assert "pmix.alloc.nettype=psm2" in got[3]
-    assert got[4].startswith("hwloc:")
+@pytest.mark.parametrize(("most", "first"), [("5", []), ("4", ["berth.hfi.devices"])])
+def test_the_standards_keys_are_read_from_another_node_with_no_fence(lab, most, first):
+    """Only in a step past the limit must one of Berth's own keys fetch them."""
+    keys = [*first, "pmix.fab.endpt", "pmix.dev.dist", "pmix.alloc.net", "pmix.cpuset"]
+    gets = [f"0@get:{key}:4" for key in keys]
+    done = pmix(lab, *gets, "fence", env={"BERTH_PMIX_GRANT_RANKS": most})
+    *devices, fabric, cpus = answers(done.stdout, 0, "get")
+    assert devices == ["hfi1_0"] * (len(keys) - 2)
+    assert "pmix.alloc.nettype=psm2" in fabric
+    assert cpus.startswith("hwloc:")
 
 
 @pytest.mark.parametrize(("most", "far"), [("3", "n2"), ("2", "failed NOT-FOUND")])

@@ -1,18 +1,16 @@
 """Hangs, deaths, bad messages and strangers."""
 
+import contextlib
 import re
+import time
 
 import pytest
 from support.lab import needs_root, wait_until
-from support.pmi import PMI2, PMIX, SRUN, WIRE, replies, results
+from support.pmi import PMI2, PMIX, SRUN, WIRE, agent_on, replies, results
 
 INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 SIX = [*SRUN, "-N3", "-n6", "--ntasks-per-node=2"]
 QUICK_STALL = {"BERTH_STALL_SECONDS": "1"}
-
-
-def agent_on(lab, node):
-    return lab.on(node, "pgrep", "-n", "berth-agent").stdout.strip()
 
 
 def hold_at_the_start(lab, *actions, **options):
@@ -197,18 +195,39 @@ def test_a_killed_agent_ends_the_step(lab):
     assert "berth: lost the PMI server on n1" in done.stderr
 
 
-def test_a_node_that_vanishes_ends_its_peers_waits(lab):
-    job = hold_at_the_start(lab, "5@await:/never", "fence")
-    routes = lab.on("n2", "ip", "-o", "route", "show").stdout
-    device = re.search(r"dev (\S+)", routes)[1]
-    lab.on("n2", "tc", "qdisc", "add", "dev", device, "root", "pfifo", "limit", "0")
+@contextlib.contextmanager
+def network_cut(lab, node):
+    device = re.search(r"dev (\S+)", lab.on(node, "ip", "-o", "route", "show").stdout)[1]
+    lab.on(node, "tc", "qdisc", "add", "dev", device, "root", "pfifo", "limit", "0")
     try:
+        yield
+    finally:
+        lab.on(node, "tc", "qdisc", "del", "dev", device, "root")
+
+
+def test_a_node_that_stays_silent_past_the_limit_ends_its_peers_waits(lab):
+    job = hold_at_the_start(lab, "5@await:/never", "fence", env={"BERTH_SILENCE_SECONDS": "4"})
+    with network_cut(lab, "n2"):
         job.wait_for_output("lost the PMI server on n2: the host no longer answers")
         for node in ("n0", "n1"):
             wait_until(lambda n=node: lab.on(n, "pgrep", "pmix_client", check=False).returncode)
-    finally:
-        lab.on("n2", "tc", "qdisc", "del", "dev", device, "root")
     assert job.wait().returncode != 0
+
+
+def test_a_fence_outlasts_a_cut_in_the_network(lab):
+    late = lab.new_path()
+    env = {**QUICK_STALL, "BERTH_SILENCE_SECONDS": "120"}
+    job = hold_at_the_start(lab, f"0@await:{late}", "collect", env=env)
+    job.wait_for_output("rank 0 on n0: running")
+    with network_cut(lab, "n2"):
+        job.wait_for_output(
+            "berth: n2 has stopped answering. The step waits for it for up to 120 s"
+        )
+        # The outage itself. By now Linux would have given up after its usual nine probes.
+        time.sleep(8)
+    job.wait_for_output("berth: n2 answers again.")
+    late.touch()
+    assert job.wait(check=True).stdout.count("collect ok") == 6
 
 
 def test_an_abort_gives_its_code_and_message(lab):
@@ -252,7 +271,7 @@ def test_another_user_cannot_join_even_with_the_ranks_environment(lab):
 
 
 @needs_root
-def test_an_idle_agent_is_the_users_and_never_wakes(lab):
+def test_an_idle_agent_is_the_users_and_only_its_listener_wakes(lab):
     end = lab.new_path()
     job = lab.start(*SIX, PMIX, "init", "fence", f"await:{end}")
     job.wait_for_output("fence ok", 6)
@@ -261,10 +280,14 @@ def test_an_idle_agent_is_the_users_and_never_wakes(lab):
     sockets = lab.on("n1", "ss", "-Hltnp").stdout
     assert "berth-keeper" not in sockets and sockets.count("berth-agent") == 1
 
-    # The PMIx library's listener would wake within two seconds.
-    switches = f"cat /proc/{agent}/task/*/status | grep ^voluntary"
-    script = f'a=$({switches}); sleep 2.2; [ "$a" = "$({switches})" ]'
-    wait_until(lambda: lab.on("n1", "sh", "-c", script, check=False).returncode == 0, "rest", 30)
+    def wake_ups():
+        look = f"cat /proc/{agent}/task/*/status | grep ^voluntary"
+        counts = lab.on("n1", "sh", "-c", f"{look}; sleep 2.2; {look}").stdout.split()[1::2]
+        half = len(counts) // 2
+        return sum(map(int, counts[half:])) - sum(map(int, counts[:half]))
+
+    # In some releases the PMIx library's listener wakes every two seconds.
+    wait_until(lambda: wake_ups() <= 2, "rest", 60)
     end.touch()
     job.wait(check=True)
 

@@ -4,7 +4,8 @@ import re
 
 import pytest
 from support.hpcc import OVER_PSM2, assert_hpcc_passes
-from support.pmi import MPIS, PMI2, SRUN, mpi_client, system_release
+from support.lab import BIN
+from support.pmi import MPIS, PMI2, SOURCES, SRUN, compile_with, mpi_client, server_release
 
 CLIENTS = [*MPIS, "pmi2"]
 LAYOUTS = ["block", "cyclic", "arbitrary", "multi-prog", "heterogeneous"]
@@ -82,7 +83,7 @@ def test_a_session_makes_a_communicator_across_nodes(lab):
 
 
 def test_a_session_of_open_mpi_5_makes_a_communicator_across_nodes(lab, request):
-    if system_release("pmix") < (5,):
+    if server_release() < (5,):
         reason = "an OpenPMIx 5 client cannot read a 4.2.2 server's reply to a group's construction"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert lab.run(*SRUN, "-N3", "-n4", mpi_client("openmpi5"), "session").stdout == "ok ranks=4\n"
@@ -102,6 +103,17 @@ def test_a_crashed_rank_ends_a_step_that_waits_for_it_inside_mpi(lab, mpi):
     assert "ok" not in done.stdout
 
 
+def test_the_survivors_of_a_death_shrink_the_world_with_ulfm(lab):
+    program = compile_with("openmpi5", SOURCES / "ulfm_client.c")
+    env = {"OMPI_MCA_mpi_ft_enable": "1", "BERTH_ON_RANK_DEATH": "continue"}
+    assert lab.run(*SRUN, "-N3", "-n4", program, env=env, check=False).stdout == "ok ranks=3\n"
+
+
+def test_openshmem_runs_as_one_job(lab):
+    program = compile_with("openmpi5", SOURCES / "shmem_client.c", "-Wl,--no-as-needed", "-loshmem")
+    assert lab.run(*SRUN, "-N3", "-n4", program).stdout == "ok ranks=4 sum=10\n"
+
+
 def test_netpipe_finds_every_byte_intact_over_psm2(lab):
     words = ["NPopenmpi", "-i", "-n", "3", "-u", "1048576", "-o", lab.new_path()]
     done = lab.run(*SRUN, "-N2", "-n2", *words, env=OVER_PSM2)
@@ -113,3 +125,9 @@ def test_netpipe_finds_every_byte_intact_over_psm2(lab):
 
 def test_hpcc_passes_over_psm2(lab):
     assert_hpcc_passes(lab, [*SRUN, "-N3", "-n3"], rows=1, columns=3)
+
+
+def test_libberth_and_the_server_both_take_a_stall_time_with_a_fraction(lab):
+    done = lab.run(*SRUN, "-N2", "-n2", BIN / "berth-hello", env={"BERTH_STALL_SECONDS": "600.5"})
+    assert "ok ranks=2" in done.stdout
+    assert "BERTH_STALL_SECONDS" not in done.stderr

@@ -1,6 +1,7 @@
 """Spawned steps, and connections between the steps of a job."""
 
 import re
+import shutil
 
 import pytest
 from support.lab import wait_until
@@ -83,7 +84,7 @@ def test_the_failures_page_spawns(lab):
 
 
 def test_the_room_of_children_that_have_ended_is_used_again(lab):
-    # Over PSM2 the third spawn hangs, as docs/pmi.md says.
+    # Over PSM2 a later spawn hangs, as docs/pmi.md says.
     done = lab.run(
         *PARENT, mpi_client("openmpi4"), "respawn", "n0", "1", "3", env={"OMPI_MCA_pml": "ob1"}
     )
@@ -122,6 +123,32 @@ if __name__ == "__main__":
     assert done.stdout == "{2} False\n"
 
 
+@pytest.mark.parametrize(
+    ("job", "step", "env"),
+    [
+        (["-n4"], [], {}),
+        (["-n3", "--hfi-quota=0"], ["--hfi-contexts=0"], {"OMPI_MCA_pml": "ob1"}),
+    ],
+    ids=["whole node", "part of a node"],
+)
+def test_mpi4py_opens_and_closes_three_pools(lab, job, step, env):
+    script = lab.write(
+        "pools.py",
+        """
+from mpi4py.futures import MPIPoolExecutor
+
+if __name__ == "__main__":
+    for _ in range(3):
+        with MPIPoolExecutor() as pool:
+            print(sum(pool.map(abs, range(8))))
+""",
+    )
+    parent = ["salloc", "-Q", "-N1", "-wn0", *job, *SRUN, "-n1", *step]
+    done = lab.run(*parent, "/usr/bin/python3", script, env=env)
+    assert done.stdout == "28\n" * 3
+    assert "refused" not in done.stderr
+
+
 def test_the_universe_is_the_allocations_task_count(lab):
     assert "ranks=2 nodes=1 universe=9" in lab.run(*PARENT, mpi_client("openmpi4")).stdout
 
@@ -146,6 +173,18 @@ def test_a_spawn_beyond_the_quota_returns_an_error(lab):
     done = lab.run(*job, PMIX, "init", "0@spawn:1:n0:true", "fence")
     assert results(done.stdout, "spawn") == {0: "failed OUT-OF-RESOURCE"}
     assert "rank 0 cannot spawn: the job's quota" in done.stderr
+
+
+@pytest.mark.parametrize("update", ["cp srun new && mv new srun", "rm srun"])
+def test_a_step_spawns_after_its_srun_has_been_replaced_or_removed(lab, update):
+    go, srun = lab.new_path(), lab.folder / "srun"
+    shutil.copy(lab.run("sh", "-c", "command -v srun").stdout.strip(), srun)
+    actions = ["init", f"await:{go}", "spawn:1::true"]
+    job = lab.start(*JOB, srun, "--berth-pmi", "-N1", "-n1", PMIX, *actions)
+    job.wait_for_output("init size=1")
+    lab.run("sh", "-c", update)
+    go.touch()
+    assert results(job.wait(check=True).stdout, "spawn") == {0: "ok"}
 
 
 def test_a_child_has_its_parents_key_and_a_private_context(lab):
@@ -229,12 +268,12 @@ def test_two_steps_of_a_job_accept_and_connect(lab, run_mpi, mpi, env):
 
 def test_connected_steps_read_each_others_data(lab):
     def side(own, other):
-        return (
-            f"{PMIX} init put:k:300 0@publish:{own}:self connect:{other} check:k:300:0,1 disconnect"
-        )
+        reads = "check:k:300:0,1 get:berth.hfi.devices:1"
+        return f"{PMIX} init put:k:300 0@publish:{own}:self connect:{other} {reads} disconnect"
 
     done = lab.run(*JOB, "bash", "-c", two_steps(side("a", "b"), "{} " + side("b", "a")))
     assert done.stdout.count("check ok") == done.stdout.count("disconnect ok") == 5
+    assert done.stdout.count("get hfi1_0") == 5
 
 
 @pytest.mark.parametrize("connected", [True, False])

@@ -1,5 +1,6 @@
-# mpi_client.c is compiled by the tests, once for each MPI library that they find.
-add_executable(pmix_client pmix_client.c)
+# The tests compile the MPI and OpenSHMEM programs, once for each library that they find.
+add_executable(pmix_client pmix_client/exchange.c pmix_client/job.c pmix_client/main.c
+               pmix_client/process.c pmix_client/values.c)
 target_link_libraries(pmix_client PRIVATE PkgConfig::pmix)
 set(clients pmix_client)
 

@@ -28,6 +28,12 @@ int main(void) {
     CHECK(PMI2_Info_GetJobAttr("berth.job_key", value, sizeof value, &found) == PMI2_SUCCESS &&
           found);
 
+    CHECK(PMI2_Info_GetJobAttr("PMI_netinfo_of_task", value, sizeof value, &found) ==
+              PMI2_SUCCESS &&
+          found);
+    snprintf(expected, sizeof expected, "(%s,(", getenv("SLURMD_NODENAME"));
+    CHECK(strstr(value, expected) == value && strstr(value, ",IP_V4,") != NULL);
+
     // The node's other ranks wait for this one's attribute, with no fence.
     const char* node = getenv("SLURMD_NODENAME");
     if (strcmp(getenv("SLURM_LOCALID"), "0") == 0)

@@ -13,7 +13,10 @@ namespace {
 
 class FinishedNodes : public testing::Test {
   protected:
-    FinishedNodes() { finished.add(3, {{{6, RankState::finalized, 0}}, {{9, 2}}, {{6, "data"}}}); }
+    FinishedNodes() {
+        finished.add(3, {{{6, RankState::finalized, 0}}, {{9, 2}}, {.data = {{6, "data"}}}});
+        asker.on<Notice>([this](const Header&, const Notice& notice) { said = notice.text; });
+    }
 
     template <class T>
     Reply ask(int member, const T& request) {
@@ -27,9 +30,11 @@ class FinishedNodes : public testing::Test {
         return decode<std::vector<RankReport>>(ask(3, probe).bytes).value().size();
     }
 
-    FinishedMembers finished{{1, kHub}, [this](const Header&, const Message& message) {
-                                 EXPECT_TRUE(asker.deliver(message));
-                             }};
+    FinishedMembers finished{
+        {1, kHub},
+        [this](const Header&, const Message& message) { EXPECT_TRUE(asker.deliver(message)); },
+        10};
+    std::string said;
     Mailbox asker{{1, 0}, [this](const Header& header, const Message& message) {
                       finished.answer_undeliverable(header, message);
                   }};
@@ -38,6 +43,15 @@ class FinishedNodes : public testing::Test {
 TEST_F(FinishedNodes, StillGiveTheirData) {
     EXPECT_EQ(ask(3, Query{.rank = 6}).bytes, "data");
     EXPECT_EQ(ask(3, Query{.rank = 7}).status, Status::not_found);
+}
+
+TEST_F(FinishedNodes, RefuseWhatCouldNotBeKeptWithItsRankAndSize) {
+    finished.add(5, {.kept = {{{1, "too much"}, {2, "little"}}, {{3, kMaxExchangeBytes + 1}}}});
+    EXPECT_EQ(ask(5, Query{.rank = 1, .key = "k"}).status, Status::too_large);
+    EXPECT_THAT(said, testing::HasSubstr("rank 1 has put 8 bytes, and its node has finished"));
+    EXPECT_EQ(ask(5, Query{.rank = 2}).bytes, "little");
+    EXPECT_EQ(ask(5, Query{.rank = 3}).status, Status::too_large);
+    EXPECT_THAT(said, testing::HasSubstr("rank 3 has put 1048576001 bytes, and the limit is"));
 }
 
 TEST_F(FinishedNodes, AreMissingOnlyFromRoundsThatTheyDidNotComplete) {

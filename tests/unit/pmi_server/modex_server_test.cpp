@@ -18,15 +18,16 @@ class ModexServers : public testing::Test {
 
     void commit(int rank, const std::string& key) {
         data[rank] += key + '\0';
+        keys.emplace(rank, key);
         server.note_commit(rank);
         job.run();
     }
 
     std::vector<int> handed_over(bool everything) {
         std::vector<int> owners = {-1};
-        server.hand_over(everything, [&](const std::map<int, std::string>& batch) {
+        server.hand_over(everything, [&](const HandOver& batch) {
             owners.clear();
-            for (const auto& [rank, bytes] : batch) owners.push_back(rank);
+            for (const auto& [rank, bytes] : batch.data) owners.push_back(rank);
         });
         return owners;
     }
@@ -35,10 +36,19 @@ class ModexServers : public testing::Test {
     const std::string grant = std::string("berth.cpuset") + '\0';
     LocalRanks ranks = {{0, {0, RankState::running}}, {1, {1, RankState::running}}};
     std::map<int, std::string> data;
-    ModexServer server{job, job.mailbox({kStep, 0}), ranks,
-                       [this](int rank, bool committed, const std::string&, const OnReply& done) {
-                           done({Status::ok, grant + (committed ? data[rank] : "")});
-                       }};
+    std::set<std::pair<int, std::string>> keys;
+    int oversized = -1;
+    ModexServer server{
+        job,
+        job.mailbox({kStep, 0}),
+        ranks,
+        {[this](int rank, bool committed, const std::string&, const OnReply& done) {
+             done({Status::ok, rank == oversized ? std::string(kMaxExchangeBytes + 1, 'x')
+                                                 : grant + (committed ? data[rank] : "")});
+         },
+         [this](int rank, const std::string& key) {
+             return keys.contains({rank, key});
+         }}};
 };
 
 TEST_F(ModexServers, GiveTheGrantBeforeAnyCommit) {
@@ -60,6 +70,30 @@ TEST_F(ModexServers, HoldARequestUntilItsKeyIsCommitted) {
     EXPECT_EQ(answer, "no answer");
     commit(0, "key");
     EXPECT_EQ(answer, grant + data[0]);
+}
+
+TEST_F(ModexServers, FindAKeyWhoseCommitNobodyNoted) {
+    commit(0, "other");
+    const auto& answer = get("key");
+    job.run(1s);
+    data[0] = "later";
+    keys.emplace(0, "key");
+    job.run(50ms);
+    EXPECT_EQ(answer, grant + "later");
+    EXPECT_TRUE(job.is_idle());
+}
+
+TEST_F(ModexServers, RefuseAloudWhatIsPastTheLimitAndKeepTheRest) {
+    const auto& notices = job.record<Notice>(kOwnHub);
+    oversized = 0;
+    commit(0, "key");
+    commit(1, "key");
+    EXPECT_EQ(get("key"), "too large");
+    EXPECT_THAT(notices, ElementsAre(IsNotice("rank 0 has put 1048576001 bytes", std::nullopt)));
+    HandOver kept;
+    server.hand_over(true, [&](HandOver given) { kept = std::move(given); });
+    EXPECT_THAT(kept.too_large, ElementsAre(std::pair(0, kMaxExchangeBytes + 1)));
+    EXPECT_THAT(kept.data, ElementsAre(testing::Key(1)));
 }
 
 TEST_F(ModexServers, AnswerWithoutTheKeyAfterTheAskersTimeoutOrTwoSeconds) {

@@ -21,12 +21,17 @@ struct SimulatedNode : Node {
     void find_step(StepId step, std::function<void(const KnownStep*)> done) override {
         directory.find(step, done);
     }
+    void find_members(const Group& group,
+                      std::function<void(const std::vector<Address>&)> done) override {
+        directory.find_members(group, done);
+    }
     void set_state(int rank, RankState state) override { monitor.set_state(rank, state); }
     void note_commit(int) override { FAIL() << "only PMIx commits"; }
     void note_shared() override { FAIL() << "only PMIx shares"; }
     bool arrive(const Group& group, int rank, int timeout, Task on_abandoned) override {
         return waits.arrive(group, rank, timeout, on_abandoned);
     }
+    void presume_arrived(const Group& group) override { waits.presume_arrived(group); }
     void collect(const Group& group, Reply share, int timeout, OnReply done) override {
         waits.collect(group, share, timeout, done);
     }

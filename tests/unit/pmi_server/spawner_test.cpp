@@ -120,7 +120,7 @@ TEST_F(Spawners, UseTheRoomOfASiblingThatEndsInTime) {
     spawn(2);
     start(0);
     const auto& second = spawn(2);
-    job.run(3s - 1ms);
+    job.run(10s - 1ms);
     EXPECT_EQ(sruns.size(), 1U);
     end(0, 0);
     job.run(10min);
@@ -131,18 +131,17 @@ TEST_F(Spawners, UseTheRoomOfASiblingThatEndsInTime) {
 TEST_F(Spawners, GiveUpOnASiblingThatRunsOn) {
     spawn(2);
     const auto& second = spawn(1);
-    job.run(3s);
+    job.run(10s);
     EXPECT_EQ(second, "no room");
 }
 
-TEST_F(Spawners, TryAgainIfASiblingEndedWhileTheQuotaWasFoundFull) {
+TEST_F(Spawners, LetAStepWaitForContextsOnlyIfASiblingMayHoldThem) {
     spawn(1);
     start(0);
     const auto& second = spawn(1);
-    end(0, 0);
+    EXPECT_THAT(sruns.at(0).arguments, testing::Contains("--berth-wait=0"));
+    EXPECT_THAT(sruns.at(1).arguments, testing::Contains("--berth-wait=10"));
     end(1, EX_TEMPFAIL);
-    ASSERT_EQ(sruns.size(), 3U);
-    end(2, EX_TEMPFAIL);
     EXPECT_EQ(second, "no room");
     EXPECT_THAT(said, ElementsAre(HasSubstr("the job's quota")));
 }

@@ -12,10 +12,14 @@ TEST(StepSettingsFromTheEnvironment, AreReadLeniently) {
     std::vector<std::string> complaints;
     const StepSettings settings = read_settings({{"BERTH_STALL_SECONDS", " 0.5 "},
                                                  {"BERTH_ON_RANK_DEATH", "Continue"},
+                                                 {"BERTH_PMIX_TAP", "No"},
+                                                 {"BERTH_SILENCE_SECONDS", "900"},
                                                  {"BERTH_PMIX_MAP_RANKS", "0"}},
                                                 complaints);
     EXPECT_EQ(settings.stall_time(), 500ms);
     EXPECT_TRUE(settings.survive);
+    EXPECT_FALSE(settings.tap);
+    EXPECT_EQ(settings.silence_seconds, 900);
     EXPECT_EQ(settings.most_mapped_ranks, 0);
     EXPECT_THAT(complaints, IsEmpty());
 }
@@ -25,10 +29,14 @@ TEST(StepSettingsFromTheEnvironment, FallBackToTheirDefaultsAloud) {
         std::vector<std::string> complaints;
         const StepSettings settings = read_settings({{"BERTH_STALL_SECONDS", bad},
                                                      {"BERTH_ON_RANK_DEATH", bad},
+                                                     {"BERTH_PMIX_TAP", bad},
+                                                     {"BERTH_SILENCE_SECONDS", bad},
+                                                     {"BERTH_PMIX_GRANT_RANKS", bad},
                                                      {"BERTH_PMIX_MAP_RANKS", bad}},
                                                     complaints);
-        EXPECT_EQ(encode(settings), encode(StepSettings{60'000, false, 4096})) << bad;
-        EXPECT_EQ(complaints.size(), 3U) << bad;
+        EXPECT_EQ(encode(settings), encode(StepSettings{60'000, false, 4096, 256, 300, true}))
+            << bad;
+        EXPECT_EQ(complaints.size(), 6U) << bad;
     }
 }
 
@@ -42,6 +50,24 @@ TEST(TaskEnvironment, DefaultsYieldToTheUserAndThePmiIdentityDoesNot) {
     grant.hfi_units = {0};
     EXPECT_EQ(task_variables({}, two_nodes(), grant, nullptr).set.at("PSM2_DEVICES"),
               "self,shm,hfi");
+}
+
+TEST(TaskEnvironment, OpenMpiPrefersItsSharedMemoryOnlyInAOneNodeJobWithRoomToSpawn) {
+    const RankGrant grant{.hfi_units = {0}};
+    const auto prefers = [&](const Environment& step, int universe) {
+        Layout layout = two_nodes();
+        layout.universe = universe;
+        SpawnContext child{.apps = {{}}};
+        pass_on_defaults(step, layout, grant, child, false);
+        const char* name = "OMPI_MCA_pml_ob1_priority";
+        const bool own = task_variables(step, layout, grant, nullptr).set.contains(name);
+        EXPECT_EQ(child.apps[0].environment.contains(name), own);
+        return own;
+    };
+    EXPECT_TRUE(prefers({{"SLURM_JOB_NODELIST", "n0"}}, 8));
+    EXPECT_FALSE(prefers({{"SLURM_JOB_NODELIST", "n0"}}, 4));
+    EXPECT_FALSE(prefers({{"SLURM_JOB_NODELIST", "n[0-1]"}}, 8));
+    EXPECT_FALSE(prefers({{"SLURM_JOB_NODELIST", "n0"}, {"OMPI_MCA_mtl", "psm2"}}, 8));
 }
 
 TEST(TaskEnvironment, ASpawnedRankGetsItsProgramAndForgetsItsParent) {
