@@ -129,14 +129,20 @@ pmix_status_t on_group(pmix_group_operation_t operation, char name[], const pmix
                             });
 }
 
-// With no data at all, the library would copy the step's keys to the rank.
 void deliver_rank(const pmix_proc_t& owner, const Reply& reply, pmix_modex_cbfunc_t done,
                   void* context) {
     auto decoded = decode<RankData>(reply.bytes);
     if (!decoded) return data_to(done, context)({reply.ok() ? Status::invalid : reply.status});
-    store_remote_keys(owner, decoded->keys);
     const auto bytes = std::make_shared<std::string>(std::move(decoded->committed));
-    done(PMIX_SUCCESS, bytes->data(), bytes->size(), context, release_kept, keep(bytes));
+    // Never with a null pointer, for which the library would copy the step's keys to the rank.
+    const auto deliver = [=](const std::string& keys) {
+        bytes->append(keys);
+        done(PMIX_SUCCESS, bytes->data(), bytes->size(), context, release_kept, keep(bytes));
+    };
+    if (owner.nspace != pmix_host.name && pmix_host.faults.ignores_foreign_keys)
+        return export_keys(decoded->keys, deliver);
+    store_remote_keys(owner, decoded->keys);
+    deliver("");
 }
 
 // A request for no particular rank is for the step's own keys, which finding the step registers.

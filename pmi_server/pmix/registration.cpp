@@ -237,4 +237,27 @@ void store_remote_keys(const pmix_proc_t& owner, const RankKeys& keys) {
     PMIx_server_register_nspace(owner.nspace, -1, update.data(), update.size(), nullptr, nullptr);
 }
 
+// The library exports the keys of a namespace as it does those of a rank.
+void export_keys(const RankKeys& keys, std::function<void(std::string)> done) {
+    struct Export {
+        pmix_proc_t holder;
+        std::function<void(std::string)> done;
+    };
+    static uint64_t exports = 0;
+    const pmix_proc_t holder = to_proc(fmt::format("keys.{}", ++exports), PMIX_RANK_WILDCARD);
+    Infos infos;
+    add_grant_keys(keys, infos);
+    add_standard_keys(keys.standard, infos);
+    PMIx_server_register_nspace(holder.nspace, 0, infos.data(), infos.size(), nullptr, nullptr);
+    const auto on_data = [](pmix_status_t, char* data, size_t size, void* context) {
+        const std::unique_ptr<Export> begun(static_cast<Export*>(context));
+        PMIx_server_deregister_nspace(
+            begun->holder.nspace, [](pmix_status_t, void*) {}, nullptr);
+        begun->done(data == nullptr ? "" : std::string(data, size));
+    };
+    void* context = new Export{holder, std::move(done)};
+    if (PMIx_server_dmodex_request(&holder, on_data, context) != PMIX_SUCCESS)
+        on_data(PMIX_ERROR, nullptr, 0, context);
+}
+
 }  // namespace berth::pmi

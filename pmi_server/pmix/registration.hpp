@@ -27,4 +27,7 @@ std::string rank_folder(const ServiceSetup& setup, int rank);
 // Before OpenPMIx 6 it ignores this for a step that has no client here. Not on its own thread.
 void store_remote_keys(const pmix_proc_t& owner, const RankKeys& keys);
 
+// Has the library turn keys into data such as a rank commits. `done` runs on the library's thread.
+void export_keys(const RankKeys& keys, std::function<void(std::string)> done);
+
 }  // namespace berth::pmi

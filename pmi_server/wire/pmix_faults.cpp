@@ -27,13 +27,17 @@ std::optional<Release> read_release(std::string_view version) {
 
 PmixFaults faults_of(std::string_view version) {
     const auto release = read_release(version);
-    if (!release) return {.loses_fence_status = true, .repeats_group_destruct = true};
+    if (!release)
+        return {.loses_fence_status = true,
+                .repeats_group_destruct = true,
+                .ignores_foreign_keys = true};
     const auto within = [&](Release first, Release end) {
         return *release >= first && *release < end;
     };
     return {.loses_fence_status = within({4, 2, 3}, {7, 0, 0}),
             .repeats_group_destruct = within({4, 2, 3}, {6, 0, 0}),
-            .client_codec_blocks = *release >= Release{6, 1, 0}};
+            .client_codec_blocks = *release >= Release{6, 1, 0},
+            .ignores_foreign_keys = *release < Release{6, 0, 0}};
 }
 
 }  // namespace berth::pmi

@@ -12,6 +12,8 @@ struct PmixFaults {
     bool repeats_group_destruct = false;
     // Packing or unpacking for a client on the library's own thread waits for that thread.
     bool client_codec_blocks = false;
+    // It ignores keys that its host adds to a rank of a step that has no client here.
+    bool ignores_foreign_keys = false;
 
     bool operator==(const PmixFaults&) const = default;
 };

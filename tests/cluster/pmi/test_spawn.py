@@ -276,6 +276,15 @@ def test_connected_steps_read_each_others_data(lab):
     assert done.stdout.count("get hfi1_0") == 5
 
 
+def test_a_step_reads_the_grant_of_another_that_has_put_nothing(lab):
+    def side(own, other):
+        reads = "0@get:berth.hfi.devices:1 0@get:pmix.fab.endpt:1"
+        return f"{PMIX} init 0@publish:{own}:self connect:{other} {reads} disconnect"
+
+    done = lab.run(*JOB, "bash", "-c", two_steps(side("a", "b"), "{} " + side("b", "a")))
+    assert done.stdout.count("0 get hfi1_0") == 4
+
+
 @pytest.mark.parametrize("connected", [True, False])
 def test_a_step_that_fails_ends_those_that_are_still_connected_to_it(lab, connected):
     step, end = "srun --berth-pmi --exact --overlap -N1 -n1", lab.new_path()

@@ -8,14 +8,14 @@ namespace {
 
 TEST(PmixReleases, HaveTheFaultsThatTheirSourceShows) {
     const std::map<std::string, PmixFaults> releases = {
-        {"OpenPMIx 4.2.2rc2 (PMIx Standard: 4.2, Stable ABI: 0.0)", {false, false, false}},
-        {"OpenPMIx 4.2.3", {true, true, false}},
-        {"OpenPMIx 5.0.11a1", {true, true, false}},
-        {"OpenPMIx 6.0.0", {true, false, false}},
-        {"OpenPMIx 6.1.0", {true, false, true}},
-        {"OpenPMIx 7.0.0", {false, false, true}},
-        {"OpenPMIx 5", {true, true, false}},
-        {"", {true, true, false}}};
+        {"OpenPMIx 4.2.2rc2 (PMIx Standard: 4.2, Stable ABI: 0.0)", {false, false, false, true}},
+        {"OpenPMIx 4.2.3", {true, true, false, true}},
+        {"OpenPMIx 5.0.11a1", {true, true, false, true}},
+        {"OpenPMIx 6.0.0", {true, false, false, false}},
+        {"OpenPMIx 6.1.0", {true, false, true, false}},
+        {"OpenPMIx 7.0.0", {false, false, true, false}},
+        {"OpenPMIx 5", {true, true, false, true}},
+        {"", {true, true, false, true}}};
     for (const auto& [version, faults] : releases) EXPECT_EQ(faults_of(version), faults) << version;
 }
 
