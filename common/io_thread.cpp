@@ -47,19 +47,22 @@ IoThread::~IoThread() {
     state_->changed.notify_all();
 }
 
-bool IoThread::finish(std::function<void()> work) {
-    {
-        const std::lock_guard lock(state_->mutex);
-        if (!state_->cpu_clock) {
-            std::thread thread([state = state_] { state->run(); });
-            ::pthread_getcpuclockid(thread.native_handle(), &state_->cpu_clock.emplace());
-            thread.detach();
-        }
-        if (state_->queue.size() < kMaxQueued) state_->queue.push_back(std::move(work));
-        if (state_->stuck) return false;
+bool IoThread::start(std::function<void()> work) {
+    const std::lock_guard lock(state_->mutex);
+    if (!state_->cpu_clock) {
+        std::thread thread([state = state_] { state->run(); });
+        ::pthread_getcpuclockid(thread.native_handle(), &state_->cpu_clock.emplace());
+        thread.detach();
     }
+    if (state_->queue.size() == kMaxQueued) return false;
+    state_->queue.push_back(std::move(work));
     state_->changed.notify_all();
-    return drain();
+    return true;
+}
+
+bool IoThread::finish(std::function<void()> work) {
+    const bool was_stuck = is_stuck();
+    return start(std::move(work)) && !was_stuck && drain();
 }
 
 // It counts ticks rather than time, so that a process that was stopped does not blame its thread.

@@ -41,6 +41,9 @@ class IoThread {
     // Whether `work` is done. Behind work that is stuck, it is queued and not waited for.
     bool finish(std::function<void()> work);
 
+    // Waits for nothing. False if there is no room for it.
+    bool start(std::function<void()> work);
+
     // Waits once more for what is stuck.
     bool drain();
 

@@ -180,7 +180,8 @@ Result<std::string> run_helper(Helper helper, std::chrono::seconds timeout, size
     }
     reap(*child, {});
     if (output.size() > limit) return fail("{} wrote more than {} bytes", helper.argv[0], limit);
-    return fail("{} did not finish within {} s", helper.argv[0], timeout.count());
+    return tl::unexpected(Error{
+        fmt::format("{} did not finish within {} s", helper.argv[0], timeout.count()), ETIMEDOUT});
 }
 
 Result<pid_t> start_copy(const std::function<int()>& work) {

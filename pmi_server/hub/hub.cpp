@@ -1,16 +1,15 @@
 // Puts the hub together: routes mail between agents and steps, and decides when the step must end.
 #include "pmi_server/hub.hpp"
 
-#include "common/file.hpp"
 #include "common/stall_advice.hpp"
 #include "common/text.hpp"
 #include "pmi_server/hub/child_srun.hpp"
 #include "pmi_server/hub/finished_members.hpp"
 #include "pmi_server/hub/names.hpp"
 #include "pmi_server/hub/peer_hubs.hpp"
+#include "pmi_server/hub/slow_requests.hpp"
 #include "pmi_server/hub/spawner.hpp"
 #include "pmi_server/hub/step_start.hpp"
-#include "pmi_server/hub/time_left.hpp"
 #include "pmi_server/hub/watchdog.hpp"
 #include "pmi_server/protocol/reports.hpp"
 
@@ -52,7 +51,7 @@ class StepHub final : public Hub, private SpawnHost {
                      [this](const Notice& notice) { notify(notice, true); },
                      [this](const std::string& text) { say(text); }}),
           spawner_(scheduler_, mail_, *this, setup_),
-          time_left_(loop, mail_, setup_.job) {
+          slow_requests_(loop, mail_, setup_.job) {
         mail_.on<Hello>([this](const Header& header, Hello hello) {
             on_hello(header.from.member, std::move(hello));
         });
@@ -67,10 +66,6 @@ class StepHub final : public Hub, private SpawnHost {
         });
         mail_.on<Event>([this](const Header&, const Event& event) {
             spread(event, event.origin, !event.step_only);
-        });
-        mail_.on<Log>([this](const Header& header, const Log& log) {
-            const auto written = write_all(log.to_output ? STDOUT_FILENO : STDERR_FILENO, log.text);
-            mail_.answer(header, {written ? Status::ok : Status::unreachable});
         });
         mail_.on<ListSteps>([this](const Header& header, ListSteps) {
             std::vector<std::string> names = {layout_.name};
@@ -375,7 +370,7 @@ class StepHub final : public Hub, private SpawnHost {
     Names names_;
     Watchdog watchdog_;
     Spawner spawner_;
-    TimeLeft time_left_;
+    SlowRequests slow_requests_;
     std::multimap<StepId, LayoutWanted> layouts_wanted_;
     std::vector<Message> undelivered_;
     Timer delivery_, failure_, liveness_check_;
