@@ -44,12 +44,14 @@ def conda_mpi_flags(mpi):
 def compile_with(mpi, source, *flags):
     """Compiles a C file for one of MPIS or for "intel", and returns the program."""
     program = TEST_BIN / f"{source.stem}_{mpi}"
-    words = [*flags, source, "-o", program]
+    # Another worker may be starting the same program.
+    draft = program.with_name(f"{program.name}.{os.getpid()}")
+    words = [*flags, source, "-o", draft]
     if mpi in DEBIAN_MPIS:
         subprocess.run([DEBIAN_MPIS[mpi], *words], check=True)
     else:
         subprocess.run(["cc", *words, *conda_mpi_flags(mpi)], check=True)
-    return program
+    return draft.replace(program)
 
 
 @functools.cache

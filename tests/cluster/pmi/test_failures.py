@@ -218,7 +218,7 @@ def test_a_fence_outlasts_a_cut_in_the_network(lab):
     late = lab.new_path()
     env = {**QUICK_STALL, "BERTH_SILENCE_SECONDS": "120"}
     job = hold_at_the_start(lab, f"0@await:{late}", "collect", env=env)
-    job.wait_for_output("rank 0 on n0: running")
+    job.wait_for_output("a fence has waited")
     with network_cut(lab, "n2"):
         job.wait_for_output(
             "berth: n2 has stopped answering. The step waits for it for up to 120 s"

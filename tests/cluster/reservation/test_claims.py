@@ -66,9 +66,11 @@ def test_a_grant_that_nobody_opens_lapses_and_its_step_claims_later(lab):
     slow.wait_for_output("up", 16)
     assert granted(lab, "n0") == 6
     sized = lab.start(*job, "--overlap", "-N2", "-n2", "--hfi-contexts=4", *until(release))
-    sized.wait_for_output("up", 2)
+    sized.wait_for_output("up\n", 2)
     assert "waits up to" in sized.stderr
-    assert [line["step"] for line in decisions(lab, "n0") if line["outcome"] == "lapsed"] == [0]
+    assert wait_until(
+        lambda: [line["step"] for line in decisions(lab, "n0") if line["outcome"] == "lapsed"]
+    ) == [0]
     go.touch()
     slow.wait_for_output("ok endpoints=1", 16)
     assert (granted(lab, "n0"), claimed(lab, "n0"), lab.contexts("n0")) == (4, [2], 2)
@@ -111,6 +113,7 @@ def test_a_program_that_goes_round_the_hook_is_held_by_its_variables_and_counted
 
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
 def test_a_program_whose_keeper_does_not_answer_goes_on_under_its_variables(lab, signal):
+    wait_until_clean(lab)
     go, release = lab.new_path(), lab.new_path()
     step = lab.start("srun", *HALF, *opens_after(go, release))
     step.wait_for_output("up", 16)
@@ -126,6 +129,7 @@ def test_a_program_whose_keeper_does_not_answer_goes_on_under_its_variables(lab,
 
 
 def test_a_claim_stays_counted_when_its_keeper_is_killed(lab):
+    wait_until_clean(lab)
     holder = Holder(lab, "srun", *HALF, ranks=16)
     lab.on("n0", "kill", "-KILL", *lab.on("n0", "pgrep", "-x", "berth-keeper").stdout.split())
     done = lab.run("srun", *HALF, "--hfi-contexts=4", "true", env=AT_ONCE, check=False)

@@ -62,7 +62,7 @@ def test_a_vote_that_a_firewall_blocks(start_lab, verdict):
 
 
 def test_a_full_disk(start_lab):
-    lab = start_lab(plugin=POLICIES, conf=CLOSED)
+    lab = start_lab(plugin="on_fault@closed=closed", conf=CLOSED)
     lab.on("n1", "mkdir", "-p", "/run/berth")
     lab.on("n1", "mount", "-t", "tmpfs", "-o", "size=64k,mode=755", "full", "/run/berth")
     lab.on("n1", "dd", "if=/dev/zero", "of=/run/berth/filler", check=False)
@@ -82,8 +82,8 @@ def test_a_damaged_ledger_grants_nothing_twice_and_mends_itself(lab):
     job = allocate(lab, "-w", "n0", "--exclusive")
     step = (*job, *ALL_SIX, "--berth-wait=0")
     # These tasks open nothing, so the ledger alone knows of their grant.
-    sleeper = lab.start(*step, "sh", "-c", "echo up; exec sleep 600")
-    sleeper.wait_for_output("up", 6)
+    sleeper = lab.start(*step, "sleep", "600")
+    wait_until(lambda: lab.on("n0", "pgrep", "-cx", "sleep", check=False).stdout == "6\n")
     lab.on("n0", "find", "/run/berth", "-type", "f", "-exec", "shred", "-n1", "{}", "+")
     assert lab.run(*step, "true", check=False).returncode == BUSY
     kill_all(lab, "n0", "sleep")
@@ -158,7 +158,7 @@ def test_a_keeper_in_a_pid_namespace_of_its_own_leaves_other_grants_alone(lab):
         holder.wait(check=True)
         # And the other way round.
         holder = lab.start(*job, *ALL_SIX, *until("/never"))
-        holder.wait_for_output("up", 6)
+        holder.wait_for_output("up\n", 6)
     assert lab.run(*job, *ALL_SIX, "--berth-wait=0", "true", check=False).returncode == BUSY
     lab.cancel_jobs()
     wait_until_clean(lab)

@@ -64,6 +64,7 @@ def test_a_job_that_turns_sharing_off_gets_only_its_quota_and_its_neighbour_runs
     greedy = lab.start("srun", "-n8", option, *program)
     greedy.wait_for_output("endpoints=", 8)
     assert greedy.stdout.count("ok endpoints=1") == lab.contexts("n0") == 3
+    greedy.wait_for_output("(mode=enforce)")
     assert greedy.stderr.count("refused a context: job") == 1
     assert "has all 3 of its quota open (mode=enforce)" in greedy.stderr
 

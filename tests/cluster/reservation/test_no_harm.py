@@ -136,7 +136,10 @@ class TestPreemption:
     def test_a_refusal_says_that_the_holder_is_suspended(self, site):
         victim = site.submit(f"srun {OPEN_ENDPOINTS} --hold={site.new_path()}", *self.WHOLE)
         victim.wait_for_output("ok endpoints=1", 8)
-        step = ("srun", "-p", "urgent", *self.WHOLE, "--mpi=pmix")
+        step = (*allocate(site, "-p", "urgent", *self.WHOLE), *self.WHOLE, "--mpi=pmix")
+        stopped = ("pgrep", "--count", "--runstates=T", "--exact", OPEN_ENDPOINTS.name)
+        for node in site.nodes:
+            wait_until(lambda n=node: site.on(n, *stopped, check=False).stdout == "4\n")
         done = site.run(*step, "--berth-wait=5", "hostname", check=False)
         assert (done.returncode, done.stdout) == (BUSY, "")
         assert f"Job {victim.id} is suspended" in said(done)[-2]
@@ -158,7 +161,7 @@ def test_small_steps_that_keep_arriving_do_not_starve_a_large_one(start_lab):
     small = [lab.start(*step, *next(kinds), *until(release)) for _ in range(3)]
     wait_until(lambda: len(status(lab, "n0")["waiters"]) == 4)
     first.release()
-    large.wait_for_output("up")
+    large.wait_for_output("up\n")
     assert [each.stdout for each in small] == [""] * 3
     release.touch()
     for each in (large, *small):

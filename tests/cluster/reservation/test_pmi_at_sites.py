@@ -12,7 +12,7 @@ def test_a_step_waits_for_a_node_whose_prolog_outlasts_the_vote(start_lab, share
     wait = f"until [ $SLURMD_NODENAME = n0 ] || [ -e {release} ]; do /bin/sleep 0.1; done"
     prolog.write_text(f"#!/bin/sh\n{wait}\n")
     prolog.chmod(0o755)
-    lab = start_lab(plugin="vote_timeout=8", conf=f"Prolog={prolog}")
+    lab = start_lab(conf=f"Prolog={prolog}")
     step = lab.start("srun", "--berth-pmi", "-N2", "-n2", MPI_ALLREDUCE)
     step.wait_for_output("waits for Slurm to start it on n1")
     release.touch()

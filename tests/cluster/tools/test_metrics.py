@@ -14,7 +14,7 @@ EXPORTER, PROMETHEUS = "127.0.0.1:9100", "127.0.0.1:9090"
 SCRAPING = f"""
 scrape_configs:
   - job_name: node
-    scrape_interval: 200ms
+    scrape_interval: 2s
     static_configs: [{{targets: ["{EXPORTER}"]}}]
 """
 
@@ -46,17 +46,19 @@ def lab(shared_folder, start_lab):
     return lab
 
 
-def query(lab, expression, check=False):
+def query(lab, expression, check=False, at=None):
     url = f"http://{PROMETHEUS}/api/v1/query"
     words = ["curl", "-fsS", "--noproxy", "*", "--data-urlencode", f"query={expression}", url]
+    if at is not None:
+        words += ["--data-urlencode", f"time={at:.3f}"]
     answer = lab.on("n0", *words, check=check).stdout
     samples = json.loads(answer)["data"]["result"] if answer else []
     return [float(sample["value"][1]) for sample in samples]
 
 
-def contexts(lab):
+def contexts(lab, at=None):
     kinds = ("quota", "promised", "granted", "claimed", "open")
-    return [count for kind in kinds for count in query(lab, f"berth_hfi_contexts_{kind}")]
+    return [count for kind in kinds for count in query(lab, f"berth_hfi_contexts_{kind}", at=at)]
 
 
 def test_prometheus_sees_promises_grants_claims_refusals_and_a_dead_port(lab, shared_folder):
@@ -69,12 +71,14 @@ def test_prometheus_sees_promises_grants_claims_refusals_and_a_dead_port(lab, sh
     launch = lab.start("srun", "-n1", OPEN_ENDPOINTS, "--hold", release)
     launch.wait_for_output("ok endpoints=1")
     assert lab.run("srun", "--hfi-contexts=7", "true", check=False).returncode == 69
-    wait_until(lambda: query(lab, 'berth_decisions_total{mode="manage",outcome="never"}') == [1])
-    assert contexts(lab) == [5, 4, 3, 1, 4]
-    assert query(lab, 'berth_steps{state="granted"}') == [1]
-    assert query(lab, 'berth_launches{state="claimed"}') == [1]
-    assert query(lab, 'berth_decisions_total{mode="manage",outcome="claimed"}') == [1]
-    assert query(lab, "node_textfile_scrape_error") == [0]
+    # A scrape that times out empties every answer, so all is asked of one that did not.
+    never = 'berth_decisions_total{mode="manage",outcome="never"}'
+    (at,) = wait_until(lambda: query(lab, f"timestamp({never}) and {never} == 1"))
+    assert contexts(lab, at) == [5, 4, 3, 1, 4]
+    assert query(lab, 'berth_steps{state="granted"}', at=at) == [1]
+    assert query(lab, 'berth_launches{state="claimed"}', at=at) == [1]
+    assert query(lab, 'berth_decisions_total{mode="manage",outcome="claimed"}', at=at) == [1]
+    assert query(lab, "node_textfile_scrape_error", at=at) == [0]
 
     text = (shared_folder / "berth.prom").read_text()
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
@@ -85,7 +89,7 @@ def test_prometheus_sees_promises_grants_claims_refusals_and_a_dead_port(lab, sh
 
     for panel in json.loads((SITE_FILES / "berth-dashboard.json").read_text())["panels"]:
         for target in panel["targets"]:
-            values = query(lab, target["expr"].replace("$instance", ".*"), check=True)
+            values = query(lab, target["expr"].replace("$instance", ".*"), check=True, at=at)
             assert values or "increase(" in target["expr"], panel["title"]
 
     release.touch()
