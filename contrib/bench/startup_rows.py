@@ -1,9 +1,11 @@
 """How long steps take to start, on real Slurm. Each peer runs in a lab that has no plugin."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from harness import BUILD, PEERS, ROOT, Bench, BenchError, Lab, Word, lab, output_of
 
@@ -11,6 +13,7 @@ OPEN_MPI_HELLO = BUILD / "lab/mpi_allreduce"
 OPEN_ENDPOINTS = BUILD / "tests/bin/open_endpoints"
 PMIX_EXCHANGE = PEERS / "pmix_exchange"
 BERTH_HELLO = BUILD / "bin/berth-hello"
+MPICH_5 = Path(os.environ.get("BERTH_CLIENTS", "/var/tmp/berth-clients")) / "mpich5"
 # Berth sets this where ranks share cores, as all do in the lab. The peer gets it too.
 YIELD = "--export=ALL,OMPI_MCA_mpi_yield_when_idle=1"
 
@@ -100,6 +103,33 @@ def pmi(bench: Bench) -> None:
         pair.row("MPICH hello", (4, 4), ours, theirs, "--mpi=pmi2", 1.00, 15)
 
 
+def psm2_start(bench: Bench) -> None:
+    """The peer's ranks get every variable of another library that Berth gives its own."""
+    with labs(bench, "--nodes=16", "--cpus=4") as pair:
+        shown = pair.berth.run("srun", "-N16", "--ntasks-per-node=4", "--berth-pmi", "env")
+        prefixes = ("OMPI_MCA_", "PSM2_", "HFI_", "FI_", "UCX_", "HWLOC_", "PMIX_MCA_ptl_")
+        given = {line for line in shown.splitlines() if line.startswith(prefixes)}
+        over_psm2 = ("OMPI_MCA_pml=cm", "OMPI_MCA_mtl=psm2", OPEN_MPI_HELLO)
+        ours, theirs = ("--berth-pmi", "env", *over_psm2), ("--mpi=pmix", "env", *given, *over_psm2)
+        pair.row("Open MPI hello over PSM2", (16, 4), ours, theirs, "--mpi=pmix", 0.90, 5)
+
+
+def spawn(bench: Bench) -> None:
+    """Debian 12's MPICH cannot spawn, so this takes the tests' MPICH 5."""
+    output_of(ROOT / "tests/install-conda-clients")
+    with labs(bench, "--nodes=2", "--hfis=0") as pair:
+        program = pair.berth.folder / "mpi_spawn"
+        flags = (f"-I{MPICH_5}/include", f"-L{MPICH_5}/lib", f"-Wl,-rpath,{MPICH_5}/lib", "-lmpi")
+        output_of("cc", "-O2", "-o", program, ROOT / "contrib/bench/peers/mpi_spawn.c", *flags)
+
+        def took(cluster: Lab, *launcher: Word) -> float:
+            return float(cluster.run("salloc", "-Q", "-N2", "-n2", *launcher, "-n", "1", program))
+
+        ours = partial(took, pair.berth, "srun", "--berth-pmi", "-N1")
+        theirs = partial(took, pair.stock, MPICH_5 / "bin/mpiexec")
+        bench.compare("One MPI_Comm_spawn", "ms", ours, {"Hydra": (theirs, 1.00)}, 15)
+
+
 def hello(bench: Bench) -> None:
     ours, theirs = ("--berth-pmi", BERTH_HELLO), ("--mpi=pmix", OPEN_MPI_HELLO)
     with labs(bench, "--nodes=4", "--hfis=0") as pair:
@@ -115,9 +145,9 @@ def crowd(bench: Bench) -> None:
 def sizes(bench: Bench) -> None:
     points = []
     with labs(bench, "--nodes=64", "--cpus=4", "--hfis=0") as pair:
-        for nodes in (1, 4, 16, 64):
+        for nodes, target in {1: 1.00, 4: 0.75, 16: 0.85, 32: 0.85, 64: 0.85}.items():
             work = "PMIx put, fence and get from all"
-            medians = pair.against_pmix(work, (nodes, 4), PMIX_EXCHANGE, 1.00, 5)
+            medians = pair.against_pmix(work, (nodes, 4), PMIX_EXCHANGE, target, 5)
             points.append(f"{4 * nodes} {medians['Berth']} {medians['--mpi=pmix']}")
         if bench.plot:
             data = pair.berth.folder / "sizes"
@@ -125,4 +155,6 @@ def sizes(bench: Bench) -> None:
             output_of("gnuplot", "-c", ROOT / "contrib/bench/sizes.gnuplot", data, bench.plot)
 
 
-GROUPS = {group.__name__: group for group in (plugin, claim, pmi, hello, crowd, sizes)}
+GROUPS = {
+    group.__name__: group for group in (plugin, claim, pmi, psm2_start, spawn, hello, crowd, sizes)
+}

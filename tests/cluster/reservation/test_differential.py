@@ -246,9 +246,11 @@ def judge(site, jobs, stock, berth, index):
     return "unharmed"
 
 
-def compare(start_lab, seed, mixes):
+def compare(start_lab, seed, mixes, berths_pmi=False):
     site, dice, verdicts = Site.draw(seed), random.Random(-seed), Counter()
-    labs = [site.start(start_lab, plugin) for plugin in (None, "")]
+    if berths_pmi:
+        site.default_mpi = "pmix"
+    labs = [site.start(start_lab, plugin) for plugin in (None, "pmi=berth" if berths_pmi else "")]
     for _ in range(mixes):
         jobs = [Job.draw(dice, site) for _ in range(dice.randint(2, 4))]
         with ThreadPoolExecutor() as pool:
@@ -279,3 +281,10 @@ def test_that_holds_in_200_scenarios(start_lab, totals, seed):
     verdicts = compare(start_lab, seed, mixes=5)
     print(dict(verdicts))
     totals.update(verdicts)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("seed", range(200, 208))
+def test_that_holds_with_berths_pmi_as_the_default(start_lab, seed):
+    print(dict(compare(start_lab, seed, mixes=3, berths_pmi=True)))
