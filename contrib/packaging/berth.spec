@@ -26,6 +26,7 @@ BuildRequires:  expected-devel
 BuildRequires:  fmt-devel
 BuildRequires:  hwloc-devel
 BuildRequires:  json-devel
+BuildRequires:  libfabric-devel
 BuildRequires:  libpsm2-devel
 BuildRequires:  libsodium-devel
 BuildRequires:  libstdc++-static
