@@ -1,5 +1,5 @@
 add_library(berth_common STATIC
-  file.cpp hostlist.cpp io_thread.cpp local_socket.cpp packet.cpp slurm_counts.cpp
+  file.cpp hostlist.cpp io_thread.cpp linkage.cpp local_socket.cpp packet.cpp slurm_counts.cpp
   subprocess.cpp tcp.cpp text.cpp)
 target_link_libraries(berth_common PUBLIC fmt::fmt-header-only tl::expected Threads::Threads)
 

@@ -22,9 +22,9 @@ add_library(berth_pmi_hub STATIC
   hub/names.cpp
   hub/peer_hubs.cpp
   hub/placement.cpp
+  hub/slow_requests.cpp
   hub/spawner.cpp
   hub/step_start.cpp
-  hub/time_left.cpp
   hub/watchdog.cpp)
 target_link_libraries(berth_pmi_hub PUBLIC berth_pmi_protocol ${CMAKE_DL_LIBS})
 
@@ -40,13 +40,14 @@ add_library(berth_pmi_node STATIC
   node/spawn_check.cpp
   node/task_variables.cpp
   node/waits.cpp
-  node/wire_server.cpp)
+  node/wire_server.cpp
+  tables/server.cpp)
 target_link_libraries(berth_pmi_node PUBLIC berth_pmi_protocol berth_rank_grant)
 
 add_library(berth_pmi_service STATIC node/router.cpp node/service.cpp node/socket_hooks.c)
 target_link_libraries(berth_pmi_service PUBLIC berth_pmi_node ${CMAKE_DL_LIBS})
 
-# The agent finds these two in its own folder.
+# The agent finds these three in its own folder.
 add_library(berth_pmix MODULE
   pmix/client_check.cpp
   pmix/control_upcalls.cpp
@@ -64,9 +65,18 @@ target_link_libraries(berth_pmix PRIVATE berth_pmi_node PkgConfig::pmix PkgConfi
 set_target_properties(berth_pmix PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_executable(berth-exec exec/main.cpp)
-install(TARGETS berth_pmix berth-exec DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth COMPONENT plugin)
+# It runs inside programs that have neither our C++ library nor a sanitizer's runtime.
+add_library(berth_tables MODULE tables/reader.cpp)
+target_include_directories(berth_tables SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
+target_link_libraries(berth_tables PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(berth_tables PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(berth_tables PRIVATE -fno-sanitize=all LINKER:--no-undefined)
+set_target_properties(berth_tables PROPERTIES PREFIX "" LINKER_LANGUAGE C
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+install(TARGETS berth_pmix berth_tables berth-exec
+        DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth COMPONENT plugin)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/agent/CMakeLists.txt)
   add_subdirectory(agent)
-  add_dependencies(berth-agent berth_pmix berth-exec)
+  add_dependencies(berth-agent berth_pmix berth_tables berth-exec)
 endif()

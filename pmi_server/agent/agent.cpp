@@ -105,7 +105,9 @@ Result<std::unique_ptr<pmi::Service>> Agent::start_service(Serve serve) {
                                 .ports = {serve.first_port, serve.last_port},
                                 .scratch = serve.scratch,
                                 .topology_path = serve.topology_path,
-                                .environment = std::move(serve.environment)});
+                                .environment = std::move(serve.environment),
+                                .arguments = std::move(serve.arguments),
+                                .folder = std::move(serve.folder)});
 }
 
 void Agent::attach(const Attach& task, Fd reply) {

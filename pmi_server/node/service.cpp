@@ -26,6 +26,8 @@ constexpr std::chrono::seconds kOrphanGrace{2};
 // Replies that a client has not read: several times the most that it may have asked for.
 constexpr size_t kWireQueueBytes = size_t{8} << 20;
 
+constexpr const char* kTableReader = "berth_tables.so";
+
 std::vector<int> ranks_of(const ServiceSetup& setup) {
     std::vector<int> ranks;
     ranks.reserve(setup.ranks.size());
@@ -193,11 +195,31 @@ class NodeService final : public Service, private Node {
                       [this](int rank, std::string bytes) {
                           if (sockets_.contains(rank)) sockets_[rank]->write(std::move(bytes));
                       });
+        open_tables(layout);
         monitor_.open_step(layout.name, step_of_namespace(parent.parent_namespace));
         step_ = *step;
         serve_tasks();
         return {};
     }
+
+    // The ranks can do without them.
+    void open_tables(const Layout& layout) {
+        if (spawn_context_ || setup_.arguments.empty() || layout.members.size() == 1 ||
+            layout.size() < settings_.fewest_table_ranks || layout.size() > table::kMaxRanks)
+            return;
+        std::vector<App> command = {{.program = setup_.arguments.front()}};
+        if (!locate_programs(command, setup_.folder, search_path()) ||
+            ::access(beside_agent(kTableReader).c_str(), R_OK) != 0 ||
+            !may_preload(linkage_of(command.front().program),
+                         linkage_of(beside_agent("berth-exec")).loader, setup_.environment))
+            return;
+        const auto find = [this](int rank, const std::string& key) {
+            return monitor_.ranks().contains(rank) ? TableValue() : pmix_->value_of(rank, key);
+        };
+        tables_ = TableServer::open(loop_, setup_.scratch, layout.size(), find).value_or(nullptr);
+    }
+
+    std::string search_path() const { return lookup(setup_.environment, "PATH").value_or(""); }
 
     void serve_tasks() {
         if (step_ == nullptr && !fault_) return;
@@ -217,6 +239,7 @@ class NodeService final : public Service, private Node {
             spawn_context_ ? &spawn_context_->apps.at(step_->layout.app_of(rank)) : nullptr;
         TaskVariables variables = task_variables(setup_.environment, step_->layout, grant, app);
         variables.set.merge(*from_pmix);
+        if (tables_) variables.set["LD_PRELOAD"] = beside_agent(kTableReader);
         return variables;
     }
 
@@ -296,16 +319,25 @@ class NodeService final : public Service, private Node {
     void collect(const Group& group, Reply share, int timeout, OnReply done) override {
         if (fault_) return done({Status::unreachable});
         monitor_.note_collective(group);
-        waits_.collect(group, std::move(share), timeout, std::move(done));
+        waits_.collect(group, std::move(share), timeout,
+                       [this, done = std::move(done)](Reply reply) {
+                           if (tables_ && !reply.bytes.empty()) tables_->withdraw_all();
+                           done(std::move(reply));
+                       });
     }
 
     void query(StepId step, const Query& query, int timeout, OnReply done) override {
-        waits_.query(step, query, timeout, std::move(done));
+        const bool own = step == mail().self().step;
+        waits_.query(step, query, timeout,
+                     [this, own, rank = query.rank, done = std::move(done)](Reply reply) {
+                         if (tables_ && own && reply.ok()) tables_->withdraw(rank);
+                         done(std::move(reply));
+                     });
     }
 
     void spawn(int rank, Spawn request, OnReply done) override {
-        const auto located = locate_programs(request.child.apps, tasks_.working_folder(rank),
-                                             lookup(setup_.environment, "PATH").value_or(""));
+        const auto located =
+            locate_programs(request.child.apps, tasks_.working_folder(rank), search_path());
         if (!located) {
             mail().send(mail().hub(), Notice{fmt::format("rank {} on {} cannot spawn: {}.", rank,
                                                          setup_.node, located.error().message)});
@@ -340,6 +372,7 @@ class NodeService final : public Service, private Node {
     const KnownStep* step_ = nullptr;  // Once tasks can be served.
     std::optional<SpawnContext> spawn_context_;
     std::optional<WireServer> wire_;
+    std::unique_ptr<TableServer> tables_;
     std::map<int, std::unique_ptr<Stream>> sockets_;  // Each rank's PMI_FD, while it is open.
     std::vector<UnservedTask> unserved_;
     std::optional<Error> fault_;

@@ -21,9 +21,10 @@ struct CountSetting {
     const char* unit;
 };
 
-constexpr std::array<CountSetting, 3> kCountSettings{{
+constexpr std::array<CountSetting, 4> kCountSettings{{
     {"BERTH_PMIX_MAP_RANKS", &StepSettings::most_mapped_ranks, 0, INT_MAX, "ranks"},
     {"BERTH_PMIX_GRANT_RANKS", &StepSettings::most_granted_ranks, 0, INT_MAX, "ranks"},
+    {"BERTH_PMIX_TABLE_RANKS", &StepSettings::fewest_table_ranks, 0, INT_MAX, "ranks"},
     {"BERTH_SILENCE_SECONDS", &StepSettings::silence_seconds, 1, kMaxSilenceLimit.count(),
      "seconds"},
 }};

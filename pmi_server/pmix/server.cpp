@@ -168,11 +168,8 @@ class OpenPmixServer final : public PmixServer {
         Read read{keys_.at(rank), std::move(done)};
         // The library never asks its host for the standard's keys, so they come with Berth's own.
         // Not with every key: a client older than PMIx 4 does not know their types.
-        const bool for_grant = key.starts_with("berth.");
-        if (!for_grant) read.keys.standard.clear();
-        // Another step's library may take keys only as part of what the rank has committed.
+        if (!key.starts_with("berth.")) read.keys.standard.clear();
         const pmix_proc_t owner = to_proc(pmix_host.name, rank);
-        if (for_grant && committed) store_remote_keys(owner, {read.keys.grant});
         // A rank that has committed nothing for other nodes is "not found", and still has a grant.
         const auto on_data = [](pmix_status_t, char* data, size_t size, void* context) {
             const std::shared_ptr<Read> begun(static_cast<Read*>(context));
@@ -188,6 +185,15 @@ class OpenPmixServer final : public PmixServer {
 
     bool holds(int rank, const std::string& key) const override {
         return stored_value(to_proc(pmix_host.name, rank), key) != nullptr;
+    }
+
+    TableValue value_of(int rank, const std::string& key) const override {
+        const auto value = stored_value(to_proc(pmix_host.name, rank), key);
+        if (value && value->type == PMIX_STRING && value->data.string != nullptr)
+            return {table::Kind::text, value->data.string};
+        if (value && value->type == PMIX_BYTE_OBJECT && value->data.bo.size > 0)
+            return {table::Kind::bytes, {value->data.bo.bytes, value->data.bo.size}};
+        return {};
     }
 
     void announce(const Death& death) override { announce_death(death); }

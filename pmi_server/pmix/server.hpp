@@ -5,6 +5,7 @@
 #include "pmi_server/node/node.hpp"
 #include "pmi_server/node/socket_hooks.h"
 #include "pmi_server/service.hpp"
+#include "pmi_server/tables/server.hpp"
 
 namespace berth::pmi {
 
@@ -28,6 +29,8 @@ class PmixServer {
     // As ModexServer::Store has them.
     virtual void read_data(int rank, bool committed, const std::string& key, OnReply done) = 0;
     virtual bool holds(int rank, const std::string& key) const = 0;
+    // Absent unless the library has it, as text or as bytes.
+    virtual TableValue value_of(int rank, const std::string& key) const = 0;
     virtual void announce(const Death& death) = 0;
     virtual void announce(const Event& event) = 0;
 };

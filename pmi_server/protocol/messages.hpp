@@ -68,9 +68,10 @@ struct StepSettings {
     int most_mapped_ranks = 4096;    // In a larger step, PMIx clients learn only of their node's.
     int most_granted_ranks = 256;    // In a larger one, other nodes' grants are fetched on demand.
     int silence_seconds = kDefaultSilenceLimit.count();  // A node that is silent longer is lost.
+    int fewest_table_ranks = 16;  // In a smaller step, every get goes through the library.
     bool tap = true;
     BERTH_FIELDS(stall_milliseconds, survive, most_mapped_ranks, most_granted_ranks,
-                 silence_seconds, tap)
+                 silence_seconds, fewest_table_ranks, tap)
 
     std::chrono::milliseconds stall_time() const {
         return std::chrono::milliseconds(stall_milliseconds);

@@ -29,7 +29,17 @@ def test_a_value_of_64_mib_arrives_whole(lab, fence):
 
 
 def test_a_get_with_no_fence_waits_for_the_commit(lab):
-    all_ok(pmix(lab, "put:a:10", "check:a:10", "put:b:20", "check:b:20"), 5)
+    """Rank 0's second key comes late. Its name also ends the job key, which is among its data."""
+    late = lab.new_path()
+    actions = ["put:a:10", "expect:a:10", f"0@await:{late}", "put:b:20", "expect:b:20"]
+    job = lab.start(
+        *SRUN, "-N3", "-n5", PMIX, "init", *actions, env={"SLURM_BERTH_JOB_KEY": "ab" * 16}
+    )
+    job.wait_for_output("put ok", 9)
+    late.touch()
+    done = job.wait(check=True)
+    all_ok(done, 5)
+    assert done.stdout.count("expect ok") == 10
 
 
 def test_fences_over_different_sets_of_ranks_do_not_meet(lab):
@@ -191,5 +201,5 @@ def test_the_mapping_of_128_cyclic_ranks_a_node_is_compacted(start_lab):
 
 def test_a_tree_of_three_levels_carries_fences_and_gets(start_lab):
     lab = start_lab(nodes=11, cpus=1, hfis=0)
-    actions = ["put:a:50", "collect", "check:a:50", "put:b:50", "check:b:50"]
+    actions = ["put:a:50", "collect", "check:a:50", "put:b:50", "expect:b:50"]
     all_ok(pmix(lab, *actions, "9@fence:9,10", "10@fence:9,10", shape=["-N11", "-n11"]), 11)

@@ -52,13 +52,18 @@ def test_ranks_are_numbered_within_their_component(lab):
     assert answers(done.stdout, 2, "get") == ["1"]
 
 
+def test_a_rank_knows_its_command_and_its_folder(lab):
+    command = [str(PMIX), "init", "get:pmix.app.argv:job", "get:pmix.wdir:job"]
+    done = lab.run(*SRUN, "-N2", "-n2", "--chdir=/usr", *command)
+    assert answers(done.stdout, 1, "get") == [" ".join(command), "/usr"]
+
+
 def test_a_spawned_rank_knows_its_command_and_its_folder(lab):
-    child = lab.write(
-        "child", f"#!/bin/sh\nexec {PMIX} init get:pmix.app.argv:job get:pmix.wdir:job\n"
-    )
+    gets, end = "get:pmix.app.argv:job get:pmix.wdir:job", lab.new_path()
+    child = lab.write("child", f"#!/bin/sh\n{PMIX} init {gets}\ntouch {end}\n")
     command = [str(child), "one", "two"]
     job = ["salloc", "-Q", "-N2", "-n2", *SRUN, "-N1", "-n1"]
-    done = lab.run(*job, PMIX, "init", f"spawn:1::{'+'.join(command)}")
+    done = lab.run(*job, PMIX, "init", f"spawn:1::{'+'.join(command)}", f"await:{end}")
     arguments, folder = answers(done.stdout, 0, "get")
     assert arguments == " ".join(command)
     assert folder.rstrip("/") == str(lab.folder)

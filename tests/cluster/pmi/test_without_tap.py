@@ -7,7 +7,7 @@ SIX = [*SRUN, "-N3", "-n6", "--ntasks-per-node=2"]
 
 
 def test_gets_wait_for_the_first_commit_and_find_what_no_fence_collected(lab):
-    first = ["put:a:10", "check:a:10", "1@get:berth.grant:2", "collect"]
+    first = ["put:a:10", "expect:a:10", "1@get:berth.grant:2", "collect"]
     later = ["put:b:20", "fence", "0@check:b:20:1,2"]
     all_ok(lab.run(*SRUN, "-N3", "-n3", PMIX, "init", *first, *later, env=NO_TAP), 3)
 

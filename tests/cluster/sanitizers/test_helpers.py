@@ -153,7 +153,7 @@ def test_the_gate_and_observe(lab):
 
 def test_each_protocol_exchanges(lab):
     big = 1 << 20
-    data = [f"put:a:{big}", "collect", f"check:a:{big}", "put:b:9", "check:b:9", "group:g:all"]
+    data = [f"put:a:{big}", "collect", f"check:a:{big}", "put:b:9", "expect:b:9", "group:g:all"]
     names = ["0@publish:k:7", "4@lookup:k:100", "get:berth.job_key"]
     events = ["listen:-5000", "fence", "0@notify:-5000", "3@event", "fence"]
     all_ok(lab.run(*SIX, PMIX, "init", *data, *names, *events), 6)

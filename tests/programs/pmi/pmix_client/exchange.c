@@ -14,14 +14,16 @@ static pmix_status_t do_put(char** words) {
     return status == PMIX_SUCCESS ? PMIx_Commit() : status;
 }
 
-// check:KEY:BYTES[:RANKS] gets what those ranks put, and compares every byte.
-static pmix_status_t do_check(char** words) {
+static pmix_status_t check(char** words, int timeout) {
+    const pmix_info_t limit = info_of(PMIX_TIMEOUT, &timeout, PMIX_INT);
     pmix_proc_t procs[kMaxProcs];
     const size_t count = words[2] == NULL ? world : read_ranks(words[2], procs);
     for (size_t n = 0; n < count; ++n) {
         const pmix_rank_t rank = words[2] == NULL ? n : procs[n].rank;
         pmix_value_t* value = NULL;
-        const pmix_status_t status = get_value(proc_of(subject(), rank), words[0], &value);
+        const pmix_proc_t owner = proc_of(subject(), rank);
+        const pmix_status_t status =
+            PMIx_Get(&owner, words[0], timeout > 0 ? &limit : NULL, timeout > 0, &value);
         if (status != PMIX_SUCCESS) return status;
         if (value->data.bo.size != (size_t)number(words[1])) return PMIX_ERR_UNPACK_FAILURE;
         for (size_t i = 0; i < value->data.bo.size; ++i) {
@@ -30,6 +32,23 @@ static pmix_status_t do_check(char** words) {
         PMIX_VALUE_RELEASE(value);
     }
     return PMIX_SUCCESS;
+}
+
+// say:KEY:TEXT puts text, with a commit.
+static pmix_status_t do_say(char** words) {
+    pmix_value_t value = {PMIX_STRING, {.string = words[1]}};
+    const pmix_status_t status = PMIx_Put(PMIX_GLOBAL, words[0], &value);
+    return status == PMIX_SUCCESS ? PMIx_Commit() : status;
+}
+
+// check:KEY:BYTES[:RANKS] gets what those ranks put, and compares every byte.
+static pmix_status_t do_check(char** words) {
+    return check(words, 0);
+}
+
+// expect, likewise, is for a key that may come later than the library's 2 s.
+static pmix_status_t do_expect(char** words) {
+    return check(words, 100);
 }
 
 // get:KEY[:RANK], of the rank itself by default. "job" is the wildcard.
@@ -131,7 +150,9 @@ static pmix_status_t do_ungroup(char** words) {
 
 const struct action exchange_actions[] = {
     {"put", do_put},
+    {"say", do_say},
     {"check", do_check},
+    {"expect", do_expect},
     {"get", do_get},
     {"fence", do_fence},
     {"collect", do_collect},

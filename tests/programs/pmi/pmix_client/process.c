@@ -41,6 +41,13 @@ static pmix_status_t do_sleep(char** words) {
     return PMIX_SUCCESS;
 }
 
+// getenv:NAME
+static pmix_status_t do_getenv(char** words) {
+    const char* value = getenv(words[0]);
+    RESULT("%s", value != NULL ? value : "unset");
+    return PMIX_SUCCESS;
+}
+
 // exit:CODE, without finalizing.
 static pmix_status_t do_exit(char** words) {
     _exit((int)number(words[0]));
@@ -71,9 +78,15 @@ static pmix_status_t do_finish(char** words) {
 }
 
 const struct action process_actions[] = {
-    {"init", do_init},     {"attach", do_attach},
-    {"detach", do_detach}, {"await", do_await},
-    {"sleep", do_sleep},   {"exit", do_exit},
-    {"die", do_die},       {"garble", do_garble},
-    {"finish", do_finish}, {0},
+    {"init", do_init},
+    {"attach", do_attach},
+    {"detach", do_detach},
+    {"await", do_await},
+    {"sleep", do_sleep},
+    {"exit", do_exit},
+    {"die", do_die},
+    {"garble", do_garble},
+    {"finish", do_finish},
+    {"getenv", do_getenv},
+    {0},
 };
