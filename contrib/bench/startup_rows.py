@@ -123,7 +123,8 @@ def spawn(bench: Bench) -> None:
         output_of("cc", "-O2", "-o", program, ROOT / "contrib/bench/peers/mpi_spawn.c", *flags)
 
         def took(cluster: Lab, *launcher: Word) -> float:
-            return float(cluster.run("salloc", "-Q", "-N2", "-n2", *launcher, "-n", "1", program))
+            shown = cluster.run("salloc", "-Q", "-N2", "-n2", *launcher, "-n", "1", program)
+            return float(shown.partition("spawned in ")[2].split()[0])
 
         ours = partial(took, pair.berth, "srun", "--berth-pmi", "-N1")
         theirs = partial(took, pair.stock, MPICH_5 / "bin/mpiexec")

@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
         const double start = MPI_Wtime();
         MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other,
                        MPI_ERRCODES_IGNORE);
-        printf("%f\n", 1000 * (MPI_Wtime() - start));
+        printf("spawned in %f ms\n", 1000 * (MPI_Wtime() - start));
     }
     MPI_Comm_disconnect(&other);
     return MPI_Finalize();
