@@ -45,6 +45,7 @@ SlowRequests::SlowRequests(Loop& loop, Mailbox& mail, uint32_t job) {
 }
 
 SlowRequests::~SlowRequests() {
+    output_.drain();
     const std::lock_guard lock(way_back_->mutex);
     way_back_->loop = nullptr;
 }

@@ -13,7 +13,7 @@ namespace berth::pmi {
 class SlowRequests {
   public:
     SlowRequests(Loop& loop, Mailbox& mail, uint32_t job);
-    // Waits for nothing, so that srun can exit.
+    // Waits only for text, and briefly, so that srun can exit.
     ~SlowRequests();
 
   private:
@@ -26,7 +26,8 @@ class SlowRequests {
     void run(IoThread& thread, std::function<Reply()> work, const OnReply& done);
 
     std::shared_ptr<WayBack> way_back_ = std::make_shared<WayBack>();
-    IoThread controller_{"the controller", {}}, output_{"srun's output", {}};
+    IoThread controller_{"the controller", {}};
+    IoThread output_{"srun's output", std::chrono::seconds(2)};
     std::vector<Header> asking_time_;
 };
 

@@ -39,18 +39,23 @@ size_t step_size;
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 std::array<Key, kMaxTables> keys;
 
+// The library keeps all of a rank's values once it has fetched one. It goes on answering for that
+// rank, since its value may be older than a table's, and no get may go back in time.
+std::array<std::atomic<bool>, kMaxRanks> fetched;
+
 [[gnu::constructor]] void load() {
-    // The programs that this one starts have not been checked.
-    ::unsetenv("LD_PRELOAD");
-    ::unsetenv("APPTAINERENV_LD_PRELOAD");
     const auto text_of = [](const char* name) {
         const char* value = std::getenv(name);
         return value != nullptr ? value : "";
     };
+    // The programs that this one starts have not been checked. A task prolog may have added to it.
+    if (std::strpbrk(text_of("LD_PRELOAD"), ": ") == nullptr) ::unsetenv("LD_PRELOAD");
+    ::unsetenv("APPTAINERENV_LD_PRELOAD");
     std::snprintf(agent.sun_path, sizeof agent.sun_path, "%s/%s", text_of("PMIX_SERVER_TMPDIR"),
                   kSocketName);
     std::snprintf(step, sizeof step, "%s", text_of("PMIX_NAMESPACE"));
     step_size = std::strtoul(text_of("PMI_SIZE"), nullptr, 10);
+    if (step_size > kMaxRanks) step_size = 0;
 }
 
 // The handle is kept, so that the library outlives the pointer to its function.
@@ -178,11 +183,11 @@ extern "C" [[gnu::visibility("default")]] pmix_status_t PMIx_Get(const pmix_proc
     if (get == nullptr) return PMIX_ERR_INIT;
     if (val == nullptr || !may_be_in_a_table(proc, key, info, ninfo))
         return get(proc, key, info, ninfo, val);
-    if (pmix_value_t* value = find_value(key, proc->rank)) {
+    if (pmix_value_t* value = fetched[proc->rank] ? nullptr : find_value(key, proc->rank)) {
         *val = value;
         return PMIX_SUCCESS;
     }
     const pmix_status_t status = get(proc, key, info, ninfo, val);
-    if (status == PMIX_SUCCESS) note_get(key);
+    if (status == PMIX_SUCCESS && !fetched[proc->rank].exchange(true)) note_get(key);
     return status;
 }

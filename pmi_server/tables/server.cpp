@@ -4,6 +4,7 @@
 
 #include "common/fd_passing.hpp"
 #include "common/file.hpp"
+#include "common/text.hpp"
 
 namespace berth::pmi {
 namespace {
@@ -36,10 +37,14 @@ std::string make_table(int ranks, const std::string& key, const FindValue& find)
 // Another loader has another C library, a container has other files, and a sanitizer's runtime
 // insists on being loaded first.
 bool may_preload(const Linkage& program, const std::string& own_loader, const Environment& step) {
+    const auto forbids = [](const auto& variable) {
+        const std::string name = lower_case(variable.first);
+        return name.ends_with("ld_preload") || name == "slurm_container" ||
+               name.find("pyxis_container") != std::string::npos;
+    };
     return (program.needs_mpi() || program.needs({"libpmix.", "liboshmem."})) &&
-           program.loader == own_loader && !step.contains("SLURM_CONTAINER") &&
-           !program.needs({"libasan.", "libtsan.", "liblsan.", "libhwasan.", "libclang_rt."}) &&
-           !step.contains("LD_PRELOAD");
+           program.loader == own_loader && std::none_of(step.begin(), step.end(), forbids) &&
+           !program.needs({"libasan.", "libtsan.", "liblsan.", "libhwasan.", "libclang_rt."});
 }
 
 Result<std::unique_ptr<TableServer>> TableServer::open(Loop& loop, const std::string& folder,

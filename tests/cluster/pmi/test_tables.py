@@ -1,7 +1,7 @@
 """Gets that are answered from shared memory."""
 
 import pytest
-from support.lab import wait_until
+from support.lab import MPI_ALLREDUCE, wait_until
 from support.pmi import PMIX, SRUN, agent_on, all_ok, answers, mpi_client, results
 
 # Rank N is on node N % 3.
@@ -44,10 +44,23 @@ def test_more_keys_than_there_are_tables(lab):
 
 def test_a_get_sees_what_a_later_fence_or_get_has_brought(lab):
     first = ["say:k:first", "collect", "0@get:k:1", "0@get:k:2", "0@get:k:4", "fence"]
-    second = ["say:k:second", "collect", "0@get:k:5", "0@get:k:7", "fence"]
+    second = ["say:k:second", "collect", "0@get:k:5", "0@get:k:7", "0@get:k:4", "fence"]
     third = ["say:k:third", "say:new:key", "fence", "0@get:new:8", "0@get:k:8", "fence"]
     got = answers(pmix(lab, *first, *second, *third).stdout, 0, "get")
-    assert got == [*["first"] * 3, *["second"] * 2, "key", "third"]
+    assert got == [*["first"] * 3, *["second"] * 3, "key", "third"]
+
+
+def test_open_mpi_over_psm2_reads_a_table(lab):
+    release = lab.new_path()
+    env = {**TABLES, "OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "psm2"}
+    job = lab.start(*STEP, MPI_ALLREDUCE, release, env=env)
+    job.wait_for_output("ok ranks=9")
+    ranks = lab.on("n0", "pgrep", "-x", MPI_ALLREDUCE.name).stdout.split()
+    assert len(ranks) == 3
+    for rank in ranks:
+        assert "memfd:berth-values" in lab.on("n0", "cat", f"/proc/{rank}/maps").stdout
+    release.touch()
+    job.wait(check=True)
 
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5"])

@@ -49,6 +49,7 @@ TEST(ValueTables, AreReadOnlyByProgramsThatCannotBeHarmed) {
     EXPECT_FALSE(may_preload({"/nix/store/ld.so", mpi.libraries}, loader, {}));
     EXPECT_FALSE(may_preload(mpi, loader, {{"LD_PRELOAD", "libdarshan.so"}}));
     EXPECT_FALSE(may_preload(mpi, loader, {{"SLURM_CONTAINER", "/bundle"}}));
+    EXPECT_FALSE(may_preload(mpi, loader, {{"_SLURM_SPANK_OPTION_pyxis_container_image", "x"}}));
 }
 
 }  // namespace
