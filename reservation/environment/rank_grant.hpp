@@ -22,8 +22,10 @@ struct RankGrant {
     int sharers = 0;             // Ranks on its context, itself included. 1 is a private context.
 
     std::string verbs_device;  // Empty when the node has none.
-    int qps = 0;               // Queue pairs that it may create there.
-    int verbs_objects = 0;     // Its part of the rdma cgroup's limit. 0: there is no limit.
+    // With --verbs-rails, all of its devices, nearest first. The first is verbs_device.
+    std::vector<std::string> verbs_rails;
+    int qps = 0;            // Queue pairs that it may create there.
+    int verbs_objects = 0;  // Its part of the rdma cgroup's limit. 0: there is no limit.
 
     int step_contexts = 0;  // The whole step's, on this node.
     int step_qps = 0;

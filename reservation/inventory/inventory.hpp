@@ -5,25 +5,28 @@
 #include <vector>
 
 #include "common/result.hpp"
+#include "reservation/inventory/places.hpp"
 
 namespace berth {
 
-struct Core {
-    std::vector<int> cpus;  // OS processor numbers of its hardware threads.
-    int package = 0;
-    int numa = 0;
+// What a port can reach. Ports on one fabric can reach each other.
+struct Fabric {
+    std::string driver;      // Such as "hfi1", "mlx5" or "rxe".
+    std::string link_layer;  // "Omni-Path", "InfiniBand" or "Ethernet".
+    std::string subnet;      // The GID prefix, or on Ethernet the IP network. Empty: not known.
 
-    bool operator==(const Core&) const = default;
+    auto operator<=>(const Fabric&) const = default;
 };
 
-struct Topology {
-    std::vector<Core> cores;             // In hwloc's logical order, which is also Slurm's.
-    std::vector<std::vector<int>> gpus;  // The CPUs next to each GPU, in PCI order.
-
-    int threads_per_core() const {
-        return cores.empty() ? 1 : static_cast<int>(cores[0].cpus.size());
-    }
-    bool operator==(const Topology&) const = default;
+struct Port {
+    int number = 1;
+    bool active = true;
+    Fabric fabric;
+    int gbps = 0;  // 0: not known.
+    std::string netdev;
+    // Where the driver keeps contexts for each port.
+    int contexts = 0;
+    int free = 0;
 };
 
 struct Device {
@@ -37,6 +40,7 @@ struct Device {
     std::vector<int> cpus;  // The CPUs next to it. Empty: all are equally near.
     // The node has a far better one, so this is probably not on the cluster's fabric.
     bool outclassed = false;
+    std::vector<Port> ports;
 
     // libpsm2 looks for HFIs by name, so it misses one that udev has renamed.
     bool renamed() const { return hfi && name != "hfi1_" + std::to_string(unit); }
