@@ -28,7 +28,8 @@ bool is_plausible(const Inventory& node) {
         return within(device.contexts, kMaxContexts) && within(device.qps, kMaxQps) &&
                are_cpus(device.cpus);
     };
-    const auto& [cores, gpus] = node.topology;
+    const auto& cores = node.topology.cores;
+    const auto& gpus = node.topology.gpus;
     return !cores.empty() && within(node.schedulable_cores - 1LL, UINT16_MAX) &&
            std::all_of(cores.begin(), cores.end(), is_core) &&
            std::all_of(gpus.begin(), gpus.end(), are_cpus) &&

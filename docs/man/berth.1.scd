@@ -85,8 +85,8 @@ the step does not. The exit status goes by the step.
 
 It also takes Berth's options of srun, and their twins in the environment:
 *--hfi-quota*, *--hfi-contexts*, *--hfi-endpoints-per-task*, *--hfi-rails*,
-*--verbs-qps*, *--progress-cores*, *--berth-wait*, *--berth-pmi* and *--berth*.
-The last three do not change a plan.
+*--verbs-qps*, *--verbs-rails*, *--progress-cores*, *--berth-wait*, *--berth-pmi*
+and *--berth*. The last three do not change a plan.
 
 # STATUS
 

@@ -116,6 +116,11 @@ Each is followed by its twin in the environment.
 *--verbs-qps*=_N_, SLURM_BERTH_VERBS_QPS
 	The step's queue pairs on each node.
 
+*--verbs-rails*=_N_, SLURM_BERTH_VERBS_RAILS
+	Verbs devices that each rank uses: the _N_ nearest to its GPU, or else to its
+	cores. The rank needs a queue pair on each, and finds their names in
+	*BERTH_RANK_VERBS_RAILS*.
+
 *--progress-cores*=_N_, SLURM_BERTH_PROGRESS_CORES
 	Cores on each node, next to the device, that no rank is bound to.
 

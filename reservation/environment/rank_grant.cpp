@@ -32,11 +32,17 @@ constexpr std::array<Carried<std::string>, 2> kCarriedTexts{{
     {"BERTH_JOB_KEY", &RankGrant::job_key},
 }};
 constexpr const char* kOversubscribedVariable = "BERTH_OVERSUBSCRIBED";
+constexpr const char* kRailsVariable = "BERTH_RANK_VERBS_RAILS";
 
 }  // namespace
 
+std::vector<std::string> RankGrant::verbs_devices() const {
+    return verbs_rails.empty() && !verbs_device.empty() ? std::vector{verbs_device} : verbs_rails;
+}
+
 Environment to_environment(const RankGrant& grant) {
-    Environment variables{{kOversubscribedVariable, grant.oversubscribed ? "1" : "0"}};
+    Environment variables{{kOversubscribedVariable, grant.oversubscribed ? "1" : "0"},
+                          {kRailsVariable, join(grant.verbs_rails, ",")}};
     for (const auto& [name, field] : kCarriedCounts) variables[name] = std::to_string(grant.*field);
     for (const auto& [name, field] : kCarriedLists) variables[name] = format_ranges(grant.*field);
     for (const auto& [name, field] : kCarriedTexts) variables[name] = grant.*field;
@@ -60,6 +66,8 @@ Result<std::optional<RankGrant>> rank_grant_from(const Environment& environment)
     for (const auto& [name, field] : kCarriedTexts) {
         grant.*field = lookup(environment, name).value_or("");
     }
+    const std::string rails = lookup(environment, kRailsVariable).value_or("");
+    for (const std::string_view rail : split(rails, ",")) grant.verbs_rails.emplace_back(rail);
     grant.oversubscribed = lookup(environment, kOversubscribedVariable) == "1";
     return grant;
 }

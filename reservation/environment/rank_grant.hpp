@@ -24,12 +24,15 @@ struct RankGrant {
     std::string verbs_device;  // Empty when the node has none.
     // With --verbs-rails, all of its devices, nearest first. The first is verbs_device.
     std::vector<std::string> verbs_rails;
-    int qps = 0;            // Queue pairs that it may create there.
-    int verbs_objects = 0;  // Its part of the rdma cgroup's limit. 0: there is no limit.
+    int qps = 0;            // Queue pairs that it may create on each.
+    int verbs_objects = 0;  // Its part of the rdma cgroup's limit on each. 0: there is no limit.
 
     int step_contexts = 0;  // The whole step's, on this node.
     int step_qps = 0;
     std::string job_key;  // 32 hexadecimal digits, the same on all of the step's nodes.
+
+    // Its rails, or else its one device, or none.
+    std::vector<std::string> verbs_devices() const;
 
     bool operator==(const RankGrant&) const = default;
 };

@@ -50,7 +50,12 @@ std::string to_json(const JobFacts& facts) {
 }
 
 Result<NodeFacts> parse_node_facts(std::string_view text) {
-    return from_text(text, kFactsVersion, [](const Json& json) { return json.get<NodeFacts>(); });
+    return from_text(text, kFactsVersion, [](const Json& json) {
+        auto facts = json.get<NodeFacts>();
+        // An earlier release kept no PCIe tree, so a node with GPUs is looked at again.
+        if (facts.topology.gpu_bridges.size() != facts.topology.gpus.size()) facts.stamp.clear();
+        return facts;
+    });
 }
 
 Result<JobFacts> parse_job_facts(std::string_view text) {

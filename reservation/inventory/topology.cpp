@@ -2,6 +2,7 @@
 
 #include <hwloc.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "common/file.hpp"
@@ -38,10 +39,38 @@ std::vector<Core> cores_of(const Hwloc& machine) {
     return cores;
 }
 
+Bridges bridges_above(const hwloc_obj* device) {
+    Bridges bridges;
+    for (const hwloc_obj* above = device->parent; above != nullptr; above = above->parent) {
+        if (above->type == HWLOC_OBJ_BRIDGE)
+            bridges.insert(bridges.begin(), static_cast<int>(above->logical_index));
+    }
+    return bridges;
+}
+
 // Display and 3D controllers from NVIDIA, AMD and Intel, which leaves out a BMC's video chip.
+// AMD's MI300 calls itself a processing accelerator.
 bool is_gpu(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& pci) {
-    return pci.class_id >> 8 == 0x03 && (pci.vendor_id == 0x10de || pci.vendor_id == 0x1002 ||
-                                         (pci.vendor_id == 0x8086 && pci.class_id == 0x0380));
+    const int kind = pci.class_id >> 8;
+    return (pci.vendor_id == 0x10de && kind == 0x03) ||
+           (pci.vendor_id == 0x1002 && (kind == 0x03 || kind == 0x12)) ||
+           (pci.vendor_id == 0x8086 && pci.class_id == 0x0380);
+}
+
+// hwloc lists them by their place in the machine, and Slurm numbers them by their address.
+std::vector<hwloc_obj_t> gpus_of(const Hwloc& machine) {
+    std::vector<hwloc_obj_t> gpus;
+    for (hwloc_obj_t pci = nullptr; (pci = hwloc_get_next_pcidev(machine.get(), pci)) != nullptr;) {
+        if (is_gpu(pci->attr->pcidev)) gpus.push_back(pci);
+    }
+    const auto address = [](const hwloc_obj* gpu) {
+        const auto& pci = gpu->attr->pcidev;
+        return std::tuple(pci.domain, pci.bus, pci.dev, pci.func);
+    };
+    std::stable_sort(gpus.begin(), gpus.end(), [&](const hwloc_obj* a, const hwloc_obj* b) {
+        return address(a) < address(b);
+    });
+    return gpus;
 }
 
 bool is_hfi(const hwloc_obj* device) {
@@ -66,12 +95,14 @@ Result<Machine> read_machine(const std::string* xml) {
     hwloc_topology_allow(raw, nullptr, nullptr, HWLOC_ALLOW_FLAG_ALL);
 
     Machine machine{.topology = {.cores = cores_of(hwloc)}};
-    for (hwloc_obj_t pci = nullptr; (pci = hwloc_get_next_pcidev(raw, pci)) != nullptr;) {
-        if (is_gpu(pci->attr->pcidev)) machine.topology.gpus.push_back(cpus_next_to(hwloc, pci));
+    for (hwloc_obj_t gpu : gpus_of(hwloc)) {
+        machine.topology.gpus.push_back(cpus_next_to(hwloc, gpu));
+        machine.topology.gpu_bridges.push_back(bridges_above(gpu));
     }
     int units = 0;
     for (hwloc_obj_t os = nullptr; (os = hwloc_get_next_osdev(raw, os)) != nullptr;) {
         if (os->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS || os->name == nullptr) continue;
+        machine.topology.device_bridges[os->name] = bridges_above(os);
         const bool hfi = is_hfi(os);
         machine.devices.push_back({.name = os->name,
                                    .hfi = hfi,

@@ -16,6 +16,7 @@ std::string to_json(const Grant& grant) {
              {"endpoints", rank.endpoints},
              {"sharers", rank.sharers},
              {"verbs_device", rank.verbs_device},
+             {"verbs_rails", rank.verbs_rails},
              {"qps", rank.qps}});
     }
     const RankGrant first = grant.ranks.empty() ? RankGrant{} : grant.ranks[0];

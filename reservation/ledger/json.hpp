@@ -13,7 +13,6 @@ using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resources, contexts, qps, verbs_objects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Core, cpus, package, numa)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Topology, cores, gpus)
 
 // One line. Bytes that are not UTF-8 become U+FFFD.
 inline std::string to_text(const Json& json) {
@@ -24,6 +23,20 @@ inline std::string to_text(const Json& json) {
 template <class T>
 void read_if_present(const Json& json, const char* name, T& field) {
     if (json.contains(name)) json[name].get_to(field);
+}
+
+inline void to_json(Json& json, const Topology& topology) {
+    json = {{"cores", topology.cores},
+            {"gpus", topology.gpus},
+            {"gpu_bridges", topology.gpu_bridges},
+            {"device_bridges", topology.device_bridges}};
+}
+
+inline void from_json(const Json& json, Topology& topology) {
+    json.at("cores").get_to(topology.cores);
+    json.at("gpus").get_to(topology.gpus);
+    read_if_present(json, "gpu_bridges", topology.gpu_bridges);
+    read_if_present(json, "device_bridges", topology.device_bridges);
 }
 
 enum class Later { refused, accepted };

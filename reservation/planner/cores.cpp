@@ -81,6 +81,14 @@ bool touches(const Cpus& core, const std::set<int>& cpus) {
     return std::any_of(core.begin(), core.end(), [&](int cpu) { return cpus.contains(cpu); });
 }
 
+Bridges bridges_of(const Topology& topology, const Device& device) {
+    const auto found = topology.device_bridges.find(device.name);
+    return found != topology.device_bridges.end() ? found->second : Bridges{};
+}
+
+// Any way through PCIe switches alone is shorter than one through a processor.
+constexpr int kThroughProcessor = 16;
+
 }  // namespace
 
 std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores) {
@@ -145,7 +153,11 @@ CorePlan plan_cores(const Topology& topology, const StepRequest& request, const 
     return plan;
 }
 
-Distance::Distance(const Topology& topology, const std::vector<int>& device_cpus)
+Distance::Distance(const Topology& topology, const Device& device)
+    : Distance(topology, device.cpus, bridges_of(topology, device)) {}
+
+Distance::Distance(const Topology& topology, const std::vector<int>& device_cpus,
+                   const Bridges& bridges)
     : topology_(topology) {
     const std::set<int> next_to(device_cpus.begin(), device_cpus.end());
     std::set<int> packages;
@@ -159,6 +171,7 @@ Distance::Distance(const Topology& topology, const std::vector<int>& device_cpus
             hops_[cpu] = near ? 0 : packages.contains(core.package) ? 1 : 2;
         }
     }
+    for (size_t gpu = 0; gpu < topology.gpus.size(); ++gpu) gpus_.push_back(to_gpu(gpu, bridges));
 }
 
 // The mean of the hops, from 0 to 200.
@@ -168,13 +181,32 @@ int Distance::to_cpus(const std::vector<int>& cpus) const {
     return cpus.empty() ? 0 : static_cast<int>(100 * sum / cpus.size());
 }
 
+// Under one root port, it is the bridges that the GPU's traffic must climb. Beyond that it goes by
+// the CPUs next to each, and then by whether they have one host bridge.
+int Distance::to_gpu(size_t gpu, const Bridges& bridges) const {
+    const Bridges unknown;
+    const Bridges& its = gpu < topology_.gpu_bridges.size() ? topology_.gpu_bridges[gpu] : unknown;
+    const auto parting =
+        std::mismatch(its.begin(), its.end(), bridges.begin(), bridges.end()).first;
+    const auto shared = parting - its.begin();
+    if (shared >= 2)
+        return static_cast<int>(std::min<ptrdiff_t>(its.end() - parting, kThroughProcessor - 1));
+    return kThroughProcessor + 2 * to_cpus(topology_.gpus[gpu]) + (shared == 0 ? 1 : 0);
+}
+
 int Distance::to(const std::vector<int>& cpus, const std::vector<int>& gpus) const {
-    int nearest_gpu = 200;
+    // Ranks that all see several GPUs will each use one of them, most likely one beside its cores.
+    std::optional<std::pair<bool, int>> nearest;
     for (const int gpu : gpus) {
-        if (static_cast<size_t>(gpu) >= topology_.gpus.size()) continue;
-        nearest_gpu = std::min(nearest_gpu, to_cpus(topology_.gpus[gpu]));
+        if (static_cast<size_t>(gpu) >= gpus_.size()) continue;
+        const Cpus& beside = topology_.gpus[gpu];
+        const bool remote = std::find_first_of(cpus.begin(), cpus.end(), beside.begin(),
+                                               beside.end()) == cpus.end();
+        const std::pair way(remote, gpus_[gpu]);
+        if (!nearest || way < *nearest) nearest = way;
     }
-    return 1000 * nearest_gpu + to_cpus(cpus);
+    // Where a device cannot take both, a rank with a GPU comes before one without.
+    return 1000 * (nearest ? nearest->second : 500) + to_cpus(cpus);
 }
 
 }  // namespace berth

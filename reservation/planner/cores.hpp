@@ -25,17 +25,23 @@ std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores
 CorePlan plan_cores(const Topology& topology, const StepRequest& request, const Holdings& holdings,
                     const std::vector<int>& device_cpus, bool bind);
 
-// Tells how far a rank is from a device: by its GPUs first, then by its CPUs. Less is nearer.
+// Tells how far a rank is from a device: by the PCIe tree from its GPUs first, then by its CPUs.
+// Less is nearer.
 class Distance {
   public:
-    Distance(const Topology& topology, const std::vector<int>& device_cpus);
+    Distance(const Topology& topology, const Device& device);
+    // For a place that is known only by the CPUs next to it.
+    Distance(const Topology& topology, const std::vector<int>& device_cpus,
+             const Bridges& bridges = {});
     int to(const std::vector<int>& cpus, const std::vector<int>& gpus) const;
 
   private:
     int to_cpus(const std::vector<int>& cpus) const;
+    int to_gpu(size_t gpu, const Bridges& bridges) const;
 
     const Topology& topology_;
     std::vector<int> hops_;  // By CPU: 0 next to the device, 1 in its package, 2 elsewhere.
+    std::vector<int> gpus_;  // How far each GPU is.
 };
 
 }  // namespace berth

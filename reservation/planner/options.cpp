@@ -25,7 +25,7 @@ Result<> set_switch(Options& options, std::string_view value) {
         {{"on", Switch::on}, {"off", Switch::off}, {"verbose", Switch::verbose}});
 }
 
-constexpr std::array<OptionSpec, 9> kOptionSpecs{{
+constexpr std::array<OptionSpec, 10> kOptionSpecs{{
     {"hfi-quota", "N", "The job's quota of HFI contexts on each node", "SLURM_BERTH_HFI_QUOTA",
      false, set_option_count<&Options::quota, 0, kMaxContexts>},
     {"hfi-contexts", "N", "The step's HFI contexts on each node; 0 takes none",
@@ -36,6 +36,8 @@ constexpr std::array<OptionSpec, 9> kOptionSpecs{{
      set_option_count<&Options::rails, 1, 32>},
     {"verbs-qps", "N", "The step's verbs queue pairs on each node", "SLURM_BERTH_VERBS_QPS", false,
      set_option_count<&Options::qps, 0, kMaxQps>},
+    {"verbs-rails", "N", "Verbs devices that each rank uses: those nearest to its GPU or its cores",
+     "SLURM_BERTH_VERBS_RAILS", false, set_option_count<&Options::verbs_rails, 1, 32>},
     {"progress-cores", "N", "Cores on each node, next to the device, that no rank is bound to",
      "SLURM_BERTH_PROGRESS_CORES", false, set_option_count<&Options::progress_cores, 0, 8192>},
     {"berth-wait", "SECONDS", "Longest wait for capacity; 0 refuses at once", "SLURM_BERTH_WAIT",

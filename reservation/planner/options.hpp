@@ -21,6 +21,7 @@ struct Options {
     std::optional<int> endpoints;
     std::optional<int> rails;
     std::optional<int> qps;
+    std::optional<int> verbs_rails;
     std::optional<int> progress_cores;
     std::optional<int> wait;
     std::optional<bool> pmi;
@@ -30,6 +31,7 @@ struct Options {
 
     bool sizes_contexts() const { return contexts || endpoints || rails; }
     bool asks_for_contexts() const { return sizes_contexts() || job_key; }
+    bool sizes_qps() const { return qps || verbs_rails; }
 };
 
 struct OptionSpec {
