@@ -1,15 +1,12 @@
 # Apart from the rest, so that libberth needs neither hwloc nor JSON.
 add_library(berth_rank_grant STATIC
-  environment/rank_grant.cpp inventory/inventory.cpp)
+  environment/rank_grant.cpp inventory/interfaces.cpp inventory/inventory.cpp)
 target_link_libraries(berth_rank_grant PUBLIC berth_common)
 
 # Decisions, as pure functions.
-add_library(berth_planner STATIC
-  environment/device_settings.cpp environment/exports.cpp environment/marks.cpp environment/psm2_settings.cpp ledger/holdings.cpp
-  planner/contexts.cpp planner/cores.cpp planner/grant.cpp planner/launcher.cpp planner/options.cpp
-  planner/planner.cpp planner/policy.cpp planner/quota.cpp planner/refusal.cpp planner/seating.cpp
-  planner/verbs_budget.cpp
-  planner/occupancy.cpp planner/queue.cpp planner/step_kind.cpp)
+file(GLOB planner_sources CONFIGURE_DEPENDS environment/*.cpp planner/*.cpp)
+list(FILTER planner_sources EXCLUDE REGEX "/rank_grant\\.cpp$")
+add_library(berth_planner STATIC ${planner_sources} ledger/holdings.cpp)
 target_link_libraries(berth_planner PUBLIC berth_rank_grant)
 
 # What is read from a node or stored on it.

@@ -4,18 +4,24 @@
 #include <string>
 #include <vector>
 
+#include "common/codec.hpp"
 #include "common/result.hpp"
 #include "reservation/inventory/places.hpp"
 
 namespace berth {
 
-// What a port can reach. Ports on one fabric can reach each other.
+inline constexpr const char* kOmniPath = "Omni-Path";
+inline constexpr const char* kInfiniBand = "InfiniBand";
+inline constexpr const char* kEthernet = "Ethernet";
+
+// What a port is plugged into. planner/fabric.hpp says which can reach each other.
 struct Fabric {
     std::string driver;      // Such as "hfi1", "mlx5" or "rxe".
     std::string link_layer;  // "Omni-Path", "InfiniBand" or "Ethernet".
     std::string subnet;      // The GID prefix, or on Ethernet the IP network. Empty: not known.
 
     auto operator<=>(const Fabric&) const = default;
+    BERTH_FIELDS(driver, link_layer, subnet)
 };
 
 struct Port {
@@ -34,7 +40,7 @@ struct Device {
     bool hfi = false;
     int unit = 0;  // N of /dev/hfi1_N.
     bool active = true;
-    int contexts = 0;
+    int contexts = 0;       // Of its live ports, where the driver keeps them for each port.
     int free = 0;           // Contexts that the driver shows free.
     int qps = 0;            // What the device reports. 0: verbs cannot open it.
     std::vector<int> cpus;  // The CPUs next to it. Empty: all are equally near.
@@ -43,7 +49,10 @@ struct Device {
     std::vector<Port> ports;
 
     // libpsm2 looks for HFIs by name, so it misses one that udev has renamed.
-    bool renamed() const { return hfi && name != "hfi1_" + std::to_string(unit); }
+    bool renamed() const {
+        return hfi && name != "hfi1_" + std::to_string(unit) &&
+               name != "hfi2_" + std::to_string(unit);
+    }
 };
 
 struct Inventory {
@@ -64,5 +73,18 @@ struct Inventory {
 
 // The devices under `sysfs`/class/infiniband, by name, without their QP limits.
 Result<std::vector<Device>> read_devices(const std::string& sysfs = "/sys");
+
+// The same with only what changes as jobs run: the ports' states and the contexts.
+Result<std::vector<Device>> read_device_states(const std::string& sysfs = "/sys");
+
+// The subnet of an InfiniBand or Omni-Path port, from its first GID as sysfs writes it.
+std::string gid_prefix(std::string_view gid);
+
+// Those of the live `ports` that a job should use. Ranks on InfiniBand cannot reach ranks on
+// Ethernet, and a management port should carry no job.
+std::vector<const Port*> best_of(std::vector<const Port*> ports);
+
+// Sets `outclassed` from the devices' ports.
+void mark_outclassed(std::vector<Device>& devices);
 
 }  // namespace berth

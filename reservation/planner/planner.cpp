@@ -27,8 +27,9 @@ bool may_use_shared_memory(const StepRequest& request) {
 }
 
 bool is_kept_off_hfi(const StepRequest& request) {
+    const bool some_node_has_none = request.fabric && request.fabric->omni_path() == nullptr;
     return request.asking == Asking::grant && !request.options.sizes_contexts() &&
-           keeps_off_hfi(request.environment);
+           (some_node_has_none || keeps_off_hfi(request.environment));
 }
 
 bool needs_qps(const StepRequest& request) {
@@ -239,6 +240,7 @@ RankLimit max_ranks(const Situation& situation, const StepRequest& request) {
                       .cores = request.cores,
                       .locked_memory = request.locked_memory,
                       .environment = request.environment,
+                      .fabric = request.fabric,
                       .asking = request.asking,
                       .multi_ep = request.multi_ep};
     // Doubling first keeps the trials, and their memory, in proportion to the answer.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "reservation/environment/psm2_settings.hpp"
 #include "reservation/planner/queue.hpp"
 
 namespace berth {
@@ -139,6 +140,46 @@ void grow_promise(Amounts& promise, int target, int standard, const Amounts& usa
     promise = grown(promise, goal, usable, within);
 }
 
+int qps_under(const Policy& policy, const Device& device) {
+    if (!policy.qps) return device.qps;
+    return device.qps > 0 ? std::min(*policy.qps, device.qps) : *policy.qps;
+}
+
+void add_qps(Resources& usable, const Device& device, const Policy& policy, int qps) {
+    if (qps <= 0) return;
+    usable.qps[device.name] = qps;
+    if (policy.verbs_objects) usable.verbs_objects[device.name] = *policy.verbs_objects;
+}
+
+// Queue pairs are on the best shared fabric that has any, though this node may have a far better
+// one. A step that asks for them has them even if its nodes share none.
+void keep_qps_to(const FabricChoice& choice, Resources& usable, const Situation& at,
+                 const Options& options) {
+    Resources kept{usable.contexts};
+    for (const SharedFabric& fabric : choice.shared) {
+        for (const auto& [device, port] : ports_on(fabric, at.inventory, at.policy))
+            add_qps(kept, *device, at.policy, qps_under(at.policy, *device));
+        if (!kept.qps.empty()) break;
+    }
+    if (!kept.qps.empty() || (choice.nodes_differ && !options.qps)) usable = std::move(kept);
+}
+
+// The HFIs that reach no other rank's. Ranks that use several HFIs, or one that the user names, may
+// be on several subnets.
+std::vector<std::string> stray_hfis(const FabricChoice& choice, const Inventory& inventory,
+                                    const StepRequest& request) {
+    const SharedFabric* fabric = choice.omni_path();
+    if (fabric == nullptr || request.nodes < 2 || request.options.rails > 1) return {};
+    std::vector<std::string> stray;
+    for (const Device& device : inventory.devices) {
+        if (device.hfi && device.active && !has_port_on(*fabric, device))
+            stray.push_back(device.name);
+    }
+    if (stray.empty()) return {};
+    const Psm2Settings user = psm2_settings_in(request.environment);
+    return user.unit || user.multirail ? std::vector<std::string>{} : stray;
+}
+
 void allow_verbs(Allowance& allowance, const Situation& at, const Resources& usable,
                  const Resources& available, const Resources& taken) {
     for (const auto kind : {&Resources::qps, &Resources::verbs_objects}) {
@@ -165,9 +206,7 @@ int usable_qps(const Device& device, const Policy& policy) {
     const bool chosen = named.empty()
                             ? !device.outclassed
                             : std::find(named.begin(), named.end(), device.name) != named.end();
-    if (!device.active || !chosen) return 0;
-    if (!policy.qps) return device.qps;
-    return device.qps > 0 ? std::min(*policy.qps, device.qps) : *policy.qps;
+    return device.active && chosen ? qps_under(policy, device) : 0;
 }
 
 int usable_contexts(const Inventory& inventory, const Policy& policy) {
@@ -180,10 +219,7 @@ Resources usable_resources(const Inventory& inventory, const Policy& policy) {
     Resources usable;
     for (const Device& device : inventory.devices) {
         if (const int n = usable_contexts(device, policy); n > 0) usable.contexts[device.name] = n;
-        if (const int n = usable_qps(device, policy); n > 0) {
-            usable.qps[device.name] = n;
-            if (policy.verbs_objects) usable.verbs_objects[device.name] = *policy.verbs_objects;
-        }
+        add_qps(usable, device, policy, usable_qps(device, policy));
     }
     return usable;
 }
@@ -199,7 +235,16 @@ bool is_crowded(const Situation& at) {
 
 Allowance allow(const Situation& at, const StepRequest& request) {
     const Job& job = at.job;
-    const Resources usable = usable_resources(at.inventory, at.policy);
+    Resources usable = usable_resources(at.inventory, at.policy);
+    std::vector<std::string> stray;
+    if (const auto fabric = request.fabric ? request.fabric : own_fabric(at.inventory, at.policy)) {
+        keep_qps_to(*fabric, usable, at, request.options);
+        stray = stray_hfis(*fabric, at.inventory, request);
+    }
+    const auto within_reach = [&](Amounts contexts) {
+        for (const std::string& device : stray) contexts.erase(device);
+        return contexts;
+    };
     const Room room = room_for(at, usable, request.queued_ms);
     const JobEntry* before = at.holdings.find_job(job.id);
     Allowance allowance{.entry = before != nullptr ? *before : JobEntry{job.id, job.uid}};
@@ -226,20 +271,20 @@ Allowance allow(const Situation& at, const StepRequest& request) {
     if (keeps_to_promise) available.contexts = unspent.contexts;
     Resources free;
     for (const Device& device : at.inventory.devices) free.contexts[device.name] = device.free;
-    available.contexts = lesser(available, free).contexts;
+    available.contexts = within_reach(lesser(available, free).contexts);
 
     const int contexts_taken = total_of(taken.contexts);
     if (keeps_to_promise) {
         allowance.share = allowance.now = supply_of(available.contexts, INT_MAX);
-        allowance.ever = supply_of(
-            grown(entry.quota.contexts, allowance.quota, usable.contexts, usable.contexts),
-            INT_MAX);
+        allowance.ever = supply_of(within_reach(grown(entry.quota.contexts, allowance.quota,
+                                                      usable.contexts, usable.contexts)),
+                                   INT_MAX);
     } else {
         allowance.now =
             supply_of(available.contexts, std::min(allowance.ceiling, room.user) - contexts_taken);
         const int left = std::min(allowance.quota - contexts_taken, allowance.now.most);
         allowance.share = supply_of(grown({}, left, usable.contexts, available.contexts), INT_MAX);
-        allowance.ever = supply_of(usable.contexts, allowance.ceiling);
+        allowance.ever = supply_of(within_reach(usable.contexts), allowance.ceiling);
     }
     allow_verbs(allowance, at, usable, available, taken);
     return allowance;

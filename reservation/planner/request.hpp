@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/environment.hpp"
+#include "reservation/planner/fabric.hpp"
 #include "reservation/planner/options.hpp"
 
 namespace berth {
@@ -45,6 +46,8 @@ struct StepRequest {
     std::optional<uint64_t> locked_memory;  // The tasks' limit, in bytes.
 
     Environment environment;  // The user's own variables, without Berth's.
+    // What the step's nodes have in common. By default, this node's own best.
+    std::optional<FabricChoice> fabric;
 
     Asking asking = Asking::grant;
     std::optional<Fraction> part;   // Of the job's share. By default, the step's part of its cores.

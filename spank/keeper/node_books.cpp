@@ -21,6 +21,7 @@ void update_devices(std::vector<Device>& known, const std::vector<Device>& now, 
         const auto found = std::find_if(
             now.begin(), now.end(), [&](const Device& other) { return other.name == device.name; });
         device.active = found != now.end() && found->active;
+        if (device.active) device.contexts = found->contexts;
         // Under `observe` the jobs take what they like, which they would not have under Berth.
         device.free = found == now.end() || mode == Mode::observe ? device.contexts : found->free;
     }
@@ -143,7 +144,7 @@ Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock(Access access) {
             reading = ledger->lock();
         if (!reading) return pass_on(reading);
         // After the ledger, so that the contexts of a step that has left it show as free.
-        auto devices = read_devices();
+        auto devices = read_device_states();
         if (!devices) return pass_on(devices);
         return Opened{std::move(*reading), std::move(*devices), ledger->has_removed()};
     });

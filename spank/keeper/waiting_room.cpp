@@ -65,7 +65,7 @@ void WaitingRoom::look() {
 
 void WaitingRoom::watch_driver(std::chrono::milliseconds pause) {
     driver_ = Timer(loop_, pause, [this, pause] {
-        const auto now = state_.call([] { return read_devices(); });
+        const auto now = state_.call([] { return read_device_states(); });
         for (const Device& device : now.value_or(std::vector<Device>{})) {
             const Device* before = device.hfi ? step_.inventory.find_hfi(device.unit) : nullptr;
             if (before != nullptr && device.free > before->free) return look();

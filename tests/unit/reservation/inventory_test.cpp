@@ -62,6 +62,56 @@ TEST(Inventory, QueuePairsAreOnlyOnTheBestKindOfPortUnlessThePolicyNamesOthers) 
     EXPECT_EQ(usable({fast, infiniband, slow}, "verbs_devices=mlx5_0,mlx5_2"), "101");
 }
 
+TEST(Inventory, APortHasItsStateFabricSpeedAndInterface) {
+    const ScratchFolder sysfs;
+    add_device(sysfs, "hfi1_0", "hfi1", "4: ACTIVE\n");
+    add_device(sysfs, "mlx4_0", "mlx4_core", "2: INIT\n");
+    for (const char* port : {"hfi1_0/ports/1", "mlx4_0/ports/1", "mlx4_0/ports/2"}) {
+        const std::string folder = std::string("class/infiniband/") + port;
+        sysfs.write(folder + "/link_layer", "InfiniBand\n");
+        sysfs.write(folder + "/rate", "56 Gb/sec (4X FDR)\n");
+        sysfs.write(folder + "/gids/0", "fec0:0000:0000:0002:0002:c903:0001:0002\n");
+    }
+    sysfs.write("class/infiniband/mlx4_0/ports/2/state", "4: ACTIVE\n");
+    for (const auto& [name, port] : {std::pair{"ib0", "0"}, {"ib1", "1"}, {"ib1.8001", "1"}})
+        sysfs.write(fmt::format("class/infiniband/mlx4_0/device/net/{}/dev_port", name), port);
+
+    const auto devices = read_devices(sysfs.path()).value();
+    EXPECT_EQ(devices.at(0).ports.at(0).fabric, (Fabric{"hfi1", kOmniPath, "fec0:0000:0000:0002"}));
+    const std::vector<Port>& ports = devices.at(1).ports;
+    ASSERT_EQ(ports.size(), 2);
+    EXPECT_TRUE(devices[1].active && !ports[0].active && ports[1].active);
+    EXPECT_EQ(ports[1].fabric, (Fabric{"mlx4", kInfiniBand, "fec0:0000:0000:0002"}));
+    EXPECT_EQ(std::tuple(ports[1].number, ports[1].gbps, ports[1].netdev),
+              std::tuple(2, 56, "ib1"));
+}
+
+// The files are those of sysfs.c in the hfi2 driver, where the device's counts are sums over all
+// ports.
+TEST(Inventory, ACn5000HasTheContextsOfItsLivePorts) {
+    for (const std::string driver : {"hfi1", "hfi2"}) {
+        const ScratchFolder sysfs;
+        const std::string name = driver + "_1";
+        const std::string folder = "class/infiniband/" + name;
+        add_device(sysfs, name, driver.c_str(), "1: DOWN\n");
+        sysfs.write(folder + "/nctxts", "208\n");
+        sysfs.write(folder + "/nfreectxts", "200\n");
+        sysfs.write(folder + "/ports/1/num_ctxts", "80\n");
+        sysfs.write(folder + "/ports/1/num_freectxts", "80\n");
+        sysfs.write(folder + "/ports/2/num_ctxts", "128\n");
+        sysfs.write(folder + "/ports/2/num_freectxts", "120\n");
+        sysfs.write(folder + "/ports/2/state", "4: ACTIVE\n");
+        const Device device = read_devices(sysfs.path()).value().at(0);
+        EXPECT_TRUE(device.hfi && device.active && !device.renamed());
+        EXPECT_EQ(std::tuple(device.unit, device.contexts, device.free), std::tuple(1, 128, 120));
+        EXPECT_EQ(device.ports.at(0).contexts, 80);
+
+        sysfs.write(folder + "/ports/1/state", "4: ACTIVE\n");
+        const Device both = read_device_states(sysfs.path()).value().at(0);
+        EXPECT_EQ(std::tuple(both.contexts, both.free), std::tuple(208, 200));
+    }
+}
+
 TEST(Inventory, ANodeWithNoRdmaHasNoDevices) {
     EXPECT_THAT(read_devices(ScratchFolder().path()).value(), testing::IsEmpty());
 }
