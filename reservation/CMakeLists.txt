@@ -17,5 +17,5 @@ add_library(berth_reservation STATIC
 target_link_libraries(berth_reservation PUBLIC berth_planner nlohmann_json::nlohmann_json Threads::Threads)
 
 add_library(berth_topology STATIC
-  inventory/topology.cpp inventory/verbs_limits.cpp)
-target_link_libraries(berth_topology PUBLIC berth_common PRIVATE berth_ibverbs PkgConfig::hwloc)
+  inventory/topology.cpp inventory/topology_xml.cpp inventory/verbs_limits.cpp)
+target_link_libraries(berth_topology PUBLIC berth_rank_grant PRIVATE berth_ibverbs PkgConfig::hwloc)

@@ -1,12 +1,17 @@
 #include "reservation/inventory/topology.hpp"
 
+#include <fcntl.h>
 #include <hwloc.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <memory>
 
 #include "common/file.hpp"
+#include "common/subprocess.hpp"
 #include "common/text.hpp"
+#include "reservation/inventory/topology_xml.hpp"
 
 namespace berth {
 namespace {
@@ -73,11 +78,74 @@ std::vector<hwloc_obj_t> gpus_of(const Hwloc& machine) {
     return gpus;
 }
 
-bool is_hfi(const hwloc_obj* device) {
+// All zeros for a device in software.
+hwloc_obj_attr_u::hwloc_pcidev_attr_s card_of(const hwloc_obj* device) {
     const hwloc_obj* pci = device->parent;
-    return std::string_view(device->name).starts_with("hfi1_") ||
-           (pci->type == HWLOC_OBJ_PCI_DEVICE && pci->attr->pcidev.vendor_id == 0x8086 &&
-            (pci->attr->pcidev.device_id & ~1) == 0x24f0);
+    return pci->type == HWLOC_OBJ_PCI_DEVICE ? pci->attr->pcidev
+                                             : hwloc_obj_attr_u::hwloc_pcidev_attr_s{};
+}
+
+// Intel's or Cornelis's, whatever udev has called it.
+bool is_hfi(const hwloc_obj* device) {
+    const std::string_view name = device->name;
+    const auto card = card_of(device);
+    return name.starts_with("hfi1_") || name.starts_with("hfi2_") || card.vendor_id == 0x434e ||
+           (card.vendor_id == 0x8086 && (card.device_id & ~1) == 0x24f0);
+}
+
+std::string port_info(hwloc_obj_t device, int port, std::string_view what) {
+    const char* value =
+        hwloc_obj_get_info_by_name(device, fmt::format("Port{}{}", port, what).c_str());
+    return value != nullptr ? value : "";
+}
+
+// A RoCE port has a GID for each of its IP addresses. hwloc records no netmask.
+std::string roce_address(hwloc_obj_t device, int port) {
+    constexpr int kGidsSearched = 16;
+    for (int index = 0; index < kGidsSearched; ++index) {
+        std::string gid = port_info(device, port, fmt::format("GID{}", index));
+        if (!gid.empty() && !gid.starts_with("fe80:")) return gid;
+    }
+    return "";
+}
+
+// hwloc records no link layer either, but only on Ethernet is a live port without a LID.
+Fabric fabric_of(hwloc_obj_t device, int port, bool active) {
+    const std::string lid = port_info(device, port, "LID");
+    const bool ethernet = active && !lid.empty() ? lid.find_first_not_of("0x") == lid.npos
+                                                 : card_of(device).class_id == 0x0200;
+    if (ethernet && !is_hfi(device))
+        return {.link_layer = kEthernet, .subnet = active ? roce_address(device, port) : ""};
+    return {.link_layer = is_hfi(device) ? kOmniPath : kInfiniBand,
+            .subnet = active ? gid_prefix(port_info(device, port, "GID0")) : ""};
+}
+
+Device device_of(const Hwloc& machine, hwloc_obj_t os) {
+    constexpr int kMaxPorts = 255;
+    Device device{
+        .name = os->name, .hfi = is_hfi(os), .unit = -1, .cpus = cpus_next_to(machine, os)};
+    for (int port = 1; port <= kMaxPorts; ++port) {
+        const std::string state = port_info(os, port, "State");
+        if (state.empty()) break;
+        const bool active = state == "4";  // IBV_PORT_ACTIVE
+        device.ports.push_back({port, active, fabric_of(os, port, active)});
+    }
+    device.active =
+        device.ports.empty() || std::any_of(device.ports.begin(), device.ports.end(),
+                                            [](const Port& port) { return port.active; });
+    return device;
+}
+
+// Into the order in which a node lists them, which settles ties and numbers the HFIs.
+void arrange(std::vector<Device>& devices) {
+    std::sort(devices.begin(), devices.end(), [](const Device& a, const Device& b) {
+        return std::pair(a.name.size(), a.name) < std::pair(b.name.size(), b.name);
+    });
+    int units = 0;
+    for (Device& device : devices) {
+        if (device.hfi) device.unit = units++;
+    }
+    mark_outclassed(devices);
 }
 
 // Reads `xml`, or this machine when that is null.
@@ -99,16 +167,12 @@ Result<Machine> read_machine(const std::string* xml) {
         machine.topology.gpus.push_back(cpus_next_to(hwloc, gpu));
         machine.topology.gpu_bridges.push_back(bridges_above(gpu));
     }
-    int units = 0;
     for (hwloc_obj_t os = nullptr; (os = hwloc_get_next_osdev(raw, os)) != nullptr;) {
         if (os->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS || os->name == nullptr) continue;
         machine.topology.device_bridges[os->name] = bridges_above(os);
-        const bool hfi = is_hfi(os);
-        machine.devices.push_back({.name = os->name,
-                                   .hfi = hfi,
-                                   .unit = hfi ? units++ : -1,
-                                   .cpus = cpus_next_to(hwloc, os)});
+        machine.devices.push_back(device_of(hwloc, os));
     }
+    arrange(machine.devices);
     char* exported = nullptr;
     int size = 0;
     if (hwloc_topology_export_xmlbuffer(raw, &exported, &size, 0) != 0) {
@@ -116,6 +180,26 @@ Result<Machine> read_machine(const std::string* xml) {
     }
     machine.xml = exported;
     hwloc_free_xmlbuffer(raw, exported);
+    return machine;
+}
+
+// A file whose objects contradict each other can still crash hwloc, so a child tries it first.
+bool hwloc_can_load(const std::string& xml) {
+    const auto child = start_copy([&] {
+        ::prctl(PR_SET_DUMPABLE, 0);
+        const Fd nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+        ::dup2(nowhere.get(), STDERR_FILENO);
+        return read_machine(&xml) ? 0 : 1;
+    });
+    int status = 0;
+    if (child) TEMP_FAILURE_RETRY(::waitpid(*child, &status, 0));
+    return status == 0;
+}
+
+Result<Machine> parse_machine(const std::string& xml) {
+    if (!hwloc_can_load(xml)) return fail("hwloc cannot load its objects");
+    auto machine = read_machine(&xml);
+    if (machine && machine->topology.cores.empty()) return fail("it has no cores");
     return machine;
 }
 
@@ -128,8 +212,11 @@ Result<Machine> discover_machine() {
 Result<Machine> load_machine(const std::string& xml_path) {
     const auto xml = read_file(xml_path, kMaxTopologyBytes);
     if (!xml) return pass_on(xml);
-    auto machine = read_machine(&*xml);
-    if (!machine) return fail("{} is not a topology as `lstopo --of xml` writes it", xml_path);
+    auto machine = clean_topology_xml(*xml).and_then(parse_machine);
+    if (!machine) {
+        return fail_because(machine.error(), "{} is not a topology as `lstopo --of xml` writes it",
+                            xml_path);
+    }
     return machine;
 }
 

@@ -10,7 +10,7 @@ namespace berth {
 
 struct Machine {
     Topology topology;
-    // OpenFabrics devices with their places. hwloc knows no context counts, limits or states.
+    // OpenFabrics devices with their places and ports. hwloc knows no counts, limits or speeds.
     std::vector<Device> devices;
     std::string xml;
 };
@@ -18,7 +18,7 @@ struct Machine {
 // The whole of this machine, whatever cpuset the caller is in.
 Result<Machine> discover_machine();
 
-// The largest machines export about 2 MiB.
+// The largest machines export about 2 MiB. It starts a process, so the caller must have one thread.
 inline constexpr size_t kMaxTopologyBytes = 64 << 20;
 Result<Machine> load_machine(const std::string& xml_path);
 

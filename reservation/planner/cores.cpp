@@ -81,11 +81,6 @@ bool touches(const Cpus& core, const std::set<int>& cpus) {
     return std::any_of(core.begin(), core.end(), [&](int cpu) { return cpus.contains(cpu); });
 }
 
-Bridges bridges_of(const Topology& topology, const Device& device) {
-    const auto found = topology.device_bridges.find(device.name);
-    return found != topology.device_bridges.end() ? found->second : Bridges{};
-}
-
 // Any way through PCIe switches alone is shorter than one through a processor.
 constexpr int kThroughProcessor = 16;
 
@@ -154,7 +149,7 @@ CorePlan plan_cores(const Topology& topology, const StepRequest& request, const 
 }
 
 Distance::Distance(const Topology& topology, const Device& device)
-    : Distance(topology, device.cpus, bridges_of(topology, device)) {}
+    : Distance(topology, device.cpus, topology.above_device(device.name)) {}
 
 Distance::Distance(const Topology& topology, const std::vector<int>& device_cpus,
                    const Bridges& bridges)
@@ -184,13 +179,10 @@ int Distance::to_cpus(const std::vector<int>& cpus) const {
 // Under one root port, it is the bridges that the GPU's traffic must climb. Beyond that it goes by
 // the CPUs next to each, and then by whether they have one host bridge.
 int Distance::to_gpu(size_t gpu, const Bridges& bridges) const {
-    const Bridges unknown;
-    const Bridges& its = gpu < topology_.gpu_bridges.size() ? topology_.gpu_bridges[gpu] : unknown;
-    const auto parting =
-        std::mismatch(its.begin(), its.end(), bridges.begin(), bridges.end()).first;
-    const auto shared = parting - its.begin();
-    if (shared >= 2)
-        return static_cast<int>(std::min<ptrdiff_t>(its.end() - parting, kThroughProcessor - 1));
+    const Bridges its = topology_.above_gpu(gpu);
+    const int shared = shared_bridges(its, bridges);
+    if (shared >= kOneSwitch)
+        return std::min(static_cast<int>(its.size()) - shared, kThroughProcessor - 1);
     return kThroughProcessor + 2 * to_cpus(topology_.gpus[gpu]) + (shared == 0 ? 1 : 0);
 }
 
