@@ -3,7 +3,8 @@ berth_optimize_for_size()
 find_package(CLI11 REQUIRED)
 
 add_library(berth_cli STATIC
-  doctor/doctor.cpp doctor/fabric_checks.cpp doctor/hook_checks.cpp doctor/plugin_checks.cpp
+  doctor/cluster_checks.cpp doctor/doctor.cpp doctor/fabric_checks.cpp doctor/hook_checks.cpp
+  doctor/plugin_checks.cpp
   doctor/scheduler_checks.cpp doctor/state_checks.cpp log/decision_log.cpp log/explain.cpp
   log/log_commands.cpp log/peaks.cpp log/report.cpp output.cpp
   plan/drawing.cpp plan/hostfile.cpp plan/inventory_file.cpp plan/node_kinds.cpp plan/node_names.cpp

@@ -13,7 +13,7 @@ _berth_words() {
     --skip | --only) "${COMP_WORDS[0]}" doctor --help | sed -n 's/.*--skip.*{\(.*\)}.*/\1/p' | tr , ' ' ;;
     -p | --partition) sinfo -h -o %R ;;
     -w | --nodelist) sinfo -h -N -o %N ;;
-    --timeout) ;;
+    --timeout | --verbs-rails | --gpus-per-task) ;;
     *)
         if [[ $current == -* ]]; then
             "${COMP_WORDS[0]}" "$command" --help | sed -n 's/^  \(-.,\)\?\(--[a-z-]*\).*/\2/p'

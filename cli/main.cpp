@@ -61,6 +61,8 @@ void add_plan_options(CLI::App& command, PlanArguments& plan) {
     add_count(command, "--contexts", plan.contexts, 0, kMaxContexts, "Contexts of each HFI");
     add_count(command, "--hfis", plan.hfis, 0, 32, "HFIs in each node");
     add_count(command, "--qps", plan.qps, 1, kMaxQps, "Queue pairs of each device");
+    add_count(command, "--gpus-per-task", plan.gpus_per_task, 0, 1024,
+              "GPUs of each rank: those nearest to its cores");
     add_text(command, "-p,--partition", "NAME", plan.partition, "Use this partition's policy");
     command.add_flag("--no-slurm", plan.no_slurm, "Ask nothing of Slurm or the resolver");
     auto* out = add_text(command, "--write-hostfile", "FILE", plan.write_hostfile,
@@ -115,17 +117,20 @@ void add_commands(CLI::App& app, Arguments& given) {
             ->type_name("FILE");
     }
 
-    CLI::App& doctor = add("doctor", "Check this node and its configuration", given.doctor.json);
+    CLI::App& doctor = add("doctor", "Check this node and its configuration, and compare all nodes",
+                           given.doctor.json);
     doctor.add_flag("-q,--quiet", given.doctor.quiet, "Print only warnings and errors");
     doctor.add_flag("--errors-only", given.doctor.errors_only,
                     "Print only errors, and exit 0 without any");
+    add_text(doctor, "--inventory", "FILE", given.doctor.inventory,
+             "Compare these nodes, in place of those of berth-nodes.json");
     for (CLI::Option* checks :
          {doctor.add_option("--skip", given.doctor.skip, "Leave out these checks"),
           doctor.add_option("--only", given.doctor.only, "Leave out all but these checks")}) {
         checks->type_name("CHECK")->delimiter(',')->check(
             CLI::IsMember(std::vector<std::string>(kChecks.begin(), kChecks.end())));
     }
-    add("inventory", "Print this node's cores, devices and addresses as JSON, for plan --inventory",
+    add("inventory", "Print this node's cores, devices and addresses as JSON, for plan and doctor",
         given.json);
 
     CLI::App& stacks = add("stacks", "Show where a running job's ranks are, smallest group first",
@@ -142,15 +147,16 @@ void add_commands(CLI::App& app, Arguments& given) {
 Result<std::string> describe_node(const Site& site) {
     const auto addresses = own_addresses();
     if (!addresses) return pass_on(addresses);
-    return read_inventory(site).map(
-        [&](const Inventory& inventory) { return inventory_line(inventory, *addresses); });
+    return read_inventory(site).map([&](const Inventory& inventory) {
+        return inventory_line(inventory, *addresses, describe_interfaces(read_interfaces()));
+    });
 }
 
 Result<Answer> run(const std::string& command, const Arguments& given) {
     if (command == "stacks") return stacks::run_stacks(given.stacks);
     const Environment environment = read_environment();
     const auto site = read_site(environment, given.plugstack);
-    if (command == "doctor") return doctor_answer(examine(site), given.doctor);
+    if (command == "doctor") return doctor_answer(examine(site, given.doctor), given.doctor);
     if (!site) return pass_on(site);
     // The policy below is as its writer meant it, which may not be what Slurm does.
     for (const Finding& finding : site->plugstack.findings) {

@@ -43,13 +43,17 @@ Result<> lines_of_file(const std::string& path, const OnLine& on_line) {
     return lines_of(file.get(), path, on_line);
 }
 
-Result<> lines_of_program(const std::vector<std::string>& words, const OnLine& on_line) {
+Result<> lines_of_program(const std::vector<std::string>& words, const OnLine& on_line,
+                          Errors errors) {
     const std::string name = "`" + join(words, " ") + "`";
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot run {}", name);
     Fd reader(ends[0]);
     Fd writer(ends[1]);
-    const auto child = start_command({.program = words[0], .argv = words, .output = writer.get()});
+    const auto child = start_command({.program = words[0],
+                                      .argv = words,
+                                      .output = writer.get(),
+                                      .errors = errors == Errors::read ? writer.get() : -1});
     if (!child) return fail_because(child.error(), "cannot run {}", name);
     writer.reset();
     auto read = lines_of(reader.get(), name, on_line);

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "cli/doctor/cluster_checks.hpp"
 #include "cli/doctor/fabric_checks.hpp"
 #include "cli/doctor/hook_checks.hpp"
 #include "cli/doctor/plugin_checks.hpp"
@@ -50,9 +51,9 @@ std::vector<std::string> hfis_without_driver() {
     return addresses;
 }
 
-Fabric read_fabric(const Site& site, std::vector<Device> devices) {
+LocalNode read_fabric(const Site& site, std::vector<Device> devices) {
     const auto facts = stored_facts(site.policy.in(""), devices);
-    Fabric fabric{
+    LocalNode fabric{
         .devices = make_inventory("", std::move(devices), facts.value_or(NodeFacts{})).devices,
         .cores = schedulable_cores(site, facts).value_or(0),
         .unbound_hfis = hfis_without_driver(),
@@ -78,14 +79,50 @@ const char* name_of(Level level) {
     return std::array{"ok", "warning", "error"}[static_cast<size_t>(level)];
 }
 
+bool is_wanted(std::string_view check, const DoctorArguments& arguments) {
+    const auto is_in = [&](const std::vector<std::string>& checks) {
+        return std::find(checks.begin(), checks.end(), check) != checks.end();
+    };
+    return !is_in(arguments.skip) && (arguments.only.empty() || is_in(arguments.only));
+}
+
+Findings check_cluster(const Site& site, const DoctorArguments& arguments) {
+    // A large site's file takes seconds to read, which a health check should not spend for nothing.
+    const bool is_given = !arguments.inventory.empty();
+    if ((!is_wanted("nodes", arguments) && !is_wanted("addresses", arguments)) ||
+        (arguments.errors_only && !is_given))
+        return {};
+    const std::string file = find_inventory_file(arguments.inventory, site.slurm_conf_path);
+    if (file.empty()) {
+        Findings found = check_own_interfaces(describe_interfaces(read_interfaces()));
+        found.insert(found.begin(),
+                     {Level::ok, "nodes",
+                      fmt::format("none were compared, as there is no {} beside slurm.conf",
+                                  kInventoryFileName)});
+        return found;
+    }
+    const auto nodes = read_inventories(file);
+    if (!nodes) {
+        return {{is_given ? Level::error : Level::warning,
+                 is_wanted("nodes", arguments) ? "nodes" : "addresses",
+                 nodes.error().message,
+                 {"Write it again:",
+                  fmt::format("  srun -Q -Z -w NODES --berth=off --hfi-quota=0 berth inventory >{}",
+                              file)}}};
+    }
+    Findings found = compare_nodes(nodes->inventories);
+    for (Finding& finding : check_addresses(*nodes)) found.push_back(std::move(finding));
+    return found;
+}
+
 }  // namespace
 
-Findings examine(const Result<Site>& read) {
+Findings examine(const Result<Site>& read, const DoctorArguments& arguments) {
     const Site site = read.value_or(Site{});
     // The other checks would hang there too.
     if (auto hung = check_state_answers(site)) return {std::move(*hung)};
     const auto devices = read_devices();
-    const Fabric fabric = read_fabric(site, devices.value_or(std::vector<Device>{}));
+    const LocalNode fabric = read_fabric(site, devices.value_or(std::vector<Device>{}));
     const auto failed = [](const char* check, const Error& error) {
         return Findings{
             {Level::error, check, error.message, {"Correct that file, or its permissions."}}};
@@ -100,7 +137,8 @@ Findings examine(const Result<Site>& read) {
           devices ? check_devices(fabric) : failed("devices", devices.error()),
           check_contexts(fabric, site), check_gres(fabric, site), check_preempt(fabric, site),
           check_oversubscribe(fabric, site), check_ports(fabric, site), check_controller(site),
-          check_locked_memory(fabric, site), check_state(site, fabric.devices)}) {
+          check_locked_memory(fabric, site), check_state(site, fabric.devices),
+          check_cluster(site, arguments)}) {
         all.insert(all.end(), some.begin(), some.end());
     }
     return all;
@@ -111,11 +149,7 @@ Answer doctor_answer(Findings findings, const DoctorArguments& arguments) {
                         : arguments.quiet     ? Level::warning
                                               : Level::ok;
     std::erase_if(findings, [&](const Finding& finding) {
-        const auto is_in = [&](const std::vector<std::string>& checks) {
-            return std::find(checks.begin(), checks.end(), finding.check) != checks.end();
-        };
-        return finding.level < least || is_in(arguments.skip) ||
-               (!arguments.only.empty() && !is_in(arguments.only));
+        return finding.level < least || !is_wanted(finding.check, arguments);
     });
     Answer answer;
     Json checks = Json::array();

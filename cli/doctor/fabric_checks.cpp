@@ -32,7 +32,7 @@ bool propagates_limit(const Site& site) {
 
 }  // namespace
 
-HfiCounts count_hfis(const Fabric& fabric, const Policy& policy) {
+HfiCounts count_hfis(const LocalNode& fabric, const Policy& policy) {
     HfiCounts counts;
     for (Device device : fabric.devices) {
         device.active = true;
@@ -49,7 +49,7 @@ std::vector<std::string> more_contexts_fix(int wanted, int hfis, const Policy& p
                         (wanted + hfis - 1) / hfis + policy.keep_free)};
 }
 
-Findings check_devices(const Fabric& fabric) {
+Findings check_devices(const LocalNode& fabric) {
     Findings found;
     const auto& devices = fabric.devices;
     const bool any_up =
@@ -96,7 +96,7 @@ Findings check_devices(const Fabric& fabric) {
     return found;
 }
 
-Findings check_contexts(const Fabric& fabric, const Site& site) {
+Findings check_contexts(const LocalNode& fabric, const Site& site) {
     const Policy policy = site.policy.in("");
     const auto [hfis, contexts, usable] = count_hfis(fabric, policy);
     if (hfis == 0) return {};
@@ -126,7 +126,7 @@ Findings check_contexts(const Fabric& fabric, const Site& site) {
     return {finding};
 }
 
-Findings check_gres(const Fabric& fabric, const Site& site) {
+Findings check_gres(const LocalNode& fabric, const Site& site) {
     Policy policy = site.policy.in("");
     for (const auto& [partition, settings] : site.slurm.partitions) {
         if (policy.gres.empty()) policy.gres = site.policy.in(partition).gres;
@@ -161,7 +161,7 @@ Findings check_gres(const Fabric& fabric, const Site& site) {
     return wrong(count == 0 || count > usable ? Level::error : Level::warning, counts);
 }
 
-Findings check_locked_memory(const Fabric& fabric, const Site& site) {
+Findings check_locked_memory(const LocalNode& fabric, const Site& site) {
     Findings found;
     const auto too_low = [](const char* whose, uint64_t limit) {
         return fmt::format("{} locked-memory limit is {} KiB, and each rank needs at least {} KiB",

@@ -10,7 +10,7 @@
 
 namespace berth::cli {
 
-struct Fabric {
+struct LocalNode {
     std::vector<Device> devices;
     int cores = 0;                          // Those that Slurm hands to jobs.
     std::vector<std::string> closed_files;  // /dev/hfi1_N that users cannot open.
@@ -29,14 +29,14 @@ struct HfiCounts {
     int contexts = 0;
     int usable = 0;  // If every port were up.
 };
-HfiCounts count_hfis(const Fabric& fabric, const Policy& policy);
+HfiCounts count_hfis(const LocalNode& fabric, const Policy& policy);
 
 // How to give jobs `wanted` contexts in all.
 std::vector<std::string> more_contexts_fix(int wanted, int hfis, const Policy& policy);
 
-Findings check_devices(const Fabric& fabric);
-Findings check_contexts(const Fabric& fabric, const Site& site);
-Findings check_gres(const Fabric& fabric, const Site& site);
-Findings check_locked_memory(const Fabric& fabric, const Site& site);
+Findings check_devices(const LocalNode& fabric);
+Findings check_contexts(const LocalNode& fabric, const Site& site);
+Findings check_gres(const LocalNode& fabric, const Site& site);
+Findings check_locked_memory(const LocalNode& fabric, const Site& site);
 
 }  // namespace berth::cli

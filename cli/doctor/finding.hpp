@@ -12,9 +12,10 @@ namespace berth::cli {
 enum class Level { ok = 0, warning = 1, error = 2 };
 
 // Fixed words, for scripts and --skip.
-inline constexpr std::array kChecks{"plugstack",  "policy",  "plugin",  "hook",          "devices",
-                                    "contexts",   "gres",    "preempt", "oversubscribe", "ports",
-                                    "controller", "memlock", "ledger",  "log",           "metrics"};
+inline constexpr std::array kChecks{"plugstack",  "policy",   "plugin",  "hook",          "devices",
+                                    "contexts",   "gres",     "preempt", "oversubscribe", "ports",
+                                    "controller", "memlock",  "ledger",  "log",           "metrics",
+                                    "nodes",      "addresses"};
 
 struct Finding {
     Level level = Level::ok;

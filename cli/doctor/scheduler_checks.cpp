@@ -50,7 +50,7 @@ struct OverlapWords {
 };
 
 // A warning if the jobs on a core cannot all have a context for it.
-Findings weigh(const Overlap& overlap, const OverlapWords& words, const Fabric& fabric,
+Findings weigh(const Overlap& overlap, const OverlapWords& words, const LocalNode& fabric,
                const Site& site) {
     if (overlap.partitions.empty() || fabric.devices.empty()) return {};
     const Policy policy = site.policy.in("");
@@ -79,7 +79,7 @@ Findings weigh(const Overlap& overlap, const OverlapWords& words, const Fabric& 
 
 }  // namespace
 
-Findings check_preempt(const Fabric& fabric, const Site& site) {
+Findings check_preempt(const LocalNode& fabric, const Site& site) {
     const ConfValues& cluster = site.slurm.settings;
     const Overlap preempted = overlap_in(site, [&](const ConfValues& partition) {
         const ConfValues& decides = partition.contains("preemptmode") ? partition : cluster;
@@ -105,7 +105,7 @@ Findings check_preempt(const Fabric& fabric, const Site& site) {
     return found;
 }
 
-Findings check_oversubscribe(const Fabric& fabric, const Site& site) {
+Findings check_oversubscribe(const LocalNode& fabric, const Site& site) {
     return weigh(
         overlap_in(site, jobs_on_core),
         {"oversubscribe", "OverSubscribe", "the jobs' shares can add up to more than a device",
@@ -113,7 +113,7 @@ Findings check_oversubscribe(const Fabric& fabric, const Site& site) {
         fabric, site);
 }
 
-Findings check_ports(const Fabric& fabric, const Site& site) {
+Findings check_ports(const LocalNode& fabric, const Site& site) {
     const std::string range = lookup(site.slurm.settings, "srunportrange").value_or("");
     const auto ends = split(range, "-");
     if (!site.plugstack.berth || ends.size() != 2) return {};

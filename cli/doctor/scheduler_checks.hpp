@@ -6,13 +6,13 @@
 namespace berth::cli {
 
 // Suspension, by preemption or by gang scheduling, frees a job's cores but not its contexts.
-Findings check_preempt(const Fabric& fabric, const Site& site);
+Findings check_preempt(const LocalNode& fabric, const Site& site);
 
 // A share follows cores, so the shares of jobs on the same cores add up to more than a device.
-Findings check_oversubscribe(const Fabric& fabric, const Site& site);
+Findings check_oversubscribe(const LocalNode& fabric, const Site& site);
 
 // A batch script may run a step on each core, and each srun and agent listens within SrunPortRange.
-Findings check_ports(const Fabric& fabric, const Site& site);
+Findings check_ports(const LocalNode& fabric, const Site& site);
 
 // When this node asks the controller, which a thousand nodes may do at once.
 Findings check_controller(const Site& site);

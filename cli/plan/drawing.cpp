@@ -36,8 +36,9 @@ std::string draw_cores(const std::vector<std::pair<std::string, std::string>>& c
 
 class Drawing {
   public:
-    Drawing(const Inventory& inventory, const Grant& grant, const std::vector<int>& numbers)
-        : inventory_(inventory), grant_(grant), numbers_(numbers) {
+    Drawing(const Inventory& inventory, const Grant& grant, const std::vector<int>& numbers,
+            const RankGpus& gpus)
+        : inventory_(inventory), grant_(grant), numbers_(numbers), gpus_(gpus) {
         for (size_t r = 0; r < grant.ranks.size(); ++r) {
             for (const int cpu : grant.ranks[r].cpus) ranks_on_[cpu].push_back(numbers[r]);
         }
@@ -50,6 +51,7 @@ class Drawing {
         for (const Core& core : inventory_.topology.cores) sockets[core.package].push_back(&core);
         std::string text;
         for (const auto& [socket, cores] : sockets) text += socket_text(socket, cores);
+        for (int gpu = 0; gpu < std::ssize(inventory_.topology.gpus); ++gpu) text += gpu_text(gpu);
         for (const Device& device : inventory_.devices) text += device_text(device);
         if (inventory_.devices.empty()) text += "  +- no fabric device\n";
         if (!progress_.empty()) text += "  P is a progress core.\n";
@@ -79,8 +81,8 @@ class Drawing {
                            grant_.ranks.empty() ? "" : draw_cores(cells));
     }
 
-    std::string place_text(const Device& device) const {
-        const std::set<int> cpus(device.cpus.begin(), device.cpus.end());
+    std::string place_text(const std::vector<int>& beside) const {
+        const std::set<int> cpus(beside.begin(), beside.end());
         std::set<int> sockets;
         std::set<int> numa;
         size_t near = 0;
@@ -94,9 +96,52 @@ class Drawing {
         return fmt::format(" (socket {}, NUMA {})", ranges_of(sockets), ranges_of(numa));
     }
 
+    // "ranks 0-3", of those for which `has` is true, or empty.
+    template <class Has>
+    std::string ranks_text(Has has) const {
+        std::vector<int> ranks;
+        for (size_t r = 0; r < grant_.ranks.size(); ++r) {
+            if (has(r)) ranks.push_back(numbers_[r]);
+        }
+        if (ranks.empty()) return "";
+        return (ranks.size() == 1 ? "rank " : "ranks ") + format_ranges(ranks);
+    }
+
+    std::string gpu_text(int gpu) const {
+        const Topology& topology = inventory_.topology;
+        std::vector<std::string> nearest;
+        int most = kOneSwitch;
+        for (const Device& device : inventory_.devices) {
+            const int shared =
+                shared_bridges(topology.above_gpu(gpu), topology.above_device(device.name));
+            if (shared > most) nearest.clear();
+            if (shared >= most) nearest.push_back(printable(device.name));
+            most = std::max(most, shared);
+        }
+        const std::string ranks = ranks_text([&](size_t r) {
+            return r < gpus_.size() && std::count(gpus_[r].begin(), gpus_[r].end(), gpu) > 0;
+        });
+        return fmt::format("  +- GPU {}{}{}{}{}{}\n", gpu, place_text(topology.gpus[gpu]),
+                           nearest.empty() ? "" : ", on a PCIe switch with ",
+                           join(nearest, " and "), ranks.empty() ? "" : ": ", ranks);
+    }
+
+    // The state of a device's ports. That an HFI's is on Omni-Path goes without saying.
+    static std::vector<std::string> port_texts(const Device& device) {
+        if (!device.active) return {"its port is down"};
+        std::vector<std::string> texts;
+        for (const Port& port : device.ports) {
+            if (device.hfi && device.ports.size() == 1) break;
+            std::string text = device.ports.size() > 1 ? fmt::format("port {} ", port.number) : "";
+            text += port.active ? printable(port.fabric.link_layer) : "down";
+            if (port.active && port.gbps > 0) text += fmt::format(" at {} Gbit/s", port.gbps);
+            texts.push_back(std::move(text));
+        }
+        return texts;
+    }
+
     std::string device_text(const Device& device) const {
-        std::vector<std::string> uses;
-        if (!device.active) uses.emplace_back("its port is down");
+        std::vector<std::string> uses = port_texts(device);
         if (device.hfi) {
             uses.push_back(fmt::format("{} of {}",
                                        amount_on(grant_.resources.contexts, device.name),
@@ -104,11 +149,19 @@ class Drawing {
         }
         if (const int qps = amount_on(grant_.resources.qps, device.name); qps > 0) {
             uses.push_back(count_of(qps, "queue pair"));
-        } else if (!device.hfi && device.qps == 0) {
-            uses.emplace_back("its count of queue pairs is not known (--qps sets it)");
+        } else if (device.active && !device.hfi && !grant_.ranks.empty()) {
+            uses.emplace_back(device.outclassed ? "left out, as the node has a better one"
+                              : device.qps == 0
+                                  ? "its count of queue pairs is not known (--qps sets it)"
+                                  : "not used");
         }
-        return fmt::format("  +- {}{}{}{}\n{}", printable(device.name), place_text(device),
-                           uses.empty() ? "" : ": ", join(uses, ", "), sharers_text(device));
+        const std::string ranks = ranks_text([&](size_t r) {
+            const std::vector<std::string> its = grant_.ranks[r].verbs_devices();
+            return std::count(its.begin(), its.end(), device.name) > 0;
+        });
+        return fmt::format("  +- {}{}{}{}\n{}{}", printable(device.name), place_text(device.cpus),
+                           uses.empty() ? "" : ": ", join(uses, ", "), sharers_text(device),
+                           ranks.empty() ? "" : fmt::format("  |    verbs: {}\n", ranks));
     }
 
     std::string sharers_text(const Device& device) const {
@@ -132,6 +185,7 @@ class Drawing {
     const Inventory& inventory_;
     const Grant& grant_;
     const std::vector<int>& numbers_;
+    const RankGpus& gpus_;
     std::map<int, std::vector<int>> ranks_on_;  // By CPU.
     std::set<int> progress_;
     bool abridged_ = false;
@@ -149,9 +203,9 @@ int context_of(const Grant& grant, size_t local_index) {
 }
 
 std::string draw_node(const Inventory& inventory, const Grant* grant,
-                      const std::vector<int>& numbers) {
+                      const std::vector<int>& numbers, const RankGpus& gpus) {
     const Grant nothing;
-    return Drawing(inventory, grant != nullptr ? *grant : nothing, numbers).text();
+    return Drawing(inventory, grant != nullptr ? *grant : nothing, numbers, gpus).text();
 }
 
 }  // namespace berth::cli

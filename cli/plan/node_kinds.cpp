@@ -8,6 +8,8 @@ namespace berth::cli {
 namespace {
 
 constexpr int kChipContexts = 160;
+// Enough that no count of ranks is refused for want of them.
+constexpr int kAmpleQps = 1 << 17;
 
 // Numbered as Linux usually does: every core's first thread, then every core's second.
 Topology topology_of(const SlurmNode& node) {
@@ -38,22 +40,45 @@ void set_hfi_count(Inventory& inventory, int count) {
 
 void apply(NodeKind& kind, const Overrides& given) {
     Inventory& node = kind.inventory;
-    set_hfi_count(node, given.hfis.value_or(std::max(hfis_in(node), given.contexts ? 1 : 0)));
-    if (given.qps && node.devices.empty()) node.devices.push_back({.name = "verbs", .unit = -1});
+    const int own = hfis_in(node);
+    set_hfi_count(node, given.hfis.value_or(std::max(own, given.contexts ? 1 : 0)));
+    if (const int added = hfis_in(node) - own; added > 0) {
+        kind.assumed.push_back(
+            fmt::format("For {}, a node has {} that nothing else shows, with the port up and "
+                        "equally near to all cores.",
+                        given.hfis ? "--hfis" : "--contexts", count_of(added, "HFI")));
+    }
     const int by_default = std::min(static_cast<int>(node.topology.cores.size()), kChipContexts);
     bool defaulted = false;
     for (Device& device : node.devices) {
-        device.qps = given.qps.value_or(device.qps);
         if (!device.hfi) continue;
         defaulted = defaulted || (!given.contexts && device.contexts == 0);
         device.contexts =
             given.contexts.value_or(device.contexts > 0 ? device.contexts : by_default);
         device.free = device.contexts;
+        for (Port& port : device.ports)
+            port.free = port.contexts = given.contexts ? 0 : port.contexts;
     }
     if (defaulted) {
         kind.guessed = true;
         kind.assumed.emplace_back(
             "An HFI has the driver's default of a context for each core (--contexts sets it).");
+    }
+}
+
+void note_what_hwloc_lacks(NodeKind& kind) {
+    int live = 0;
+    for (const Device& device : kind.inventory.devices) {
+        for (const Port& port : device.ports) live += port.active ? 1 : 0;
+        if (device.ports.empty()) {
+            kind.assumed.push_back(fmt::format(
+                "{} has a live port, though the topology records none.", printable(device.name)));
+        }
+    }
+    if (live > 1) {
+        kind.assumed.emplace_back(
+            "Ports are as the topology records them, and equally fast. One without a LID is on "
+            "Ethernet (--inventory gives the true speeds).");
     }
 }
 
@@ -71,18 +96,18 @@ NodeKinds::NodeKinds(FactSources sources, Policy policy)
 void NodeKinds::add_slurms_devices(NodeKind& kind, const SlurmNode& slurm) const {
     const Overrides& given = sources_.overrides;
     const int count = amount_on(slurm.gres, sources_.gres);
+    const int rails = sources_.rails.value_or(1);
     if (given.contexts) return;
     if (sources_.gres.empty()) {
-        if (given.hfis || given.machine) return;
-        set_hfi_count(kind.inventory, sources_.rails);
-        kind.assumed.push_back(
-            fmt::format("A node has {}, as no GRES counts contexts (--hfis sets it).",
-                        count_of(sources_.rails, "HFI")));
+        if (given.hfis || given.machine || (sources_.verbs_rails && !sources_.rails)) return;
+        set_hfi_count(kind.inventory, rails);
+        kind.assumed.push_back(fmt::format(
+            "A node has {}, as no GRES counts contexts (--hfis sets it).", count_of(rails, "HFI")));
     } else if (count == 0) {
         set_hfi_count(kind.inventory, 0);
         kind.assumed.push_back(fmt::format("With no GRES {}, there is no HFI.", sources_.gres));
     } else {
-        const int hfis = given.hfis.value_or(std::max(hfis_in(kind.inventory), sources_.rails));
+        const int hfis = given.hfis.value_or(std::max(hfis_in(kind.inventory), rails));
         set_hfi_count(kind.inventory, hfis);
         // A GRES that jobs queue on leaves out the contexts that are kept free.
         const int kept = policy_.gres.empty() ? 0 : policy_.keep_free;
@@ -95,6 +120,29 @@ void NodeKinds::add_slurms_devices(NodeKind& kind, const SlurmNode& slurm) const
     }
 }
 
+void NodeKinds::add_verbs_devices(NodeKind& kind, bool devices_known) const {
+    const Overrides& given = sources_.overrides;
+    std::vector<Device>& devices = kind.inventory.devices;
+    const int wanted = sources_.verbs_rails.value_or(given.qps ? 1 : 0);
+    if (devices.empty() && wanted > 0 && (given.qps || !devices_known)) {
+        for (int n = 0; n < wanted; ++n)
+            devices.push_back(
+                {.name = wanted == 1 ? "verbs" : fmt::format("verbs{}", n), .unit = -1});
+        kind.assumed.push_back(fmt::format(
+            "For {}, a node has {} that nothing else shows (--inventory gives the true ones).",
+            sources_.verbs_rails ? "--verbs-rails" : "--qps", count_of(wanted, "verbs device")));
+    }
+    // Only a node itself can ask its devices for their limits.
+    const bool limits_known = given.qps || policy_.qps || (devices_known && !given.machine);
+    const bool uses_verbs = sources_.verbs_rails || hfis_in(kind.inventory) < std::ssize(devices);
+    const bool ample = !limits_known && uses_verbs && !devices.empty();
+    for (Device& device : devices) device.qps = given.qps.value_or(ample ? kAmpleQps : device.qps);
+    if (ample) {
+        kind.assumed.push_back(fmt::format(
+            "A verbs device has {} queue pairs, which is ample (--qps sets it).", kAmpleQps));
+    }
+}
+
 Result<NodeKind> NodeKinds::base_kind(const Inventory* own, const SlurmNode* slurm,
                                       bool is_local) const {
     const auto& machine = sources_.overrides.machine;
@@ -102,6 +150,7 @@ Result<NodeKind> NodeKinds::base_kind(const Inventory* own, const SlurmNode* slu
     if (machine) {
         kind.inventory = {"", machine->topology, static_cast<int>(machine->topology.cores.size()),
                           machine->devices};
+        note_what_hwloc_lacks(kind);
     } else if (own != nullptr) {
         return NodeKind{*own};
     } else if (slurm != nullptr) {
@@ -139,6 +188,7 @@ Result<std::shared_ptr<const NodeKind>> NodeKinds::of(const std::string& name,
     auto kind = base_kind(own, slurm, is_local);
     if (!kind) return pass_on(kind);
     apply(*kind, sources_.overrides);
+    add_verbs_devices(*kind, sources_.overrides.machine || own != nullptr || slurm == nullptr);
     if (slurm != nullptr && !sources_.overrides.contexts) kind->gres = shape.back();
     shared = std::make_shared<NodeKind>(std::move(*kind));
     return shared;

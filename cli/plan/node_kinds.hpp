@@ -36,7 +36,9 @@ struct FactSources {
     Overrides overrides;
     Inventories recorded;
     std::string gres;  // The GRES that counts contexts. Empty if no node has one.
-    int rails = 1;     // Where nothing says how many HFIs a node has, it has these.
+    // Where nothing says how many devices a node has, it has those that the step asks for.
+    std::optional<int> rails;
+    std::optional<int> verbs_rails;
     std::string local_name;
     std::function<Result<Inventory>()> read_local;
 };
@@ -53,6 +55,7 @@ class NodeKinds {
 
   private:
     void add_slurms_devices(NodeKind& kind, const SlurmNode& slurm) const;
+    void add_verbs_devices(NodeKind& kind, bool devices_known) const;
     Result<NodeKind> base_kind(const Inventory* own, const SlurmNode* slurm, bool is_local) const;
 
     FactSources sources_;

@@ -21,23 +21,24 @@ class Planning {
         : given_(arguments), site_(site), environment_(environment) {}
 
     Result<StepPlan> plan() {
+        if (asks_slurm() || needs_default_partition()) {
+            if (auto pinged = ping_controller(); !pinged) silence_ = pinged.error().message;
+        }
         const auto wish = read_wish();
         if (!wish) return pass_on(wish);
-        if (asks_slurm()) {
-            auto known = ask_for_nodes();
-            if (!known) return fail("{}; --no-slurm plans without Slurm", known.error().message);
-            cluster_ = std::move(*known);
-        }
+        if (auto known = read_recorded().and_then([&] { return find_cluster(); }); !known)
+            return pass_on(known);
         const auto hosts = read_hosts();
         if (!hosts) return pass_on(hosts);
         auto nodes = find_nodes(*hosts, *wish);
         if (!nodes) return pass_on(nodes);
-        if (is_for_partition()) *nodes = copies_of(tightest_of(*nodes, *wish));
+        if (is_for_partition() || is_for_inventory())
+            *nodes = copies_of(tightest_of(*nodes, *wish));
         if (given_.ranks) {
             if (auto spread = spread_ranks(*nodes, *given_.ranks, *wish); !spread)
                 return pass_on(spread);
         }
-        return plan_nodes(std::move(*nodes), *wish);
+        return plan_nodes(*nodes, *wish);
     }
 
     std::vector<std::string> assumed;
@@ -58,11 +59,59 @@ class Planning {
 
     bool asks_slurm() const { return has_slurm() && (names_hosts() || is_for_partition()); }
 
+    // With no Slurm and no hosts, an inventory that the user gives stands for the partition.
+    bool is_for_inventory() const {
+        return !given_.inventory.empty() && !names_hosts() && !asks_slurm() &&
+               !recorded_.inventories.contains(site_.node);
+    }
+
+    bool needs_default_partition() const {
+        return given_.partition.empty() && has_slurm() &&
+               (is_for_partition() || site_.policy.depends_on_partition());
+    }
+
+    std::vector<std::string> recorded_names() const {
+        std::vector<std::string> names;
+        for (const auto& [name, inventory] : recorded_.inventories) names.push_back(name);
+        return names;
+    }
+
+    // While the controller is down, the recorded nodes are the cluster.
+    Result<> find_cluster() {
+        if (!asks_slurm()) return {};
+        if (silence_.empty()) {
+            auto known = ask_for_nodes();
+            if (!known) return fail("{}; --no-slurm plans without Slurm", known.error().message);
+            cluster_ = std::move(*known);
+            return {};
+        }
+        if (recorded_.inventories.empty()) {
+            return fail(
+                "{}, and there is no {}; give --inventory, or --no-slurm to plan without Slurm",
+                silence_, kInventoryFileName);
+        }
+        assumed.push_back(printable(silence_) + ", so the recorded nodes are all that there are.");
+        std::vector<std::string> names = recorded_names();
+        const auto partition = site_.slurm.partitions.find(partition_);
+        if (is_for_partition() && partition != site_.slurm.partitions.end())
+            names = site_.slurm.nodes_in(partition->second, std::move(names));
+        for (std::string& name : names) cluster_.push_back({.name = std::move(name)});
+        return {};
+    }
+
+    Result<std::string> find_default_partition() const {
+        if (silence_.empty()) return ask_for_default_partition();
+        for (const auto& [name, settings] : site_.slurm.partitions) {
+            if (lists(settings, "default", "yes")) return name;
+        }
+        return "";
+    }
+
     Result<std::vector<Host>> hosts_of_partition() const {
         std::vector<Host> hosts;
         for (const SlurmNode& node : cluster_) {
             const auto its = split(node.partitions, ",");
-            if (std::find(its.begin(), its.end(), partition_) != its.end())
+            if (!silence_.empty() || std::find(its.begin(), its.end(), partition_) != its.end())
                 hosts.push_back({node.name});
         }
         if (!hosts.empty()) return hosts;
@@ -74,9 +123,9 @@ class Planning {
 
     std::vector<StepNode> copies_of(const StepNode& model) {
         assumed.push_back(fmt::format(
-            "Every node is like {}, which takes the fewest ranks in partition {} (--nodelist names "
-            "nodes).",
-            model.name, printable(partition_)));
+            "Every node is like {}, which takes the fewest ranks in {} (--nodelist names nodes).",
+            model.name,
+            printable(is_for_inventory() ? given_.inventory : "partition " + partition_)));
         std::vector<StepNode> nodes(given_.nodes.value_or(1), model);
         for (size_t n = 1; n < nodes.size(); ++n) nodes[n].name += fmt::format("+{}", n);
         return nodes;
@@ -92,9 +141,8 @@ class Planning {
                                           printable(given_.partition)));
             return given_.partition;
         }
-        if (!is_for_partition() && (!site_.policy.depends_on_partition() || !has_slurm()))
-            return "";
-        return ask_for_default_partition().map([&](const std::string& name) {
+        if (!needs_default_partition()) return "";
+        return find_default_partition().map([&](const std::string& name) {
             assumed.push_back(fmt::format(
                 "The job is in the default partition, {} (--partition names another).", name));
             return name;
@@ -107,7 +155,8 @@ class Planning {
         const auto partition = find_partition();
         if (!partition) return pass_on(partition);
         partition_ = *partition;
-        const StepWish wish{site_.policy.in(partition_), *options, without_exports(environment_)};
+        const StepWish wish{site_.policy.in(partition_), *options, without_exports(environment_),
+                            given_.gpus_per_task};
 
         const auto& line = site_.plugstack.berth;
         assumed.push_back(
@@ -124,7 +173,7 @@ class Planning {
         std::vector<std::string> settings;
         for (const auto& [name, value] : wish.environment) {
             if (name.starts_with("PSM2_") || name == "HFI_UNIT" ||
-                name.starts_with("SLURM_BERTH_HFI")) {
+                name.starts_with("SLURM_BERTH_HFI") || name.starts_with("SLURM_BERTH_VERBS")) {
                 settings.push_back(printable(name));
             }
         }
@@ -143,6 +192,10 @@ class Planning {
             const auto names = expand_hostlist(given_.nodelist);
             if (!names) return fail("--nodelist: {}", names.error().message);
             for (const std::string& name : *names) hosts.push_back({name});
+            return hosts;
+        }
+        if (is_for_inventory()) {
+            for (const std::string& name : recorded_names()) hosts.push_back({name});
             return hosts;
         }
         if (given_.topology.empty()) {
@@ -176,18 +229,24 @@ class Planning {
         return sources;
     }
 
-    Result<RecordedNodes> read_recorded() {
-        // With --topology, only the addresses are of use.
+    Result<> read_recorded() {
+        // With --topology, only the names and addresses are of use.
         if (!given_.topology.empty() && !asks_slurm()) return {};
-        std::string file = given_.inventory;
-        if (file.empty() && (names_hosts() || is_for_partition()) && site_.slurm_conf_path) {
-            file =
-                std::filesystem::path(*site_.slurm_conf_path).replace_filename(kInventoryFileName);
-            if (::access(file.c_str(), F_OK) != 0) file.clear();
-        }
+        const std::string file = names_hosts() || is_for_partition()
+                                     ? find_inventory_file(given_.inventory, site_.slurm_conf_path)
+                                     : given_.inventory;
         if (file.empty()) return {};
         assumed.push_back(fmt::format("The nodes in {} are still as it records them.", file));
-        return read_inventories(file);
+        return read_inventories(file).map(
+            [&](RecordedNodes nodes) { recorded_ = std::move(nodes); });
+    }
+
+    // Null unless Slurm is asked.
+    Result<const SlurmNode*> find_in_cluster(NodeNames& names, const std::string& name) const {
+        if (!asks_slurm()) return nullptr;
+        auto found = names.find(name);
+        if (found || silence_.empty()) return found;
+        return fail("{}, and {} is not among the recorded nodes", silence_, name);
     }
 
     Result<> note_counts(const std::vector<Host>& hosts, size_t nodes) {
@@ -215,15 +274,14 @@ class Planning {
     Result<std::vector<StepNode>> find_nodes(const std::vector<Host>& hosts, const StepWish& wish) {
         auto sources = find_sources();
         if (!sources) return pass_on(sources);
-        auto recorded = read_recorded();
-        if (!recorded) return pass_on(recorded);
-        if (given_.topology.empty()) sources->recorded = std::move(recorded->inventories);
+        if (given_.topology.empty()) sources->recorded = recorded_.inventories;
         if (auto own = own_addresses(); own && site_.slurm.node)
-            recorded->addresses[site_.node] = std::move(*own);
+            recorded_.addresses[site_.node] = std::move(*own);
         sources->gres = gres_of_contexts(wish.policy, cluster_);
-        sources->rails = wish.options.rails.value_or(1);
+        sources->rails = wish.options.rails;
+        sources->verbs_rails = wish.options.verbs_rails;
         NodeKinds kinds(std::move(*sources), wish.policy);
-        NodeNames names(cluster_, resolve_host, recorded->addresses);
+        NodeNames names(cluster_, resolve_host, recorded_.addresses);
         if (!asks_slurm() && names_hosts() && hosts.size() > 1) {
             assumed.emplace_back(
                 "Different host names are different nodes, as Slurm was not asked.");
@@ -239,14 +297,15 @@ class Planning {
             if (is_new) {
                 const std::string& name =
                     spelling == "localhost" && asks_slurm() ? site_.node : host.name;
-                const auto slurm = asks_slurm() ? names.find(name) : nullptr;
+                const auto slurm = find_in_cluster(names, name);
                 if (!slurm) return pass_on(slurm);
                 if (asks_slurm())
                     at->second = by_slurm.try_emplace(*slurm, nodes.size()).first->second;
                 if (at->second == nodes.size()) {
                     nodes.push_back({asks_slurm() ? (*slurm)->name : name});
-                    auto kind = kinds.of(
-                        names_hosts() || asks_slurm() ? nodes.back().name : site_.node, *slurm);
+                    const bool named = names_hosts() || asks_slurm() || is_for_inventory();
+                    auto kind = kinds.of(named ? nodes.back().name : site_.node,
+                                         silence_.empty() ? *slurm : nullptr);
                     if (!kind) return pass_on(kind);
                     nodes.back().kind = *kind;
                 }
@@ -266,6 +325,8 @@ class Planning {
     const Site& site_;
     const Environment& environment_;
     std::string partition_;
+    std::string silence_;  // Why the controller cannot be asked. Empty if it can, or need not be.
+    RecordedNodes recorded_;
     std::vector<SlurmNode> cluster_;  // Empty unless Slurm is asked.
 };
 

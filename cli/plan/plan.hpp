@@ -21,6 +21,7 @@ struct PlanArguments {
     std::optional<int> contexts;
     std::optional<int> hfis;
     std::optional<int> qps;
+    std::optional<int> gpus_per_task;
     std::string partition;
     bool no_slurm = false;
     Environment options;  // srun's, by name.

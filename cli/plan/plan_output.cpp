@@ -23,11 +23,23 @@ std::string named(const StepPlan& plan, const std::vector<size_t>& members) {
     return some_of(names, kMostNodesNamed);
 }
 
+std::vector<std::string> assumed_of(const StepPlan& plan, const NodeGroup& group) {
+    const NodeKind& kind = *plan.nodes[group.members[0]].kind;
+    std::vector<std::string> assumed = kind.assumed;
+    if (kind.inventory.topology.gpus.empty() || !group.outcome) return assumed;
+    assumed.push_back(
+        group.gpus.empty()
+            ? "The ranks use no GPU (--gpus-per-task sets it)."
+            : fmt::format("Each rank has {}, the nearest to its cores (--gpus-per-task sets it).",
+                          count_of(std::ssize(group.gpus[0]), "GPU")));
+    return assumed;
+}
+
 // Says which nodes an assumption is about, unless that is all of them.
 std::vector<std::string> all_assumed(const StepPlan& plan, std::vector<std::string> assumed) {
     std::map<std::string, std::vector<size_t>> nodes_of;
     for (const NodeGroup& group : plan.groups) {
-        for (const std::string& sentence : plan.nodes[group.members[0]].kind->assumed) {
+        for (const std::string& sentence : assumed_of(plan, group)) {
             auto& nodes = nodes_of[sentence];
             nodes.insert(nodes.end(), group.members.begin(), group.members.end());
         }
@@ -103,7 +115,7 @@ std::string group_text(const StepPlan& plan, const NodeGroup& group, bool drawn)
         text += fmt::format("  These are alike. The ranks shown are those of {}.\n",
                             printable(node.name));
     }
-    if (drawn) text += draw_node(node.kind->inventory, grant, node.ranks);
+    if (drawn) text += draw_node(node.kind->inventory, grant, node.ranks, group.gpus);
     if (grant != nullptr) {
         for (const std::string& note : grant->notes) text += fmt::format("  Note: {}.\n", note);
     } else {
@@ -115,7 +127,34 @@ std::string group_text(const StepPlan& plan, const NodeGroup& group, bool drawn)
     return text + promise_text(group) + claim_text(group) + limits_text(plan, group);
 }
 
-Json placement_json(const Inventory& inventory, const Grant& grant) {
+Json devices_json(const Inventory& inventory, const Grant& grant) {
+    Json devices = Json::array();
+    for (const Device& device : inventory.devices) {
+        Json ports = Json::array();
+        for (const Port& port : device.ports) {
+            ports.push_back({{"number", port.number},
+                             {"active", port.active},
+                             {"link_layer", port.fabric.link_layer},
+                             {"gbps", port.gbps}});
+        }
+        devices.push_back({{"name", device.name},
+                           {"active", device.active},
+                           {"used", grant.resources.contexts.contains(device.name) ||
+                                        grant.resources.qps.contains(device.name)},
+                           {"contexts", device.contexts},
+                           {"qps", device.qps},
+                           {"ports", ports}});
+    }
+    return devices;
+}
+
+// The link layer that the ranks of different nodes would use.
+Json fabric_json(const StepPlan& plan) {
+    if (!plan.fabric) return {};
+    return plan.fabric->shared.empty() ? "TCP" : plan.fabric->shared.front().link_layer;
+}
+
+Json placement_json(const Inventory& inventory, const Grant& grant, const RankGpus& gpus) {
     Json placement = Json::array();
     for (size_t r = 0; r < grant.ranks.size(); ++r) {
         const RankGrant& rank = grant.ranks[r];
@@ -124,12 +163,14 @@ Json placement_json(const Inventory& inventory, const Grant& grant) {
             if (uses_hfi(rank, device)) devices.push_back(device.name);
         }
         const bool has_context = !devices.empty();
-        if (!has_context && !rank.verbs_device.empty()) devices.push_back(rank.verbs_device);
+        if (!has_context) devices = rank.verbs_devices();
         placement.push_back({{"cpus", rank.cpus},
                              {"device", devices.empty() ? Json() : devices[0]},
                              {"devices", devices},
                              {"context", has_context ? Json(context_of(grant, r)) : Json()},
                              {"sharers", rank.sharers},
+                             {"gpus", gpus.empty() ? std::vector<int>{} : gpus[r]},
+                             {"verbs_rails", rank.verbs_rails},
                              {"qps", rank.qps}});
     }
     return placement;
@@ -164,7 +205,9 @@ Json group_json(const StepPlan& plan, const NodeGroup& group) {
         {"mesh_qps_to_other_nodes", mesh_qps(node, plan.world - std::ssize(node.ranks))},
         {"progress_cpus", grant.ranks.empty() ? std::vector<int>{} : grant.ranks[0].progress_cpus},
         {"notes", grant.notes},
-        {"placement", placement_json(node.kind->inventory, grant)}};
+        {"devices", devices_json(node.kind->inventory, grant)},
+        {"gpus", node.kind->inventory.topology.gpus.size()},
+        {"placement", placement_json(node.kind->inventory, grant, group.gpus)}};
     if (!group.outcome) json["options"] = group.outcome.error().options;
     return json;
 }
@@ -172,9 +215,15 @@ Json group_json(const StepPlan& plan, const NodeGroup& group) {
 }  // namespace
 
 std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assumed) {
+    const bool over_tcp = plan.fabric && plan.fabric->falls_back_to_tcp();
     std::string text = fmt::format("A step of {} on {} {}.\n", count_of(plan.world, "rank"),
                                    count_of(std::ssize(plan.nodes), "node"),
-                                   plan.fits() ? "fits" : "does not fit");
+                                   !plan.fits() ? "does not fit"
+                                   : over_tcp   ? "runs only over TCP"
+                                                : "fits");
+    if (!plan.fabric_line.empty()) {
+        text += fmt::format("The nodes differ, and {}\n", plan.fabric_line);
+    }
     if (const auto guessed = guessed_nodes(plan); !guessed.empty()) {
         text += fmt::format(
             "That is a guess, as nothing says how many contexts {} has. Give --contexts, or ask an "
@@ -226,13 +275,16 @@ std::string plan_json(const StepPlan& plan, const std::vector<std::string>& assu
             nodes[member].pop_back();
         }
     }
-    std::string text = to_text({{"version", kOutputVersion},
-                                {"fits", plan.fits()},
-                                {"mpirun_fits", plan.mpirun_fits()},
-                                {"guess", !guessed_nodes(plan).empty()},
-                                {"ranks", plan.world},
-                                {"max_ranks", plan.max_ranks},
-                                {"assumed", all_assumed(plan, assumed)}});
+    std::string text =
+        to_text({{"version", kOutputVersion},
+                 {"fits", plan.fits()},
+                 {"mpirun_fits", plan.mpirun_fits()},
+                 {"fabric", fabric_json(plan)},
+                 {"nodes_differ", plan.fabric_line.empty() ? Json() : Json(plan.fabric_line)},
+                 {"guess", !guessed_nodes(plan).empty()},
+                 {"ranks", plan.world},
+                 {"max_ranks", plan.max_ranks},
+                 {"assumed", all_assumed(plan, assumed)}});
     text.erase(text.rfind('}'));
     return text + ",\"nodes\":[" + join(nodes, ",") + "]}\n";
 }

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+
+#include "reservation/planner/cores.hpp"
+#include "reservation/planner/seating.hpp"
 
 namespace berth::cli {
 namespace {
@@ -44,16 +48,81 @@ Plan plan_mpirun(const Situation& situation, StepRequest request) {
     return plan_claim(situation, request, request.nodes == 1 && !wants_fabric, true);
 }
 
+// As the nodes would vote. It is empty if some node's ports are not known.
+std::vector<NodeOffers> offers_in(const std::vector<StepNode>& nodes, const Policy& policy) {
+    std::vector<NodeOffers> offers;
+    for (const StepNode& node : nodes) {
+        auto its = offers_of(node.kind->inventory, policy);
+        if (!its) return {};
+        offers.push_back({node.name, std::move(*its)});
+    }
+    return offers;
+}
+
+// Where nodes are alike, each keeps to its own choice.
+std::optional<FabricChoice> fabric_imposed_by(const std::vector<NodeOffers>& offers) {
+    const FabricChoice choice = choose_fabric(offers);
+    return choice.nodes_differ ? std::optional(choice) : std::nullopt;
+}
+
+// Ranks that outnumber the GPUs, some of them in a package with none, are taken not to use them.
+int default_gpus_per_task(const Topology& topology, size_t ranks) {
+    std::set<int> beside;
+    for (const std::vector<int>& cpus : topology.gpus) beside.insert(cpus.begin(), cpus.end());
+    std::set<int> without;
+    for (const Core& core : topology.cores) without.insert(core.package);
+    for (const Core& core : topology.cores) {
+        if (beside.contains(core.cpus[0])) without.erase(core.package);
+    }
+    return ranks <= topology.gpus.size() || without.empty() ? 1 : 0;
+}
+
+// Each rank gets the GPUs nearest to its cores, and shares one only when there are too few.
+RankGpus deal_gpus(const Topology& topology, const Grant& grant, std::optional<int> asked) {
+    const int gpus = static_cast<int>(topology.gpus.size());
+    const int each =
+        std::min(asked.value_or(default_gpus_per_task(topology, grant.ranks.size())), gpus);
+    if (each == 0) return {};
+    Distances distances(grant.ranks.size());
+    for (const std::vector<int>& cpus : topology.gpus) {
+        const Distance distance(topology, cpus);
+        for (size_t r = 0; r < distances.size(); ++r)
+            distances[r].push_back(distance.to(grant.ranks[r].cpus, {}));
+    }
+    const int most = (static_cast<int>(distances.size()) * each + gpus - 1) / gpus;
+    return seat_on_rails(distances, each, std::vector(gpus, most), std::vector(gpus, 0));
+}
+
+NodeGroup plan_group(const Situation& situation, StepRequest request, const StepWish& wish,
+                     const std::optional<FabricChoice>& fabric) {
+    // An mpirun holds no vote, and its ranks' GPUs are not known as they claim.
+    NodeGroup group{.claim = plan_mpirun(situation, request).outcome};
+    request.fabric = fabric;
+    Plan declared = plan_step(situation, request);
+    // The GPUs follow the cores, and the devices follow the GPUs.
+    if (declared.outcome)
+        group.gpus = deal_gpus(situation.inventory.topology, *declared.outcome, wish.gpus_per_task);
+    if (!group.gpus.empty()) {
+        for (size_t r = 0; r < request.ranks.size(); ++r) request.ranks[r].gpus = group.gpus[r];
+        declared = plan_step(situation, request);
+    }
+    group.promised = promised_by(declared, wish.options);
+    group.outcome = std::move(declared.outcome);
+    return group;
+}
+
 class RankLimits {
   public:
-    explicit RankLimits(const StepWish& wish) : wish_(wish) {}
+    explicit RankLimits(const StepWish& wish, std::optional<FabricChoice> fabric = {})
+        : wish_(wish), fabric_(std::move(fabric)) {}
 
     RankLimit of(const StepNode& node) {
         const auto [at, is_new] = known_.try_emplace(node.kind.get());
         const Inventory& inventory = node.kind->inventory;
         if (is_new) {
-            at->second = max_ranks(situation_on(inventory, *node.kind, wish_, true),
-                                   request_on(inventory, wish_, 1, 2));
+            StepRequest request = request_on(inventory, wish_, 1, 2);
+            request.fabric = fabric_;
+            at->second = max_ranks(situation_on(inventory, *node.kind, wish_, true), request);
         }
         return at->second;
     }
@@ -64,6 +133,7 @@ class RankLimits {
 
   private:
     const StepWish& wish_;
+    std::optional<FabricChoice> fabric_;
     std::map<const NodeKind*, RankLimit> known_;
 };
 
@@ -102,7 +172,7 @@ int deal_evenly(std::vector<int>& counts, const std::vector<int>& caps, int tota
 }
 
 Result<> spread_ranks(std::vector<StepNode>& nodes, int total, const StepWish& wish) {
-    RankLimits limits(wish);
+    RankLimits limits(wish, fabric_imposed_by(offers_in(nodes, wish.policy)));
     std::array<std::vector<int>, 3> caps;
     for (const StepNode& node : nodes) {
         const int cores =
@@ -134,9 +204,17 @@ const StepNode& tightest_of(const std::vector<StepNode>& nodes, const StepWish& 
     });
 }
 
-Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
+Result<StepPlan> plan_nodes(const std::vector<StepNode>& nodes, const StepWish& wish) {
     StepPlan plan;
-    RankLimits limits(wish);
+    std::copy_if(nodes.begin(), nodes.end(), std::back_inserter(plan.nodes),
+                 [](const StepNode& node) { return !node.ranks.empty(); });
+    std::optional<FabricChoice> imposed;
+    if (const auto offers = offers_in(plan.nodes, wish.policy); !offers.empty()) {
+        plan.fabric = choose_fabric(offers);
+        plan.fabric_line = fabric_line(offers, *plan.fabric);
+        if (plan.fabric->nodes_differ) imposed = plan.fabric;
+    }
+    RankLimits limits(wish, imposed);
     for (const StepNode& node : nodes) {
         if (std::ssize(node.ranks) > kMaxRanksPerNode) {
             return fail("{} has {} ranks, and Slurm's limit is {}", node.name, node.ranks.size(),
@@ -146,8 +224,6 @@ Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
         plan.max_ranks += limits.with_max_slots(node);
     }
     if (plan.world == 0) return fail("no host has any ranks");
-    std::erase_if(nodes, [](const StepNode& node) { return node.ranks.empty(); });
-    plan.nodes = std::move(nodes);
 
     const int count = static_cast<int>(plan.nodes.size());
     std::map<std::pair<const NodeKind*, size_t>, size_t> group_of;
@@ -162,11 +238,8 @@ Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish) {
                 request_on(inventory, wish, static_cast<int>(node.ranks.size()), count);
             request.world = plan.world;
             const Situation situation = situation_on(inventory, *node.kind, wish, count > 1);
-            const Plan declared = plan_step(situation, request);
-            plan.groups.push_back({.limit = limits.of(node),
-                                   .outcome = declared.outcome,
-                                   .promised = promised_by(declared, wish.options),
-                                   .claim = plan_mpirun(situation, request).outcome});
+            plan.groups.push_back(plan_group(situation, request, wish, imposed));
+            plan.groups.back().limit = limits.of(node);
         }
         plan.groups[at->second].members.push_back(i);
     }

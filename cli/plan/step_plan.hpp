@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/plan/drawing.hpp"
 #include "cli/plan/hostfile.hpp"
 #include "cli/plan/node_kinds.hpp"
 #include "reservation/planner/planner.hpp"
@@ -25,6 +26,7 @@ struct StepWish {
     Policy policy;
     Options options;
     Environment environment;  // The user's own PSM2 settings are input to the planner.
+    std::optional<int> gpus_per_task;
 };
 
 // The answer for the nodes that are of one kind and have as many ranks.
@@ -34,6 +36,7 @@ struct NodeGroup {
     tl::expected<Grant, Refusal> outcome;  // For a declared step.
     int promised = 0;                      // The contexts that it or its job holds, open or not.
     tl::expected<Grant, Refusal> claim;    // For an mpirun with the same ranks.
+    RankGpus gpus;
 };
 
 struct StepPlan {
@@ -41,6 +44,8 @@ struct StepPlan {
     std::vector<NodeGroup> groups;
     int world = 0;
     long long max_ranks = 0;  // Over all the nodes, those that were left without ranks included.
+    std::optional<FabricChoice> fabric;  // Nothing if some node's ports are not known.
+    std::string fabric_line;             // What srun would say of nodes that differ.
 
     bool fits() const;
     bool mpirun_fits() const;
@@ -57,7 +62,7 @@ Result<> spread_ranks(std::vector<StepNode>& nodes, int total, const StepWish& w
 const StepNode& tightest_of(const std::vector<StepNode>& nodes, const StepWish& wish);
 
 // Nodes without ranks are left out of the step.
-Result<StepPlan> plan_nodes(std::vector<StepNode> nodes, const StepWish& wish);
+Result<StepPlan> plan_nodes(const std::vector<StepNode>& nodes, const StepWish& wish);
 
 // The plan's ranks in order, as runs on one node.
 std::vector<Host> runs_of(const StepPlan& plan);

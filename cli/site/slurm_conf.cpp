@@ -108,11 +108,19 @@ bool lists(const ConfValues& settings, const char* key, std::string_view word) {
 }
 
 bool SlurmConf::may_have_node(const ConfValues& partition) const {
-    if (!node || lists(partition, "nodes", "all")) return true;
-    const auto names = expand_hostlist(lookup(partition, "nodes").value_or(""));
-    return names && std::any_of(names->begin(), names->end(), [&](const std::string& name) {
-               return name == node->name || node_sets.contains(name);
-           });
+    return !node || !nodes_in(partition, {node->name}).empty();
+}
+
+std::vector<std::string> SlurmConf::nodes_in(const ConfValues& partition,
+                                             std::vector<std::string> names) const {
+    if (lists(partition, "nodes", "all")) return names;
+    const auto listed = expand_hostlist(lookup(partition, "nodes").value_or(""))
+                            .value_or(std::vector<std::string>{});
+    const std::set<std::string> its(listed.begin(), listed.end());
+    if (std::none_of(node_sets.begin(), node_sets.end(),
+                     [&](const std::string& set) { return its.contains(set); }))
+        std::erase_if(names, [&](const std::string& name) { return !its.contains(name); });
+    return names;
 }
 
 std::optional<std::filesystem::path> slurm_prefix(const Environment& environment) {

@@ -28,6 +28,9 @@ struct SlurmConf {
 
     // False if `node` is certainly not in the partition.
     bool may_have_node(const ConfValues& partition) const;
+    // Those of `names` that may be in the partition.
+    std::vector<std::string> nodes_in(const ConfValues& partition,
+                                      std::vector<std::string> names) const;
 };
 
 // Whether `word` is among a setting's comma-separated ones, in any case.

@@ -52,6 +52,16 @@ SlurmNode slurm_node_from(const ConfValues& settings) {
     return node;
 }
 
+Result<> ping_controller() {
+    std::string said;
+    const auto keep = [&](std::string_view line) {
+        if (!line.starts_with('*')) said = line;
+    };
+    auto pinged = lines_of_program({"scontrol", "ping"}, keep, Errors::read);
+    if (pinged || said.empty()) return pinged;
+    return fail("Slurm's controller does not answer ({})", said);
+}
+
 Result<std::vector<SlurmNode>> ask_for_nodes() {
     std::vector<SlurmNode> nodes;
     const auto add = [&](std::string_view line) {

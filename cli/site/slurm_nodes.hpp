@@ -31,6 +31,9 @@ struct SlurmNode {
 
 SlurmNode slurm_node_from(const ConfValues& settings);
 
+// Fails at once if no controller answers, where any other question would be tried for 10 s.
+Result<> ping_controller();
+
 // These ask the controller, through scontrol.
 Result<std::vector<SlurmNode>> ask_for_nodes();
 Result<std::string> ask_for_default_partition();

@@ -10,7 +10,7 @@ berth - plan, show and check fabric reservations for Slurm job steps
 *berth status* [*--json* | *--brief*]++
 *berth explain* _JOB_[._STEP_] [_LOG_...]++
 *berth report* [*--since* _TIME_] [*--until* _TIME_] [*--all*] [_LOG_...]++
-*berth doctor* [*--quiet*] [*--errors-only*] [*--skip* | *--only* _CHECK_,...]++
+*berth doctor* [*--quiet*] [*--skip* | *--only* _CHECK_,...] [_OPTION_...]++
 *berth inventory*++
 *berth stacks* _JOB_[._STEP_] [*--timeout* _SECONDS_]
 
@@ -42,12 +42,15 @@ Every subcommand takes these options:
 # PLAN
 
 Runs the plugin's planner, with the site's policy, for a declared step in a job
-that has its nodes to itself. It draws each kind of node, and states what is
-promised there, what an mpirun with the same ranks would claim, the most ranks
+that has its nodes to itself. It draws each kind of node, with the ranks of its
+cores, GPUs and devices, and names nodes that lack the others' fabric. It states
+what is promised, what an mpirun with the same ranks would claim, the most ranks
 that fit and what limits them. It ends with all that it assumed.
 
 An mpirun may put more than *max_share* ranks on a context, so it can fit where
 the step does not. The exit status goes by the step.
+
+While Slurm's controller is down, it plans from _berth-nodes.json_.
 
 *-n*, *--ranks* _N_
 	Ranks in all. They are spread evenly, up to one for each core and then up to
@@ -73,6 +76,10 @@ the step does not. The exit status goes by the step.
 
 *--contexts* _N_, *--hfis* _N_, *--qps* _N_
 	Each HFI's contexts, each node's HFIs, and each device's queue pairs.
+
+*--gpus-per-task* _N_
+	Take each rank to have the _N_ GPUs nearest to its cores. The default is 1, or
+	0 where the ranks outnumber the GPUs and some socket has none.
 
 *-p*, *--partition* _NAME_
 	Plan for this partition, in place of the default one.
@@ -130,6 +137,13 @@ Checks this node and its configuration, and gives a fix for each problem. It
 opens no device and asks nothing of the controller. As root it also rewrites the
 metrics file.
 
+It also compares the nodes in _berth-nodes.json_, and names any with fewer
+contexts or live ports than most, a slower link, another subnet or another name
+for a device. It names an interface that has the same address on several nodes.
+
+*--inventory* _FILE_
+	Compare the nodes in _FILE_.
+
 *-q*, *--quiet*
 	Print only warnings and errors.
 
@@ -139,12 +153,12 @@ metrics file.
 *--skip* _CHECK_,..., *--only* _CHECK_,...
 	Leave out these, or all but these: *plugstack*, *policy*, *plugin*, *hook*,
 	*devices*, *contexts*, *gres*, *preempt*, *oversubscribe*, *ports*,
-	*controller*, *memlock*, *ledger*, *log* and *metrics*.
+	*controller*, *memlock*, *ledger*, *log*, *metrics*, *nodes* and *addresses*.
 
 # INVENTORY
 
-Prints this node's cores, devices and network addresses as one line of JSON, for
-*plan*.
+Prints this node's cores, GPUs, devices and network addresses as one line of JSON,
+for *plan* and *doctor*.
 
 # STACKS
 

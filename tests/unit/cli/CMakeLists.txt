@@ -1,4 +1,5 @@
 berth_unit_test(cli
-  SOURCES doctor_test.cpp hostfile_test.cpp log_test.cpp node_names_test.cpp plan_test.cpp
+  SOURCES cluster_checks_test.cpp doctor_test.cpp hostfile_test.cpp log_test.cpp
+          node_names_test.cpp plan_test.cpp
           site_test.cpp status_test.cpp
   LIBRARIES berth_cli)

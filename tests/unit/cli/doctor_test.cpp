@@ -29,7 +29,7 @@ class Doctor : public testing::Test {
 
     ScratchFolder folder;
     Site site{.node = "n0"};
-    Fabric fabric{.devices = {hfi_with(6)}, .cores = 16};
+    LocalNode fabric{.devices = {hfi_with(6)}, .cores = 16};
 };
 
 TEST_F(Doctor, GivesTheLinesThatMendTooFewContexts) {

@@ -25,7 +25,7 @@ class Plans : public testing::Test {
 
     StepPlan spread(std::vector<StepNode> nodes, int total) {
         EXPECT_EQ(error_of(spread_ranks(nodes, total, wish)), "no error");
-        return plan_nodes(std::move(nodes), wish).value();
+        return plan_nodes(nodes, wish).value();
     }
 
     StepWish wish;
