@@ -13,7 +13,7 @@
 namespace berth::spank {
 
 // A plugin that was loaded before an upgrade may start the new keeper, which then steps aside.
-inline constexpr int kKeeperProtocol = 2;
+inline constexpr int kKeeperProtocol = 3;
 
 enum Type : uint16_t {
     kStep = 1,    // StepFacts. It comes first.
@@ -47,11 +47,12 @@ struct StepFacts {
     int local_tasks = 0;
     int cpus_per_task = 1;
     std::string command;
-    Environment options;  // By name, without the dashes.
+    std::vector<std::string> arguments;  // The command, with its name.
+    Environment options;                 // By name, without the dashes.
     Environment environment;
 
     BERTH_FIELDS(protocol, policy, node, job, step, uid, gid, groups, job_cores, step_cores, nodes,
-                 node_index, local_tasks, cpus_per_task, command, options, environment)
+                 node_index, local_tasks, cpus_per_task, command, arguments, options, environment)
 };
 
 struct Hello {
@@ -63,8 +64,9 @@ struct Hello {
     std::vector<int> mask;
     std::vector<int> gpus;
     std::optional<uint64_t> locked_memory;
+    std::string folder;  // Where the task starts.
 
-    BERTH_FIELDS(local_index, rank, member, pid, group, mask, gpus, locked_memory)
+    BERTH_FIELDS(local_index, rank, member, pid, group, mask, gpus, locked_memory, folder)
 };
 
 struct Start {

@@ -4,6 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <filesystem>
+
 #include "common/affinity.hpp"
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
@@ -63,6 +65,8 @@ Hello introduce(const slurm::Handle& slurm, const Environment& environment) {
                 .group = ::getpgrp(),
                 .mask = own_cpus(),
                 .gpus = task_gpus(environment)};
+    std::error_code gone;
+    hello.folder = std::filesystem::current_path(gone);
     rlimit locked{};
     ::getrlimit(RLIMIT_MEMLOCK, &locked);
     // Slurm applies the submitter's limit later, and may raise the soft limit up to the hard one.

@@ -51,9 +51,12 @@ struct Serve {
     std::string scratch;  // The agent makes it. Whichever of the two is left removes it.
     std::string topology_path;
     Environment environment;
+    std::vector<std::string> arguments;
+    std::string folder;
 
     BERTH_FIELDS(job, step, step_name, member, members, node, appnum, world_size, universe_size,
-                 ranks, grant_path, first_port, last_port, scratch, topology_path, environment)
+                 ranks, grant_path, first_port, last_port, scratch, topology_path, environment,
+                 arguments, folder)
 };
 
 struct Attach {

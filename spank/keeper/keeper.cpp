@@ -293,7 +293,9 @@ Result<> Keeper::start_pmi(const Verdict& verdict) {
                        .last_port = step_.invitation.last_port,
                        .scratch = scratch_,
                        .topology_path = has_topology.value_or(false) ? topology : "",
-                       .environment = facts.environment};
+                       .environment = facts.environment,
+                       .arguments = facts.arguments,
+                       .folder = tasks_[0].folder};
     for (size_t i = 0; i < tasks_.size(); ++i) {
         serve.ranks.push_back({verdict.grant ? verdict.grant->ranks[i]
                                              : RankGrant{.rank = tasks_[i].rank,

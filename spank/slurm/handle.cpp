@@ -134,6 +134,7 @@ std::optional<spank::StepFacts> Handle::step_facts() const {
                             .local_tasks = count_item(handle_, S_JOB_LOCAL_TASK_COUNT),
                             .cpus_per_task = count_item(handle_, S_STEP_CPUS_PER_TASK),
                             .command = step.command.empty() ? "" : step.command[0],
+                            .arguments = step.command,
                             .environment = environment()};
 }
 
