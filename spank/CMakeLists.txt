@@ -11,7 +11,7 @@ set(helpers_dir ${CMAKE_INSTALL_FULL_LIBEXECDIR}/berth)
 file(RELATIVE_PATH plugin_to_helpers ${plugin_dir} ${helpers_dir})
 
 # What the plugin and its helper programs have in common.
-add_library(berth_spank STATIC invitation.cpp programs.cpp slurm_text.cpp)
+add_library(berth_spank STATIC invitation.cpp library_files.cpp programs.cpp slurm_text.cpp)
 target_link_libraries(berth_spank PUBLIC berth_planner berth_vote ${CMAKE_DL_LIBS})
 target_compile_definitions(berth_spank PRIVATE
   BERTH_HELPERS="${helpers_dir}" BERTH_PLUGIN_TO_HELPERS="${plugin_to_helpers}")

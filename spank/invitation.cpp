@@ -38,6 +38,17 @@ bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environme
            (type && type != lookup(environment, kStepMpiTypeVariable));
 }
 
+bool names_interfaces(const std::vector<std::string>& mpirun_arguments) {
+    return std::any_of(mpirun_arguments.begin(), mpirun_arguments.end(), [](std::string_view word) {
+        const auto has = [&](const char* part) { return word.find(part) != std::string_view::npos; };
+        if (has("btl_tcp_if_") || has("mca_base_param_file") || has("mca_base_envar_file")) return true;
+        if (!word.starts_with('-')) return false;
+        word.remove_prefix(word.starts_with("--") ? 2 : 1);
+        word = word.substr(0, word.find('='));
+        return word == "tune" || word == "am" || word == "app";
+    });
+}
+
 SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environment& environment) {
     const auto chooses_masks = [](std::string_view value) {
         return !value.empty() && value != "v" && value != "verbose" && value != "q" &&
@@ -67,8 +78,10 @@ SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environmen
 }
 
 Environment to_environment(const Invitation& invitation) {
-    return {{kInvitationVariable, to_hex(invitation)},
+    Environment variables{{kInvitationVariable, to_hex(invitation)},
             {kExtrasVariable, to_hex(invitation.extras)}};
+    if (invitation.mpirun_names_interfaces) variables[kInterfacesVariable] = "1";
+    return variables;
 }
 
 Invitation invitation_in(const Environment& environment) {
@@ -81,6 +94,7 @@ Invitation invitation_in(const Environment& environment) {
     invitation->extras =
         from_hex<InvitationExtras>(lookup(environment, kExtrasVariable).value_or(""))
             .value_or(InvitationExtras{.chose_mpi_type = true});
+    invitation->mpirun_names_interfaces = environment.contains(kInterfacesVariable);
     return *invitation;
 }
 
@@ -99,6 +113,7 @@ Environment users_environment(Environment environment) {
     }
     environment.erase(kInvitationVariable);
     environment.erase(kExtrasVariable);
+    environment.erase(kInterfacesVariable);
     if (invitation.set_step_gres) environment.erase("SLURM_STEP_GRES");
     return environment;
 }

@@ -33,8 +33,9 @@ inline int64_t now_ms() {
     return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
 }
 
-// These travel in a variable of their own, so that an srun and a node can differ in having them.
+// These travel in variables of their own, so that an srun and a node can differ in having them.
 inline constexpr const char* kExtrasVariable = "SLURM_BERTH_EXTRAS";
+inline constexpr const char* kInterfacesVariable = "SLURM_BERTH_MPIRUN_NAMES_INTERFACES";
 
 struct InvitationExtras {
     // Unix time. An srun that sends none awaits the votes of every step that may be parallel.
@@ -52,6 +53,9 @@ inline constexpr const char* kStepMpiTypeVariable = "BERTH_STEP_MPI_TYPE";
 
 bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environment& environment);
 
+// Whether Open MPI's mpirun is given a list of TCP interfaces, or a file that may hold one.
+bool names_interfaces(const std::vector<std::string>& mpirun_arguments);
+
 struct Invitation {
     int protocol = vote::kProtocol;
     uint16_t port = 0;  // 0: srun awaits no vote, or could not listen, and `problem` says why.
@@ -67,6 +71,7 @@ struct Invitation {
     bool set_step_gres = false;
     SrunFlags flags;
     InvitationExtras extras;
+    bool mpirun_names_interfaces = false;  // srun starts the daemons of one that does, or may.
 
     BERTH_FIELDS(protocol, port, problem, secret, job_key, first_port, last_port, own_allocation,
                  expects_votes, set_step_gres, flags)

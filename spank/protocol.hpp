@@ -74,12 +74,13 @@ struct Start {
     std::vector<std::string> say;
     Environment set;
     std::vector<std::string> unset;
+    Environment advice;  // To be set too, unless a library's own files have made the choice.
     std::vector<int> cpus;  // Empty: the mask stays.
     bool pmi = false;       // The agent speaks next, on the same socket.
     bool hides_slurms_pmi = false;
     std::string hook;  // The folder of the claim hook. Empty: the task gets none.
 
-    BERTH_FIELDS(exit_code, say, set, unset, cpus, pmi, hides_slurms_pmi, hook)
+    BERTH_FIELDS(exit_code, say, set, unset, advice, cpus, pmi, hides_slurms_pmi, hook)
 };
 
 // No task waits longer than this, whatever happens. srun gives up on a launch after 600 s.

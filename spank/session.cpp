@@ -68,6 +68,12 @@ void Session::greet(LinkPtr link) {
 void Session::hear(Link* link, Message message) {
     Caller& caller = callers_.at(link);
     if (message.type == vote::kBallot) return hear_ballot(caller, message.body);
+    if (message.type == vote::kOffers) {
+        // A node whose offers cannot be read counts as one that has made none.
+        auto offers = decode<Offers>(message.body);
+        if (offers && offers->size() <= kMaxOffers) caller.offers = std::move(*offers);
+        return;
+    }
     if (!caller.member) return;
     if (message.type == vote::kReady) {
         apply(tally_->ready(*caller.member, decode<int>(message.body).value_or(-1)));
@@ -79,6 +85,7 @@ void Session::hear(Link* link, Message message) {
 void Session::hear_ballot(Caller& caller, std::string_view body) {
     auto ballot = decode<vote::Ballot>(body);
     const int member = ballot ? ballot->member : -1;
+    if (ballot) ballot->offers = caller.offers;
     const bool is_first = !caller.member;
     if (ballot && (is_first ? members_.contains(member) : member != caller.member)) {
         ballot = fail("two nodes vote as member {}", member);
@@ -89,7 +96,7 @@ void Session::hear_ballot(Caller& caller, std::string_view body) {
     caller.member = member;
     members_[member] = caller.link;
     if (is_first && !effects->order && tally_->standing_order()) {
-        caller.link->send(vote::kOrder, encode(*tally_->standing_order()));
+        caller.link->send(vote::kOrder, vote::encode_order(*tally_->standing_order()));
     }
     apply(*effects);
 }
@@ -114,7 +121,7 @@ void Session::apply(const vote::Effects& effects) {
             Timer(*loop_, delay, [this, which = alarm] { apply(tally_->alarm(which)); });
     }
     if (!effects.order) return;
-    const std::string order = encode(*effects.order);
+    const std::string order = vote::encode_order(*effects.order);
     for (const auto& [member, link] : members_) {
         if (link) link->send(vote::kOrder, order);
     }

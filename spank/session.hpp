@@ -31,7 +31,8 @@ class Session {
   private:
     struct Caller {
         LinkPtr link;
-        std::optional<int> member;  // Known from its first ballot.
+        std::optional<int> member;
+        std::optional<Offers> offers;  // Known from its first ballot.
     };
 
     Session(std::unique_ptr<Loop> loop, const Secret& secret)

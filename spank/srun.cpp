@@ -39,8 +39,8 @@ Srun& srun() {
     return state;
 }
 
-std::vector<std::string> command_line() {
-    const std::string line = read_file("/proc/self/cmdline", 8 << 20).value_or("");
+std::vector<std::string> command_line(const std::string& process = "/proc/self/") {
+    const std::string line = read_file(process + "cmdline", 8 << 20).value_or("");
     std::vector<std::string> words;
     for (size_t at = 0; at < line.size(); at += words.back().size() + 1)
         words.emplace_back(&line[at]);
@@ -54,15 +54,19 @@ std::vector<std::string> srun_arguments() {
     return words;
 }
 
-// Whether srun's parent is an mpirun that was itself started without SLURM_OVERLAP.
-bool launcher_set_overlap() {
+// Its folder in /proc, if srun's parent is one.
+std::optional<std::string> parent_mpirun() {
+    std::string parent = fmt::format("/proc/{}/", ::getppid());
+    if (!is_part_of_mpirun(trim(read_file(parent + "comm", 64).value_or("")))) return std::nullopt;
+    return parent;
+}
+
+// Whether `mpirun` was itself started without SLURM_OVERLAP.
+bool launcher_set_overlap(const std::string& mpirun) {
     constexpr size_t kMostEnvironmentBytes = 16 << 20;
-    const std::string parent = fmt::format("/proc/{}/", ::getppid());
-    if (!srun().first_environment.contains("SLURM_OVERLAP") ||
-        !is_part_of_mpirun(trim(read_file(parent + "comm", 64).value_or(""))))
-        return false;
+    if (!srun().first_environment.contains("SLURM_OVERLAP")) return false;
     const std::string variables =
-        '\0' + read_file(parent + "environ", kMostEnvironmentBytes).value_or("");
+        '\0' + read_file(mpirun + "environ", kMostEnvironmentBytes).value_or("");
     return variables.find('\0' + std::string("SLURM_OVERLAP=")) == std::string::npos;
 }
 
@@ -177,13 +181,15 @@ Result<> prepare_launch() {
         invitation.flags = srun_flags(srun_arguments(), self.first_environment);
         invitation.own_allocation = invitation.flags.job == 0;
         if (invitation.own_allocation) refuse_impossible_quota(*options);
+        const auto mpirun = parent_mpirun();
+        invitation.mpirun_names_interfaces = mpirun && names_interfaces(command_line(*mpirun));
         invitation.extras = {
             .started_ms = now_ms(),
             .chose_mpi_type = chooses_mpi_type(srun_arguments(), self.first_environment),
             .job_tasks =
                 task_counts(lookup(self.first_environment, "SLURM_TASKS_PER_NODE").value_or(""))
                     .most,
-            .launcher_set_overlap = launcher_set_overlap()};
+            .launcher_set_overlap = mpirun && launcher_set_overlap(*mpirun)};
         invitation.set_step_gres = free_steps_from_gres(policy_here(), invitation.flags.job);
         if (const auto key = Secret::generate()) {
             invitation.job_key = key->hex().substr(0, 32);

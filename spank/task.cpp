@@ -7,14 +7,17 @@
 #include <filesystem>
 
 #include "common/affinity.hpp"
+#include "common/io_thread.hpp"
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
+#include "reservation/environment/networks.hpp"
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
+#include "spank/library_files.hpp"
 #include "spank/say.hpp"
 #include "spank/settings.hpp"
 #include "spank/slurm_text.hpp"
@@ -28,6 +31,8 @@ using Clock = std::chrono::steady_clock;
 
 // Well above the keeper's slowest silent stretch: a node's first probe, and the controller.
 constexpr std::chrono::seconds kKeeperTimeout{30};
+// A home or a software folder may be on a file system that hangs.
+constexpr std::chrono::seconds kFilesTimeout{15};
 
 // Sends a packet to the keeper with a new socket, and returns this end for the answers.
 Result<Fd> ask_keeper(uint16_t type, std::string_view body) {
@@ -104,6 +109,15 @@ void hide_slurms_pmi(Environment& user) {
     });
 }
 
+// If the files cannot be read in time, they may have made the choice.
+Environment yielding_to_files(const Environment& advice, const Environment& user) {
+    if (!may_yield_to_files(advice)) return advice;
+    const auto settings = IoThread("the libraries' files", kFilesTimeout).call([user] {
+        return Result<Environment>(settings_in_files(user));
+    });
+    return yielding_to(settings ? *settings : advice, advice, Source::files);
+}
+
 Result<> join_pmi(const Fd& socket, Edits& edits) {
     const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
@@ -156,6 +170,7 @@ void admit_task(const slurm::Handle& slurm) {
     Environment user = users_environment(given);
     if (start.hides_slurms_pmi) hide_slurms_pmi(user);
     Edits edits{std::move(start.set), std::move(start.unset)};
+    for (const auto& [name, value] : yielding_to_files(start.advice, user)) edits.set[name] = value;
     if (const Invitation invitation = invitation_in(given); carries_key(given, invitation)) {
         for (const auto& [name, value] : key_variables(invitation.job_key)) {
             if (!user.contains(name)) edits.set[name] = value;

@@ -3,12 +3,17 @@
 // In each round every member tries to reserve and sends a Ballot. If some are busy, srun orders
 // all to release, since a step that waits holds nothing. Once each busy member has said that it is
 // ready, another round follows.
+//
+// A member first plans on its own best fabric, and sends its Offers ahead of its first ballot. Only
+// if that is not what all have in common does srun call a second round, and name the fabric. An srun
+// of an earlier release ignores offers, and a node of one makes none and so is never named a fabric.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "common/codec.hpp"
+#include "reservation/planner/fabric.hpp"
 
 namespace berth::vote {
 
@@ -20,7 +25,7 @@ inline constexpr int kMaxMembers = 1 << 20;
 inline constexpr int kExitBusy = 75;   // EX_TEMPFAIL
 inline constexpr int kExitNever = 69;  // EX_UNAVAILABLE
 
-enum Type : uint16_t { kBallot = 1, kReady, kOrder };
+enum Type : uint16_t { kBallot = 1, kReady, kOrder, kOffers };
 
 enum class Answer : uint8_t {
     yes,
@@ -50,6 +55,8 @@ struct Ballot {
     int max_ranks = 0;
     std::vector<std::string> notes;
 
+    std::optional<Offers> offers;  // They travel apart.
+
     BERTH_FIELDS(member, members, component, node, node_list, round, wait_seconds, fail_closed, pmi,
                  answer, reason, options, for_admin, max_ranks, notes)
 };
@@ -75,8 +82,22 @@ struct Order {
     int universe_size = 0;
     std::vector<int> components;  // The first member of each.
 
+    std::optional<FabricChoice> fabric;  // With `retry`. It follows the rest, if there is one.
+
     BERTH_FIELDS(command, round, seconds, exit_code, fault, message, step_name, universe_size,
                  components)
 };
+
+inline std::string encode_order(const Order& order) {
+    return order.fabric ? encode(order, *order.fabric) : encode(order);
+}
+
+inline Result<Order> decode_order(std::string_view bytes) {
+    Reader reader(bytes);
+    auto order = reader.get<Order>();
+    if (!reader.rest().empty()) order.fabric = reader.get<FabricChoice>();
+    if (!reader.ok() || !reader.rest().empty()) return fail("an order of {} bytes is damaged", bytes.size());
+    return order;
+}
 
 }  // namespace berth::vote

@@ -179,7 +179,29 @@ std::string Tally::fault_account() const {
     return "";
 }
 
+// The fabric that all must turn to, if some have planned on another.
+std::optional<FabricChoice> Tally::compare_fabrics() {
+    if (has_compared_fabrics_ || stage_ != Stage::voting || std::ssize(seats_) < members_)
+        return std::nullopt;
+    has_compared_fabrics_ = true;
+    std::vector<NodeOffers> nodes;
+    for (const auto& [index, member] : seats_) {
+        if (member.gone || !member.ballot.offers) return std::nullopt;
+        nodes.push_back({member.ballot.node, *member.ballot.offers});
+    }
+    FabricChoice choice = choose_fabric(nodes);
+    if (const std::string line = fabric_line(nodes, choice); !line.empty())
+        fabric_line_ = fmt::format("step {}: {}", setup_.step_name, line);
+    return choice.nodes_differ ? std::optional(std::move(choice)) : std::nullopt;
+}
+
 Effects Tally::count() {
+    // First, as a node may be short only of a fabric that the step will not use.
+    if (auto fabric = compare_fabrics()) {
+        Effects effects = start_round();
+        effects.order->fabric = std::move(fabric);
+        return effects;
+    }
     if (const auto never = answering(Answer::never); !never.empty()) {
         return conclude(Command::refuse, kExitNever, refusal_lines(setup_, never, members_, 0));
     }
@@ -232,7 +254,8 @@ Effects Tally::start_round() {
 
 Effects Tally::admit() {
     Effects effects = conclude(Command::admit, 0, {});
-    effects.say = admission_lines(setup_, answering(Answer::yes));
+    for (std::string& line : admission_lines(setup_, answering(Answer::yes)))
+        effects.say.push_back(std::move(line));
     return with_layout(std::move(effects));
 }
 
@@ -258,6 +281,7 @@ Effects Tally::conclude(Command command, int exit_code, std::vector<std::string>
     stage_ = Stage::decided;
     standing_ = Order{
         .command = command, .round = round_, .exit_code = exit_code, .message = join(lines, " ")};
+    if (!fabric_line_.empty()) lines.insert(lines.begin(), fabric_line_);
     const bool all_hear = std::ssize(seats_) == members_ &&
                           std::none_of(seats_.begin(), seats_.end(),
                                        [](const auto& seat) { return seat.second.gone; });

@@ -68,6 +68,7 @@ class Tally {
 
     void stop_awaiting(Member& member);
     Effects count();
+    std::optional<FabricChoice> compare_fabrics();
     Effects start_round();
     Effects wait_for(const std::vector<const Ballot*>& busy);
     Effects look_for_late_nodes();
@@ -95,6 +96,8 @@ class Tally {
     bool has_waited_ = false;
     bool wait_is_over_ = false;
     std::string cut_short_;  // Why the wait ended before its time.
+    bool has_compared_fabrics_ = false;
+    std::string fabric_line_;
     std::optional<Order> standing_;
 };
 

@@ -67,6 +67,21 @@ bool is_closed_bridge(const std::string& folder, const std::string& name) {
 
 }  // namespace
 
+bool Interface::reaches(const std::string& host) const {
+    const int family = address.find(':') == std::string::npos ? AF_INET : AF_INET6;
+    std::array<uint8_t, sizeof(in6_addr)> ours{};
+    std::array<uint8_t, sizeof(in6_addr)> theirs{};
+    const auto length = parse_number<size_t>(network.substr(network.find('/') + 1));
+    if (!length || *length > 8 * ours.size() || ::inet_pton(family, address.c_str(), ours.data()) != 1 ||
+        ::inet_pton(family, host.c_str(), theirs.data()) != 1) {
+        return false;
+    }
+    for (size_t bit = 0; bit < *length; ++bit) {
+        if (((ours[bit / 8] ^ theirs[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
+    }
+    return true;
+}
+
 std::vector<Interface> read_interfaces() {
     ifaddrs* first = nullptr;
     if (::getifaddrs(&first) != 0) return {};

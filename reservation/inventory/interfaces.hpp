@@ -15,6 +15,9 @@ struct Interface {
     // or virtual machines, or the link to the node's own management controller.
     bool host_only = false;
     int mbps = 0;  // 0: not known.
+
+    // Whether `host` is an address on its network.
+    bool reaches(const std::string& host) const;
 };
 
 // Those that are up, but for loopback, each with its first IPv4 address or else a global IPv6 one.

@@ -207,6 +207,12 @@ FabricChoice choose_fabric(const std::vector<NodeOffers>& nodes) {
         kinds.size() > 1 && std::any_of(kinds.begin(), kinds.end(), [&](const Offers* offers) {
             return use_under(shared_by({offers}), *offers) != use_under(choice.shared, *offers);
         });
+    const auto has_hfi = [](const Offers* offers) {
+        return std::any_of(offers->begin(), offers->end(),
+                           [](const Offer& offer) { return offer.fabric.link_layer == kOmniPath; });
+    };
+    choice.strands_hfis =
+        choice.omni_path() == nullptr && std::any_of(kinds.begin(), kinds.end(), has_hfi);
     return choice;
 }
 

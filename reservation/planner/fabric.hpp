@@ -44,13 +44,14 @@ struct SharedFabric {
 struct FabricChoice {
     std::vector<SharedFabric> shared;  // All that every node has. The first is the step's.
     bool nodes_differ = false;  // Some node would have chosen other ports, had it been alone.
+    bool strands_hfis = false;  // Some nodes have Omni-Path, and cannot reach all on it.
 
     const SharedFabric* omni_path() const;
     // Some nodes have a fabric, but none is on all.
     bool falls_back_to_tcp() const { return nodes_differ && shared.empty(); }
 
     bool operator==(const FabricChoice&) const = default;
-    BERTH_FIELDS(shared, nodes_differ)
+    BERTH_FIELDS(shared, nodes_differ, strands_hfis)
 };
 
 struct NodeOffers {

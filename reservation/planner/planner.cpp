@@ -27,7 +27,7 @@ bool may_use_shared_memory(const StepRequest& request) {
 }
 
 bool is_kept_off_hfi(const StepRequest& request) {
-    const bool some_node_has_none = request.fabric && request.fabric->omni_path() == nullptr;
+    const bool some_node_has_none = request.fabric && request.fabric->strands_hfis;
     return request.asking == Asking::grant && !request.options.sizes_contexts() &&
            (some_node_has_none || keeps_off_hfi(request.environment));
 }

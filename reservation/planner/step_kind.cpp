@@ -21,11 +21,15 @@ bool is_hydra_proxy(std::string_view program) {
     return is_one_of(program, {"hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"});
 }
 
+bool is_open_mpi_daemon(std::string_view program) {
+    return is_one_of(program, {"orted", "prted"});
+}
+
 bool is_part_of_mpirun(std::string_view program) {
-    return is_hydra_proxy(program) ||
+    return is_hydra_proxy(program) || is_open_mpi_daemon(program) ||
            is_one_of(program, {"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.mpich",
                                "mpiexec.mpich", "mpirun.openmpi", "mpiexec.openmpi", "orterun",
-                               "orted", "prterun", "prte", "prted"});
+                               "prterun", "prte"});
 }
 
 bool may_start_ranks(const StepShape& shape) {

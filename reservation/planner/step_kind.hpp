@@ -22,6 +22,7 @@ struct StepShape {
 // Whether `program`, a path or the kernel's short name for a process, is an mpirun or its daemon.
 bool is_part_of_mpirun(std::string_view program);
 bool is_hydra_proxy(std::string_view program);
+bool is_open_mpi_daemon(std::string_view program);
 
 // Whether the step is a script, a shell or a part of mpirun. Its tasks are then no ranks, but may
 // start some.

@@ -25,6 +25,7 @@ struct StoredNode {
     std::vector<Device> devices;
     std::string stamp;
     std::optional<NodeFacts> facts;  // If they still hold.
+    std::vector<Interface> interfaces;
 };
 
 Result<StoredNode> read_node(const std::string& state_dir, IoThread& state) {
@@ -35,6 +36,7 @@ Result<StoredNode> read_node(const std::string& state_dir, IoThread& state) {
         auto facts = read_regular_file(node_facts_path(state_dir), kMaxFactsBytes)
                          .and_then(parse_node_facts);
         if (facts && facts->stamp == node.stamp) node.facts = std::move(*facts);
+        node.interfaces = describe_interfaces(read_interfaces());
         return node;
     });
 }
@@ -70,6 +72,7 @@ Result<> find_inventory(Step& step, IoThread& state) {
     if (asks) ask_for_cores(step, *facts);
     if (asks || !node->facts) keep(state, node_facts_path(state_dir), to_json(*facts));
     step.inventory = make_inventory(step.facts.node, std::move(node->devices), *facts);
+    step.interfaces = std::move(node->interfaces);
     return {};
 }
 

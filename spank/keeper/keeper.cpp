@@ -1,10 +1,13 @@
 #include "spank/keeper/keeper.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <random>
 
+#include "common/file.hpp"
 #include "common/local_socket.hpp"
 #include "common/text.hpp"
 #include "reservation/inventory/node_facts.hpp"
@@ -43,7 +46,7 @@ Result<> Keeper::run() {
         };
         voter_.emplace(
             loop_, step_, books_, room_, booking_,
-            Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); }});
+            Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); }, [this](const FabricChoice& fabric) { step_.fabric = fabric; }});
         contain_agent();
     }
     if (!step_.policy_errors.empty()) {
@@ -177,9 +180,26 @@ spank::Start Keeper::start_without_grant(int task) {
     }
     spank::Start start = launcher_start(step_, *capped_, task);
     if (is_first) claims_.set_exported(start.set);
+    NetworkAdvice advice = network_advice(step_, nullptr, task);
+    if (is_first) write_library_files(advice);
+    start.advice = std::move(advice.variables);
     // One that was declared runs unmanaged, and has been told.
     if (is_first && !step_.declared) start.say = launcher_lines(step_, *capped_, tasks_[task]);
     return start;
+}
+
+// A library passes over a file that is not there.
+void Keeper::write_library_files(const NetworkAdvice& advice) {
+    if (advice.files.empty()) return;
+    const auto written = state_.call([advice]() -> Result<> {
+        if (::mkdir(advice.folder.c_str(), 0755) != 0 && errno != EEXIST)
+            return fail_errno("cannot make {}", advice.folder);
+        for (const auto& [name, text] : advice.files) {
+            if (auto file = replace_file(advice.folder + "/" + name, text, 0644); !file) return file;
+        }
+        return {};
+    });
+    warn_on_failure(written, fmt::format("step {} is not kept off bad ports", step_.name()));
 }
 
 void Keeper::all_have_arrived() {

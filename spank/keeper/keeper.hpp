@@ -4,6 +4,7 @@
 
 #include "rendezvous/vote/agent_protocol.hpp"
 
+#include "reservation/environment/networks.hpp"
 #include "spank/keeper/claim_server.hpp"
 #include "spank/keeper/gate.hpp"
 #include "spank/keeper/node_books.hpp"
@@ -26,6 +27,7 @@ class Keeper {
     void greet(spank::Hello task, Fd socket);
     void prepare_tasks(const spank::Hello& first);
     spank::Start start_without_grant(int task);
+    void write_library_files(const NetworkAdvice& advice);
     void all_have_arrived();
     void carry_out(const Verdict& verdict);
     void start_ranks(const Verdict& verdict);

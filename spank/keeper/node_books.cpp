@@ -24,6 +24,12 @@ void update_devices(std::vector<Device>& known, const std::vector<Device>& now, 
         if (device.active) device.contexts = found->contexts;
         // Under `observe` the jobs take what they like, which they would not have under Berth.
         device.free = found == now.end() || mode == Mode::observe ? device.contexts : found->free;
+        if (found == now.end() || found->ports.size() != device.ports.size()) continue;
+        for (size_t i = 0; i < device.ports.size(); ++i) {
+            Port& port = device.ports[i];
+            port.active = found->ports[i].active;
+            port.free = mode == Mode::observe ? port.contexts : found->ports[i].free;
+        }
     }
 }
 

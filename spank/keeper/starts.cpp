@@ -22,7 +22,39 @@ Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
                             step.facts.environment);
 }
 
+Audience audience_of(const Step& step) {
+    const std::string& command = step.shape.command;
+    if (!may_start_ranks(step.shape) || !step.job.several_nodes || is_hydra_proxy(command))
+        return Audience::ranks;
+    return is_open_mpi_daemon(command) ? Audience::open_mpi_daemon : Audience::launcher;
+}
+
 }  // namespace
+
+NetworkAdvice network_advice(const Step& step, const RankGrant* grant, int index) {
+    if (step.fault) return {};
+    const Audience audience = audience_of(step);
+    const Environment& user = step.facts.environment;
+    // mpirun's own node is not told, as its command line is still to come. One node with such an
+    // address does no harm.
+    const bool may_tell_open_mpi = audience == Audience::open_mpi_daemon
+                                       ? !step.invitation.mpirun_names_interfaces
+                                       : !may_start_ranks(step.shape) && (step.shape.has_mpi_type || step.pmi);
+    NetworkAdvice advice = advise_networks(
+        {.inventory = step.inventory,
+         .policy = step.policy,
+         .interfaces = step.interfaces,
+         .fabric = step.fabric,
+         .audience = audience,
+         .several_nodes = may_start_ranks(step.shape) ? step.job.several_nodes : step.shape.nodes > 1,
+         .may_tell_open_mpi = may_tell_open_mpi,
+         .srun_address = lookup(user, "SLURM_SRUN_COMM_HOST").value_or(""),
+         .has_contexts = step.options.sizes_contexts()},
+        grant, index);
+    advice.variables = yielding_to(user, std::move(advice.variables));
+    advice.rails = yielding_to(user, std::move(advice.rails));
+    return advice;
+}
 
 spank::Start launcher_start(const Step& step, const Booking::Capped& capped, int index) {
     Edits edits = exports_of(step, capped.cap, index).edits;
@@ -44,7 +76,7 @@ std::vector<std::string> launcher_lines(const Step& step, const Booking::Capped&
                                     step.options.quota.value_or(0), count_of(cap.quota, "context"),
                                     node));
     }
-    if (step.facts.step == kBatchStep && step.job.several_nodes) {
+    if (step.facts.step == kBatchStep) {
         StepRequest request = unbound_request(step, 1);
         request.locked_memory = task.locked_memory;
         if (const auto shortage = locked_memory_shortage(step.inventory, request))
@@ -80,10 +112,13 @@ Decision launcher_decision(const Step& step, const Booking::Capped& capped) {
 
 spank::Start rank_start(const Step& step, const Grant& grant, const spank::Hello& task) {
     auto [set, unset] = rank_exports(grant, task.local_index, step.facts.environment).edits;
-    const std::vector<int>& cpus = grant.ranks[task.local_index].cpus;
+    const RankGrant& rank = grant.ranks[task.local_index];
+    NetworkAdvice advice = network_advice(step, &rank, task.local_index);
+    set.merge(advice.rails);
     return {.set = std::move(set),
             .unset = std::move(unset),
-            .cpus = grant.binds && cpus != task.mask ? cpus : std::vector<int>{}};
+            .advice = std::move(advice.variables),
+            .cpus = grant.binds && rank.cpus != task.mask ? rank.cpus : std::vector<int>{}};
 }
 
 }  // namespace berth::keeper

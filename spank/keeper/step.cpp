@@ -98,6 +98,7 @@ StepRequest unbound_request(const Step& step, int ranks) {
     if (request.cores.empty()) request.cores = cores_in(step.facts.job_cores);
     request.own_allocation = step.invitation.own_allocation;
     request.environment = step.facts.environment;
+    request.fabric = step.fabric;
     request.queued_ms = step.queued_ms;
     request.ranks_elsewhere = step.most_tasks;
     return request;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/subprocess.hpp"
+#include "reservation/inventory/interfaces.hpp"
 #include "reservation/planner/planner.hpp"
 #include "reservation/planner/step_kind.hpp"
 #include "spank/invitation.hpp"
@@ -20,6 +21,8 @@ struct Step {
     Policy policy;
     Job job;
     Inventory inventory;
+    std::vector<Interface> interfaces;
+    std::optional<FabricChoice> fabric;  // If srun has named one.
     std::optional<Error> fault;  // Why the policy, the job or the inventory is not to be relied on.
     std::vector<int> own_cpus;   // Those that slurmd may use.
 

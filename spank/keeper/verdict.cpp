@@ -5,6 +5,7 @@
 
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
+#include "reservation/environment/networks.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -17,6 +18,9 @@ std::vector<std::string> notes_of(const Grant& grant, const Environment& user) {
     for (size_t i = 0; i < grant.ranks.size(); ++i) {
         if (!seen.insert(grant.ranks[i].hfi_units).second) continue;
         for (std::string& note : rank_exports(grant, i, user).notes) notes.insert(std::move(note));
+    }
+    if (!grant.ranks.empty() && !grant.ranks[0].verbs_rails.empty()) {
+        for (std::string& note : rail_notes(user)) notes.insert(std::move(note));
     }
     return {notes.begin(), notes.end()};
 }

@@ -97,7 +97,7 @@ void Voter::hang_up() {
     watch_.cancel();
     if (!agent_) return;
     agent_.reset();
-    reaper_ = Timer(loop_, exit_timeout(step_), [this] { reap(std::exchange(agent_pid_, 0), {}); });
+    reaper_ = Timer(loop_, exit_timeout(step_), [this] { if (agent_pid_ > 0) reap(std::exchange(agent_pid_, 0), {}); });
 }
 
 void Voter::dismiss_agent() {
@@ -108,7 +108,7 @@ void Voter::dismiss_agent() {
 
 void Voter::hear_agent() {
     const auto packet = receive_packet(agent_.get(), Sender::untrusted);
-    const auto order = packet && packet->type == vote::kOrder ? decode<vote::Order>(packet->body)
+    const auto order = packet && packet->type == vote::kOrder ? vote::decode_order(packet->body)
                                                               : Result<vote::Order>(fail(""));
     if (order && request_ && !decided_) return obey(*order);
     // Anything else ends the conversation, so an agent cannot keep root busy.
@@ -122,6 +122,11 @@ void Voter::begin(StepRequest request, int member) {
     request_ = std::move(request);
     member_ = member;
     if (cut_off_) return decide_alone(*cut_off_);
+    if (step_.reserves() && !step_.fault && step_.shape.nodes > 1) {
+        // If it fails, so does the ballot.
+        if (const auto offers = offers_of(step_.inventory, step_.policy))
+            (void)tell_agent(vote::kOffers, encode(*offers));
+    }
     cast(0);
 }
 
@@ -157,7 +162,14 @@ void Voter::allow_silence(int seconds) {
     });
 }
 
+void Voter::turn_to(const FabricChoice& fabric) {
+    request_->fabric = fabric;
+    handlers_.on_fabric(fabric);
+    if (std::exchange(standing_.holds_grant, false)) booking_.release();
+}
+
 void Voter::obey(const vote::Order& order) {
+    if (order.command == vote::Command::retry && order.fabric) turn_to(*order.fabric);
     if (order.command == vote::Command::retry) return cast(order.round);
     if (order.command != vote::Command::release) return conclude(order, true);
     if (!waiting_since_) waiting_since_ = std::chrono::steady_clock::now();

@@ -13,6 +13,7 @@ class Voter {
     struct Handlers {
         std::function<void(int seconds)> on_delay;  // The verdict may take that much longer.
         std::function<void(Verdict)> on_verdict;    // Once.
+        std::function<void(const FabricChoice&)> on_fabric;  // It is not this node's own best.
     };
 
     // Starts the agent, which connects while the tasks are still being forked.
@@ -39,6 +40,7 @@ class Voter {
   private:
     Result<> start_agent(int mount_namespace = -1);
     void hear_agent();
+    void turn_to(const FabricChoice& fabric);
     void obey(const vote::Order& order);
     void try_to_reserve();
     void cast(int round);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/text.hpp"
+#include "tests/unit/reservation/ports.hpp"
 
 namespace berth::vote {
 
@@ -45,6 +46,38 @@ TEST_F(TallyTest, NobodyIsAdmittedUntilAllHaveSaidYes) {
     EXPECT_EQ(command(cast(2, Answer::yes)), std::nullopt);
     EXPECT_EQ(command(cast(0, Answer::yes)), std::nullopt);
     EXPECT_EQ(command(cast(1, Answer::yes)), Command::admit);
+}
+
+TEST_F(TallyTest, NodesOnOneFabricNeedOneRoundAndSoDoThoseOfWhichOneMakesNoOffers) {
+    const Offers hfi = offers_from({{hfi_card()}})[0].offers;
+    for (const auto& third : {std::optional(hfi), std::optional<Offers>()}) {
+        tally = make_tally();
+        policy.offers = hfi;
+        cast(0, Answer::yes);
+        policy.offers = third ? hfi : Offers{};
+        cast(1, Answer::yes);
+        policy.offers = third;
+        const Effects effects = cast(2, Answer::yes);
+        EXPECT_EQ(command(effects), Command::admit);
+        EXPECT_THAT(effects.say, testing::IsEmpty());
+        // An earlier release can read it.
+        EXPECT_TRUE(decode<Order>(encode_order(effects.order.value())));
+    }
+}
+
+TEST_F(TallyTest, NodesOnOtherFabricsVoteOnceMoreEvenIfOneWasShortOfItsOwn) {
+    policy.offers = offers_from({{hfi_card()}})[0].offers;
+    cast(0, Answer::never);
+    cast(1, Answer::yes);
+    policy.offers = Offers{};
+    const Order again = decode_order(encode_order(cast(2, Answer::yes).order.value())).value();
+    EXPECT_EQ(again.command, Command::retry);
+    EXPECT_TRUE(again.fabric.value().falls_back_to_tcp());
+    cast(0, Answer::yes, 1);
+    cast(1, Answer::yes, 1);
+    const Effects effects = cast(2, Answer::yes, 1);
+    EXPECT_EQ(command(effects), Command::admit);
+    EXPECT_THAT(effects.say, testing::ElementsAre(testing::HasSubstr("n2 has no live port")));
 }
 
 TEST_F(TallyTest, TheVerdictAndItsWordsDoNotDependOnTheOrderOfTheBallots) {

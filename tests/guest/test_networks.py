@@ -1,0 +1,123 @@
+"""Which of two Soft-RoCE devices unmodified libraries use, as the kernel counts queue pairs."""
+
+import functools
+import re
+from collections import defaultdict
+
+import pytest
+from support.guest import Guest
+from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE
+from support.pmi import compile_with, conda_prefix
+
+pytestmark = pytest.mark.guest
+
+# None of these names a device.
+SETTINGS = {
+    "ucx": {
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_pml_ucx_devices": "any",
+        "OMPI_MCA_btl": "self",
+        "OMPI_MCA_mpi_yield_when_idle": 1,
+        "UCX_TLS": "rc_verbs,ud_verbs,self",
+        "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+    },
+    "libfabric": {
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "MPIR_CVAR_NOLOCAL": 1,
+        "FI_PROVIDER": "verbs;ofi_rxm",
+        "FI_UNIVERSE_SIZE": 16,
+    },
+}
+both_libraries = pytest.mark.parametrize("library", list(SETTINGS))
+
+
+@functools.cache
+def program(library):
+    return MPI_ALLREDUCE if library == "ucx" else compile_with("mpich5", ALLREDUCE_SOURCE)
+
+
+@pytest.fixture(scope="module")
+def guest():
+    program("libfabric")  # The guest may not see what is built after its boot.
+    with Guest("--cores=2", "--loss=0", "--plugin=") as booted:
+        booted.warm_up()
+        yield booted
+
+
+def devices_of_ranks(guest, library, *launcher, env=None):
+    """Each rank's devices, sorted, while the ranks of an MPI program have their queue pairs."""
+    release = guest.new_path()
+    settings = SETTINGS[library] | (env or {})
+    step = guest.start(*launcher, program(library), release, user=True, env=settings)
+    try:
+        step.wait_for_output("ok ranks=2 sum=3")
+        listing = guest.shell("rdma resource show qp").stdout
+    finally:
+        release.touch()
+    done = step.wait(check=True)
+    assert "WARN" not in done.stdout + done.stderr
+    devices = defaultdict(set)
+    for device, pid in re.findall(r"^link (\w+)/.* pid (\d+) ", listing, re.MULTILINE):
+        devices[pid].add(device)
+    return sorted(",".join(sorted(names)) for names in devices.values())
+
+
+SRUN = ("srun", "-n2", "--berth-pmi")
+
+
+@both_libraries
+def test_each_rank_uses_its_own_rail_and_no_other(guest, library):
+    assert devices_of_ranks(guest, library, *SRUN, "--verbs-rails=1") == ["rxe0", "rxe1"]
+
+
+@pytest.mark.extra
+def test_ucx_uses_both_devices_where_they_are_equally_good(guest):
+    assert devices_of_ranks(guest, "ucx", *SRUN) == 2 * ["rxe0,rxe1"]
+
+
+def test_a_one_node_batch_job_is_warned_of_too_little_locked_memory(guest):
+    output = guest.new_path()
+    words = ("sbatch", "--wait", f"--output={output}", "--wrap=true")
+    guest.run(*words, user=True, before="ulimit -l 64")
+    assert "limit is 64 KiB, and verbs needs at least 4096 KiB" in output.read_text()
+
+
+class TestTheFirstDeviceIsBad:
+    """The libraries would take rxe0 first. It moves to a link of its own, which leads nowhere."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    def _move(self, guest):
+        guest.shell(
+            """rdma link delete rxe0
+            rdma link delete rxe1
+            ip link add slow type bridge
+            ip address add 198.51.100.1/24 dev slow
+            ip link set slow up
+            rdma link add rxe0 type rxe netdev slow
+            rdma link add rxe1 type rxe netdev veth1
+            chmod 666 /dev/infiniband/*"""
+        )
+        guest.run("srun", "true", user=True)
+
+    @both_libraries
+    def test_a_slow_device_is_not_used(self, guest, library):
+        assert guest.shell("rdma link").stdout.count("state ACTIVE") == 2
+        assert devices_of_ranks(guest, library, *SRUN) == ["rxe1", "rxe1"]
+
+    @pytest.mark.extra
+    @both_libraries
+    def test_without_berth_it_is(self, guest, library):
+        used = devices_of_ranks(guest, library, *SRUN, "--berth=off")
+        assert any("rxe0" in devices for devices in used)
+
+    @pytest.mark.extra
+    @both_libraries
+    def test_nor_is_it_under_mpirun(self, guest, library):
+        mpirun = "mpirun.openmpi" if library == "ucx" else conda_prefix("mpich5") / "bin/mpiexec"
+        launcher = ("srun", "-n1", "-c2", mpirun, "-n", 2)
+        assert devices_of_ranks(guest, library, *launcher) == ["rxe1", "rxe1"]
+
+    @both_libraries
+    def test_with_a_dead_device_they_run(self, guest, library):
+        guest.shell("ip link set slow down; rdma link show rxe0 | grep -q 'state DOWN'")
+        assert devices_of_ranks(guest, library, *SRUN) == ["rxe1", "rxe1"]
