@@ -74,4 +74,13 @@ bool insists_on_ofi_psm2(const Environment& environment) {
            ComponentList(environment, "I_MPI_OFI_PROVIDER").selects("psm2");
 }
 
+bool names_opx(const Environment& environment) {
+    const auto variables = {"FI_PROVIDER", "I_MPI_OFI_PROVIDER",
+                            "OMPI_MCA_mtl_ofi_provider_include",
+                            "OMPI_MCA_opal_common_ofi_provider_include"};
+    return std::any_of(variables.begin(), variables.end(), [&](const char* variable) {
+        return ComponentList(environment, variable).selects("opx");
+    });
+}
+
 }  // namespace berth

@@ -17,4 +17,7 @@ bool names_ofi_btl(const Environment& environment);
 // Whether the user has told libfabric to use its psm2 provider.
 bool insists_on_ofi_psm2(const Environment& environment);
 
+// Whether the user has asked libfabric, or an MPI above it, for the OPX provider.
+bool names_opx(const Environment& environment);
+
 }  // namespace berth

@@ -20,9 +20,13 @@ Exports rank_exports(const Grant& grant, size_t local_index, const Environment& 
 // `index` is the task's place on the node, if the step's tasks may be ranks themselves.
 Exports launcher_exports(const LauncherCap& cap, std::optional<int> index, const Environment& user);
 
-// What libpsm2 should find as one rank of a claim opens an endpoint. Each variable that it reads
+// The libraries that open an HFI.
+enum class HfiLibrary { psm2, opx };
+
+// What `library` should find as one rank of a claim opens an endpoint. Each variable that it reads
 // then is set or unset, whatever Berth exported earlier or a launcher forwarded from another node.
-Exports opening_exports(const Grant& grant, size_t seat, Environment user);
+Exports opening_exports(const Grant& grant, size_t seat, Environment user,
+                        HfiLibrary library = HfiLibrary::psm2);
 
 // Changes those so that the rank joins sharing group number `group` with `sharers` ranks in all, on
 // an HFI of `contexts` contexts. Left alone, libpsm2 numbers every launch's groups from 0.

@@ -1,5 +1,7 @@
 #include "reservation/environment/marks.hpp"
 
+#include <algorithm>
+
 #include "common/text.hpp"
 #include "reservation/environment/rank_grant.hpp"
 
@@ -10,9 +12,11 @@ constexpr const char* kMarks = "BERTH_EXPORTED";
 constexpr const char* kForwardedMarks = "PSM2_BERTH_EXPORTED";
 constexpr const char* kSavedPrefix = "BERTH_SAVED_";
 constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
+constexpr const char* kProviderPath = "FI_PROVIDER_PATH";
+constexpr const char* kFabricHooks = "FI_HOOK";
 
 std::vector<std::string> with_twin(const std::string& name) {
-    if (name == kLibraryPath) return {name};
+    if (name == kLibraryPath || name == kProviderPath || name == kFabricHooks) return {name};
     return {name, "APPTAINERENV_" + name};
 }
 
@@ -22,6 +26,14 @@ std::string mark_of(const std::optional<std::string>& value) {
     uint32_t hash = 2166136261;
     for (const char c : *value) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619;
     return fmt::format("{:x}", hash);
+}
+
+void append_once(Edits& edits, const Environment& user, const char* name, const char* separator,
+                 const std::string& item) {
+    const std::string list = lookup(user, name).value_or("");
+    const auto items = split(list, separator);
+    if (std::find(items.begin(), items.end(), item) == items.end())
+        edits.set[name] = list.empty() ? item : list + separator + item;
 }
 
 }  // namespace
@@ -81,6 +93,14 @@ Environment without_forwarded(Environment user, const Environment& given) {
 }
 
 void add_hook(Edits& edits, const Environment& user, const std::string& folder) {
+    append_once(edits, user, kFabricHooks, ";", "berth");
+    // With this set, libfabric looks nowhere else, unless it names no folder.
+    const std::string providers = lookup(user, kProviderPath).value_or("");
+    const auto places = split(providers, "@:");
+    if (std::any_of(places.begin(), places.end(),
+                    [](std::string_view place) { return !place.starts_with('+'); }))
+        append_once(edits, user, kProviderPath, ":", folder);
+
     const std::string path = lookup(user, kLibraryPath).value_or("");
     if (path == folder || path.starts_with(folder + ':')) return;
     // An empty element would stand for the current folder.

@@ -3,7 +3,7 @@
 //
 // BERTH_EXPORTED lists each name with a hash of Berth's value. A value that Berth replaced is kept
 // in BERTH_SAVED_name. Each export has an APPTAINERENV_ twin, which survives --cleanenv.
-// LD_LIBRARY_PATH has none, as that would replace the container's own.
+// The claim hook's have none, as that would replace the container's own.
 #pragma once
 
 #include <string>
@@ -29,7 +29,8 @@ Environment with_exports(Environment environment, const Edits& edits);
 void mark_for_forwarding(Edits& edits);
 Environment without_forwarded(Environment user, const Environment& given);
 
-// Adds the edits that put the claim hook's `folder` first on the library path of `user`.
+// Adds the edits that put the claim hook's `folder` first on the library path of `user`, and have
+// libfabric use the hook for OPX from there.
 void add_hook(Edits& edits, const Environment& user, const std::string& folder);
 
 }  // namespace berth

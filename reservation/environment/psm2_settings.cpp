@@ -22,7 +22,9 @@ Psm2Settings psm2_settings_in(const Environment& environment) {
                        devices.find("ips") == std::string::npos,
         .without_sharing = !text("PSM2_SHAREDCONTEXTS").empty() && !is_on("PSM2_SHAREDCONTEXTS"),
         .multi_ep = is_on("PSM2_MULTI_EP"),
-        .multirail = is_on("PSM2_MULTIRAIL")};
+        .multirail = is_on("PSM2_MULTIRAIL"),
+        .by_socket = parse_number<int>(text("PSM2_MULTIRAIL")) == 2 &&
+                     !environment.contains("PSM2_MULTIRAIL_MAP")};
     if (const auto unit = parse_number<int>(text("HFI_UNIT")); unit >= 0) settings.unit = unit;
     if (const auto cap = parse_number<int>(text("PSM2_MAX_CONTEXTS_PER_JOB"))) {
         settings.cap = std::max(*cap, 1);

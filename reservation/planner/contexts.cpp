@@ -1,6 +1,7 @@
 #include "reservation/planner/contexts.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "reservation/planner/seating.hpp"
@@ -24,13 +25,34 @@ int slot_size(const ContextNeed& need) {
     return need.endpoints * need.rails;
 }
 
+int slots_on(const Device& device, const ContextNeed& need, const Supply& supply) {
+    return std::min(amount_on(supply.contexts, device.name), need.each_hfi.value_or(INT32_MAX)) /
+           need.endpoints;
+}
+
+// libpsm2's socket is a NUMA node, whose HFIs are all next to the same CPUs.
+std::vector<Lane> sockets_in(const Inventory& inventory, const ContextNeed& need,
+                             const Supply& supply) {
+    std::vector<Lane> sockets;
+    for (const Device& device : inventory.devices) {
+        if (!device.hfi || !device.active) continue;
+        auto socket = std::find_if(sockets.begin(), sockets.end(), [&](const Lane& lane) {
+            return lane.rails[0]->cpus == device.cpus;
+        });
+        if (socket == sockets.end()) socket = sockets.insert(socket, {{}, INT32_MAX});
+        socket->rails.push_back(&device);
+        socket->slots = std::min(socket->slots, slots_on(device, need, supply));
+    }
+    std::erase_if(sockets, [](const Lane& lane) { return lane.slots == 0; });
+    return sockets;
+}
+
 std::vector<Lane> lanes_in(const Inventory& inventory, const ContextNeed& need,
                            const Supply& supply) {
+    if (need.by_socket) return sockets_in(inventory, need, supply);
     std::vector<Lane> hfis;
     for (const Device& device : inventory.devices) {
-        const int contexts =
-            std::min(amount_on(supply.contexts, device.name), need.each_hfi.value_or(INT32_MAX));
-        const int slots = contexts / need.endpoints;
+        const int slots = slots_on(device, need, supply);
         if (slots > 0 && need.unit.value_or(device.unit) == device.unit)
             hfis.push_back({{&device}, slots});
     }
@@ -91,6 +113,62 @@ std::optional<std::vector<int>> deal_for_node_wide_hints(const std::vector<Lane>
     return deal_slots(kept, demand, slots, total);
 }
 
+// The port of each slot, where the driver keeps contexts for each port, and 0 elsewhere. Left
+// alone, OPX picks one by its pid and does not try the other. The slots go by what the ports have
+// free, so that grants which are not open yet do not all count on the same port.
+std::vector<int> deal_ports(const Device& device, int slots, const ContextNeed& need) {
+    std::vector<const Port*> live;
+    for (const Port& port : device.ports) {
+        if (!port.active || port.contexts == 0) continue;
+        if (need.opx && need.opx->port == port.number && port.free >= slots * need.endpoints)
+            return std::vector<int>(slots, port.number);
+        live.push_back(&port);
+    }
+    std::vector<int> ports;
+    if (live.empty()) ports.resize(slots);
+    std::map<const Port*, int> dealt;
+    const auto room = [&](const Port* port) {
+        return std::pair(port->free / (dealt[port] + 0.5), -dealt[port]);
+    };
+    while (std::ssize(ports) < slots) {
+        const Port* best =
+            *std::max_element(live.begin(), live.end(),
+                              [&](const Port* a, const Port* b) { return room(a) < room(b); });
+        ++dealt[best];
+        ports.push_back(best->number);
+    }
+    return ports;
+}
+
+Distances distances_to(const std::vector<Lane>& lanes, const Grant& grant,
+                       const Inventory& inventory, const StepRequest& request, int rails) {
+    Distances distances(request.ranks.size(), std::vector<int>(lanes.size()));
+    for (size_t l = 0; l < lanes.size(); ++l) {
+        // A lane is no nearer for having fewer rails.
+        for (int r = 0; r < rails; ++r) {
+            const Device* rail = lanes[l].rails[r % lanes[l].rails.size()];
+            const Distance distance(inventory.topology, rail->cpus);
+            for (size_t rank = 0; rank < distances.size(); ++rank)
+                distances[rank][l] += distance.to(grant.ranks[rank].cpus, request.ranks[rank].gpus);
+        }
+    }
+    return distances;
+}
+
+ContextNeed with_ranks_per_context(ContextNeed need, std::optional<int> ranks) {
+    if (ranks && !need.exactly && need.max_share > 1) {
+        need.max_share = *ranks;
+        need.exactly = need.fewest();
+    }
+    return need;
+}
+
+ContextNeed with_opx_settings(ContextNeed need, const OpxSettings& user) {
+    if (user.sharing == false) need.max_share = 1;
+    need.unit = user.unit;
+    return user.sharing == true ? with_ranks_per_context(need, user.endpoints_per_context) : need;
+}
+
 }  // namespace
 
 int ContextNeed::fewest() const {
@@ -109,20 +187,25 @@ ContextNeed context_need(const StepRequest& request, const Policy& policy) {
     // libpsm2 shares nothing once a rank has several endpoints. Steps with one key would join
     // each other's shared contexts.
     if (need.endpoints > 1 || request.multi_ep || options.job_key) need.max_share = 1;
+    if (expects_opx(request.environment)) need.opx = opx_settings_in(request.environment);
     return need;
 }
 
-ContextNeed with_user_settings(ContextNeed need, const Psm2Settings& user, int hfis) {
+ContextNeed with_user_settings(ContextNeed need, const Psm2Settings& user,
+                               const Inventory& inventory, const Supply& usable) {
+    if (need.opx) return with_opx_settings(need, *need.opx);
     if (user.without_hfi && !need.exactly) need.exactly = 0;
     if (user.without_sharing || user.multi_ep) need.max_share = 1;
-    if (user.multirail && need.rails == 1) need.rails = std::max(hfis, 1);
+    if (user.by_socket && need.rails == 1) {
+        need.by_socket = true;
+        for (const Lane& socket : sockets_in(inventory, need, usable))
+            need.rails = std::max(need.rails, static_cast<int>(socket.rails.size()));
+    } else if (user.multirail && need.rails == 1) {
+        need.rails = std::max(static_cast<int>(usable.contexts.size()), 1);
+    }
     need.unit = user.unit;
     need.each_hfi = user.cap;
-    if (user.ranks_per_context && !need.exactly && need.max_share > 1) {
-        need.max_share = *user.ranks_per_context;
-        need.exactly = need.fewest();
-    }
-    return need;
+    return with_ranks_per_context(need, user.ranks_per_context);
 }
 
 int context_capacity(const Inventory& inventory, const ContextNeed& need, const Supply& supply) {
@@ -148,21 +231,13 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
                                               std::min({need.ranks, fair_share / size, capacity}));
 
     const std::vector<Lane> lanes = lanes_in(inventory, need, supply);
-    Distances distances(request.ranks.size(), std::vector<int>(lanes.size()));
-    for (size_t l = 0; l < lanes.size(); ++l) {
-        for (const Device* rail : lanes[l].rails) {
-            const Distance distance(inventory.topology, rail->cpus);
-            for (size_t r = 0; r < distances.size(); ++r) {
-                distances[r][l] += distance.to(grant.ranks[r].cpus, request.ranks[r].gpus);
-            }
-        }
-    }
+    const Distances distances = distances_to(lanes, grant, inventory, request, need.rails);
     const std::vector<int> demand = demand_for(distances, lanes.size());
     const int ratio = divide_up(need.ranks, total);
     std::vector<int> slots = deal_slots(lanes, demand, std::vector<int>(lanes.size()), total);
     const int floor = divide_up(need.ranks, kMaxSharers);
     // A claim's hints are set as the endpoint opens, after the MPI's own.
-    if (ratio > 1 && request.asking == Asking::grant &&
+    if (ratio > 1 && request.asking == Asking::grant && !need.opx &&
         std::any_of(slots.begin(), slots.end(), [&](int n) { return n > 0 && n < floor; })) {
         if (auto safe = deal_for_node_wide_hints(lanes, demand, total, floor)) {
             slots = std::move(*safe);
@@ -179,11 +254,20 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
         seat_ranks(distances, total <= need.ranks ? slots : std::vector<int>(lanes.size()), most);
     std::vector<int> seated(lanes.size());
     for (size_t r = 0; r < lane_of.size(); ++r) grant.seats[r].index = seated[lane_of[r]]++;
+    std::vector<std::vector<int>> ports;
+    for (size_t l = 0; l < lanes.size(); ++l) {
+        // OPX fills each context before it opens the next, so 13 ranks take 7 of 12.
+        if (need.opx && !request.options.contexts && seated[l] > 0)
+            slots[l] = divide_up(seated[l], divide_up(seated[l], slots[l]));
+        ports.push_back(deal_ports(*lanes[l].rails[0], slots[l], need));
+    }
     for (size_t r = 0; r < lane_of.size(); ++r) {
         const int l = lane_of[r];
         Seat& seat = grant.seats[r];
         seat.ranks = seated[l];
         seat.contexts = slots[l] * need.endpoints;
+        seat.port = ports[l][seat.index % slots[l]];
+        seat.by_socket = need.by_socket;
         RankGrant& rank = grant.ranks[r];
         for (const Device* rail : lanes[l].rails) seat.units.push_back(rail->unit);
         rank.hfi_units = seat.units;

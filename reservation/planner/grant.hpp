@@ -17,6 +17,8 @@ struct Seat {
     int ranks = 0;           // How many those are.
     int contexts = 0;        // 0: the rank may open none.
     std::vector<int> units;  // Its HFIs, one for each rail.
+    int port = 0;            // Where the driver keeps contexts for each port.
+    bool by_socket = false;  // The rails are those of a socket, as the user asked.
 
     bool operator==(const Seat&) const = default;
 };

@@ -50,8 +50,7 @@ std::optional<Choice> choose_contexts(const Situation& at, const Allowance& allo
                                       const StepRequest& request, const Supply* beyond) {
     const Psm2Settings user = psm2_settings_in(request.environment);
     const ContextNeed plain = context_need(request, at.policy);
-    ContextNeed preferred =
-        with_user_settings(plain, user, static_cast<int>(allowance.ever.contexts.size()));
+    ContextNeed preferred = with_user_settings(plain, user, at.inventory, allowance.ever);
     // A launch shares as tightly as its user's own cap has it do without Berth.
     if (user.cap && request.asking == Asking::contexts && preferred.max_share > 1) {
         preferred.max_share =

@@ -107,9 +107,10 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
     const std::string place = place_of(at, &Resources::contexts);
     std::string why = need.endpoints > 1        ? fmt::format("{} endpoints each", need.endpoints)
                       : request.options.job_key ? "private ones, as the step shares a key"
-                      : request.multi_ep        ? "private ones, under PSM2_MULTI_EP"
+                      : request.multi_ep && need.opx ? "OPX takes one for each"
+                      : request.multi_ep             ? "private ones, under PSM2_MULTI_EP"
                       : need.exactly || request.may_crowd
-                          ? "PSM2 puts at most 8 on a context"
+                          ? fmt::format("{} puts at most 8 on a context", need.opx ? "OPX" : "PSM2")
                           : fmt::format("max_share={}", need.max_share);
     if (need.rails > 1) why += fmt::format(", on {} rails", need.rails);
     const std::string ranks = count_of(need.ranks, "rank");

@@ -11,7 +11,7 @@ list(JOIN functions "" functions)
 file(CONFIGURE OUTPUT psm2_functions.h CONTENT "${functions}")
 
 # It has libpsm2's name, and so a folder of its own, which the plugin finds beside berth-keeper.
-add_library(berth_claim_hook MODULE hook.c real_psm2.c)
+add_library(berth_claim_hook MODULE hook.c process.c real_psm2.c)
 target_include_directories(berth_claim_hook SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(berth_claim_hook PRIVATE berth_claim_client Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(berth_claim_hook PRIVATE LINKER:-soname,libpsm2.so.2 LINKER:-z,nodelete
@@ -19,10 +19,23 @@ target_link_options(berth_claim_hook PRIVATE LINKER:-soname,libpsm2.so.2 LINKER:
 set_target_properties(berth_claim_hook PROPERTIES
                       OUTPUT_NAME psm2
                       SUFFIX .so.2
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/claim
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/hook.map)
-# It runs inside programs that have no sanitizer's runtime.
-target_compile_options(berth_claim_hook PRIVATE -fno-sanitize=all)
+
+# On LD_LIBRARY_PATH, libfabric looks only for the names of its own providers. It has this one built
+# in, so no other library is hidden.
+find_path(LIBFABRIC_INCLUDE_DIR rdma/providers/fi_prov.h REQUIRED)
+add_library(berth_opx_hook MODULE opx_hook.c process.c)
+target_include_directories(berth_opx_hook SYSTEM PRIVATE ${LIBFABRIC_INCLUDE_DIR})
+target_link_libraries(berth_opx_hook PRIVATE berth_claim_client Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(berth_opx_hook PRIVATE LINKER:-z,nodelete)
+set_target_properties(berth_opx_hook PROPERTIES OUTPUT_NAME hook_noop-fi)
+
+# They run inside programs that have no sanitizer's runtime.
 target_compile_options(berth_claim_client PRIVATE -fno-sanitize=all)
-target_link_options(berth_claim_hook PRIVATE -fno-sanitize=all)
-install(TARGETS berth_claim_hook DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth/claim COMPONENT plugin)
+foreach(hook berth_claim_hook berth_opx_hook)
+  set_target_properties(${hook} PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/claim)
+  target_compile_options(${hook} PRIVATE -fno-sanitize=all)
+  target_link_options(${hook} PRIVATE -fno-sanitize=all)
+  install(TARGETS ${hook} DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/berth/claim COMPONENT plugin)
+endforeach()

@@ -14,12 +14,14 @@
 #include <unistd.h>
 
 // A keeper gives up on the ledger's lock after 10 s, and then answers.
-enum { kAnswerSeconds = 15, kMostAncestors = 64 };
+enum { kAnswerSeconds = 15 };
 
 enum reply { kAnswered, kHungUp, kSilent };
 
 static const char* const kSentPrefixes[] = {"PSM2_",
                                             "HFI_",
+                                            "FI_OPX_",
+                                            "I_MPI_HYDRA_UUID=",
                                             "MPI_LOCAL",
                                             "OMPI_COMM_WORLD_",
                                             "OMPI_MCA_btl=",
@@ -30,6 +32,7 @@ static const char* const kSentPrefixes[] = {"PSM2_",
                                             "BERTH_EXPORTED=",
                                             "BERTH_SAVED_PSM2_",
                                             "BERTH_SAVED_HFI_",
+                                            "BERTH_SAVED_FI_OPX_",
                                             "BERTH_SAVED_MPI_LOCAL"};
 
 static void add_word(struct claim_packet* packet, const char* start, const char* middle,
@@ -62,7 +65,7 @@ const char* claim_next(const struct claim_packet* packet, const char* word) {
     return next < packet->words + packet->size ? next : NULL;
 }
 
-static long parent_of(long pid) {
+long claim_parent_of(long pid) {
     char text[512];
     snprintf(text, sizeof text, "/proc/%ld/stat", pid);
     const int file = open(text, O_RDONLY | O_CLOEXEC);
@@ -167,9 +170,9 @@ static enum reply find_keeper(struct claim_link* link, struct claim_packet* pack
     const char* folder = getenv(BERTH_CLAIM_FOLDER);
     DIR* listing = folder != NULL ? opendir(folder) : NULL;
     if (listing == NULL) return kHungUp;
-    long ancestors[kMostAncestors + 1] = {getppid()};
-    for (int i = 1; i < kMostAncestors && ancestors[i - 1] > 1; ++i)
-        ancestors[i] = parent_of(ancestors[i - 1]);
+    long ancestors[kClaimMostAncestors + 1] = {getppid()};
+    for (int i = 1; i < kClaimMostAncestors && ancestors[i - 1] > 1; ++i)
+        ancestors[i] = claim_parent_of(ancestors[i - 1]);
     const char* job = getenv("SLURM_JOB_ID");
 
     enum reply reply = kHungUp;

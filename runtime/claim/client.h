@@ -38,6 +38,11 @@ void claim_tell(struct claim_link* link, const struct claim_packet* packet);
 
 void claim_hang_up(struct claim_link* link);
 
+enum { kClaimMostAncestors = 64 };
+
+// 0 if it is not known.
+long claim_parent_of(long pid);
+
 // The word after `word`, or the first after null. Null after the last.
 const char* claim_next(const struct claim_packet* packet, const char* word);
 

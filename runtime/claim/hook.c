@@ -4,14 +4,12 @@
 // is the keeper's, and without an answer the call goes through as it is.
 
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <psm2.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "runtime/claim/client.h"
+#include "runtime/claim/process.h"
 #include "runtime/claim/real_psm2.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -47,39 +45,6 @@ __attribute__((constructor)) static void load(void) {
     real_info_query = dlsym(library, "psm2_info_query");
 }
 
-static bool is_named(const char* path, const char* start) {
-    const char* slash = strrchr(path, '/');
-    return strncmp(slash != NULL ? slash + 1 : path, start, strlen(start)) == 0;
-}
-
-// Open MPI opens an endpoint for its OFI BTL first, and another for its messages. Nothing in the
-// call tells the two apart, nor an MPI from another program, but the libraries that it comes from.
-// Returns whether libfabric calls.
-static bool add_caller(void) {
-    void* frames[32];
-    const int count = backtrace(frames, sizeof frames / sizeof *frames);
-    const char* caller = "";
-    bool is_known = false;
-    bool is_direct = true;
-    for (int i = 0; i < count && !is_known; ++i) {
-        Dl_info object;
-        if (dladdr(frames[i], &object) == 0 || is_named(object.dli_fname, "libpsm2.so")) continue;
-        const char* path = object.dli_fname;
-        if (is_direct && (is_named(path, "libfabric") || is_named(path, "libpsmx2-fi"))) {
-            caller = BERTH_CALLER_LIBFABRIC;
-            continue;
-        }
-        const bool is_btl = is_named(path, "mca_btl_ofi") || is_named(path, "libopen-pal");
-        if (is_direct && is_btl && *caller != '\0') caller = BERTH_CALLER_OFI_BTL;
-        is_direct = false;
-        is_known = is_btl || is_named(path, "libmpi") || is_named(path, "mca_") ||
-                   is_named(path, "libberth");
-    }
-    claim_add(&packet, BERTH_FIELD_CALLER, caller);
-    if (!is_known) claim_add(&packet, BERTH_FIELD_UNKNOWN, "1");
-    return *caller != '\0';
-}
-
 static void begin_request(const char* call) {
     packet.size = 0;
     claim_add(&packet, BERTH_FIELD_CALL, call);
@@ -96,45 +61,17 @@ static void note_close(void) {
     __atomic_add_fetch(&untold_closes, 1, __ATOMIC_RELAXED);
 }
 
-// Makes the changes in `changes`. Those that would take them back go to `undo`, unless it is null.
-static void apply(const struct claim_packet* changes, struct claim_packet* undo) {
-    for (const char* word = NULL; (word = claim_next(changes, word)) != NULL;) {
-        if (*word != kClaimSet && *word != kClaimUnset) continue;
-        const size_t length = strcspn(word, "=");
-        char marked[128];
-        snprintf(marked, sizeof marked, "%.*s", (int)length, word);
-        const char* name = marked + 1;
-        if (undo != NULL) {
-            const char* before = getenv(name);
-            marked[0] = before != NULL ? kClaimSet : kClaimUnset;
-            claim_add(undo, marked, before != NULL ? before : "");
-        }
-        if (*word == kClaimSet && word[length] == '=') {
-            setenv(name, word + length + 1, 1);
-        } else {
-            unsetenv(name);
-        }
-    }
-}
-
-static bool is_told_to_fail(void) {
-    for (const char* word = NULL; (word = claim_next(&packet, word)) != NULL;) {
-        if (*word == kClaimFail) return true;
-    }
-    return false;
-}
-
 // These changes stay, as the callers read the variables too.
 EXPORTED psm2_error_t psm2_init(int* major, int* minor) {
     if (real_init == NULL) return PSM2_EP_NO_DEVICE;
     pthread_mutex_lock(&mutex);
     begin_request(BERTH_CALL_INIT);
-    const bool by_libfabric = add_caller();
+    const bool by_libfabric = claim_add_caller(&packet, false);
     claim_add_environment(&packet, by_libfabric ? MULTI_EP : NULL);
     if (by_libfabric && multi_ep_at_load[0] != '\0') claim_add(&packet, MULTI_EP, multi_ep_at_load);
     const bool answered = claim_ask(&keeper, &packet);
     __atomic_store_n(&is_served, answered, __ATOMIC_RELAXED);
-    if (answered) apply(&packet, NULL);
+    if (answered) claim_apply(&packet, NULL);
     pthread_mutex_unlock(&mutex);
     return real_init(major, minor);
 }
@@ -144,25 +81,19 @@ EXPORTED psm2_error_t psm2_ep_open(const psm2_uuid_t key, const struct psm2_ep_o
                                    psm2_ep_t* endpoint, psm2_epid_t* id) {
     static struct claim_packet undo;
     if (real_ep_open == NULL) return PSM2_EP_NO_DEVICE;
-    uint32_t hash = 2166136261U;
-    for (size_t i = 0; key != NULL && i < sizeof(psm2_uuid_t); ++i)
-        hash = (hash ^ key[i]) * 16777619U;
-    char digits[16];
-    snprintf(digits, sizeof digits, "%u", hash);
-
     pthread_mutex_lock(&mutex);
     tell_closes();
     begin_request(BERTH_CALL_OPEN);
-    add_caller();
-    claim_add(&packet, BERTH_FIELD_KEY, digits);
+    claim_add_caller(&packet, false);
+    claim_add_key(&packet, key, key != NULL ? sizeof(psm2_uuid_t) : 0);
     claim_add_environment(&packet, NULL);
     if (!claim_ask(&keeper, &packet)) packet.size = 0;
     psm2_error_t error = PSM2_EP_DEVICE_FAILURE;
-    if (!is_told_to_fail()) {
+    if (!claim_fails(&packet)) {
         undo.size = 0;
-        apply(&packet, &undo);
+        claim_apply(&packet, &undo);
         error = real_ep_open(key, options, endpoint, id);
-        apply(&undo, NULL);
+        claim_apply(&undo, NULL);
         if (error != PSM2_OK) note_close();
     }
     tell_closes();

@@ -1,9 +1,9 @@
-// What a process that opens PSM2 or libberth says to its step's berth-keeper, and hears back.
+// What a process that opens PSM2, OPX or libberth says to its step's berth-keeper, and hears back.
 //
 // Each keeper listens on a sequenced-packet socket named JOB.STEP.PID in the folder that
 // BERTH_CLAIM_FOLDER names, where PID is the step's slurmstepd. A packet is a list of words, each
 // ended by a NUL. A request's words are NAME=VALUE: the fields below, and those of the process's
-// variables that bear on PSM2. An answer's words start with one of the marks below.
+// variables that bear on the HFI. An answer's words start with one of the marks below.
 //
 // A process keeps its connection for as long as it lives. A keeper hangs up on one that is not of
 // its step. Either side passes over words that it does not know, so releases can be mixed.
@@ -16,12 +16,22 @@
 
 // What the process is about to do.
 #define BERTH_FIELD_CALL "call"
-#define BERTH_CALL_INIT "init"        // psm2_init()
-#define BERTH_CALL_OPEN "open"        // psm2_ep_open()
+#define BERTH_CALL_INIT "init"        // psm2_init(), or fi_fabric()
+#define BERTH_CALL_OPEN "open"        // psm2_ep_open(), or fi_endpoint()
 #define BERTH_CALL_CLOSE "close"      // An endpoint has closed, or did not open. It has no answer.
 #define BERTH_CALL_LIBRARY "library"  // berth_init()
 
-// Who calls libpsm2, if it is not the program or its MPI.
+// What opens the HFI, if it is not libpsm2.
+#define BERTH_FIELD_LIBRARY "library"
+#define BERTH_LIBRARY_OPX "opx"
+
+// It is 0 if that library cannot share contexts.
+#define BERTH_FIELD_SHARES "shares"
+
+// The address of the mpiexec whose Hydra proxy started the process.
+#define BERTH_FIELD_CONTROL_PORT "control_port"
+
+// Who calls the library, if it is not the program or its MPI.
 #define BERTH_FIELD_CALLER "caller"
 #define BERTH_CALLER_LIBFABRIC "libfabric"
 #define BERTH_CALLER_OFI_BTL "ofi-btl"

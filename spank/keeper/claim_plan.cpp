@@ -2,10 +2,34 @@
 
 #include "common/text.hpp"
 #include "reservation/environment/exports.hpp"
+#include "reservation/environment/opx_settings.hpp"
 #include "reservation/environment/psm2_settings.hpp"
 #include "spank/keeper/booking.hpp"
 
 namespace berth::keeper {
+namespace {
+
+constexpr const char* kOpenMpiKey = "OMPI_MCA_orte_precondition_transports";
+constexpr const char* kOpxKey = "FI_OPX_UUID";
+
+std::string key_from(const std::string& seed) {
+    return fmt::format("{:016x}{:016x}", fingerprint("1" + seed), fingerprint("2" + seed));
+}
+
+// PRRTE numbers the jobs of one mpirun after an @.
+std::string family_of(const std::string& pmix_namespace) {
+    return pmix_namespace.substr(0, pmix_namespace.rfind('@'));
+}
+
+// What one mpirun gives all its ranks on all nodes, spawned ones too, and no other mpirun does.
+std::optional<std::string> mpirun_identity(const ClaimRequest& claim) {
+    if (!claim.control_port.empty()) return claim.control_port;
+    if (!claim.sent.contains("OMPI_COMM_WORLD_SIZE")) return lookup(claim.sent, "I_MPI_HYDRA_UUID");
+    const std::string name = lookup(claim.sent, "PMIX_NAMESPACE").value_or("");
+    return name.find('@') != name.npos ? family_of(name) : lookup(claim.sent, kOpenMpiKey);
+}
+
+}  // namespace
 
 StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimRequest& claim) {
     StepRequest request = unbound_request(step, shape.ranks);
@@ -21,9 +45,14 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
             Fraction{shape.ranks, std::max(step.slots, shape.ranks) * (overlaps ? 2 : 1)};
         request.nodes = std::max(request.nodes, step.job.several_nodes ? 2 : 1);
     }
+    if (claim.library == HfiLibrary::opx) {
+        request.environment["FI_PROVIDER"] = "opx";
+        request.options.rails.reset();
+        request.multi_ep = !claim.can_share;
+    }
     if (claim.call != ClaimRequest::Call::open) return request;
-    request.multi_ep = psm2_settings_in(claim.sent).multi_ep;
-    if (!request.multi_ep) {
+    request.multi_ep = claim.is_private();
+    if (!claim.multi_ep) {
         request.options.endpoints.reset();
     } else if (claim.caller == ClaimRequest::Caller::ofi_btl) {
         request.options.endpoints = std::max(request.options.endpoints.value_or(1), 2);
@@ -63,7 +92,8 @@ bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest
 
 bool cannot_share(const Grant& grant, const ClaimRequest& claim) {
     return grant.sharers() > 1 &&
-           (psm2_settings_in(claim.sent).multi_ep ||
+           (claim.is_private() ||
+            (claim.library == HfiLibrary::opx && opx_settings_in(claim.sent).sharing != true) ||
             (claim.call == ClaimRequest::Call::init && may_open_several(claim)));
 }
 
@@ -97,15 +127,28 @@ std::vector<std::string> refusal_lines(const Step& step, const LaunchShape& shap
 }
 
 Environment missing_open_mpi_key(const ClaimRequest& claim) {
-    constexpr const char* kKey = "OMPI_MCA_orte_precondition_transports";
     const auto name = lookup(claim.sent, "PMIX_NAMESPACE");
-    if (!name || claim.sent.contains(kKey) || claim.caller != ClaimRequest::Caller::program)
+    if (!name || claim.sent.contains(kOpenMpiKey) || claim.caller != ClaimRequest::Caller::program)
         return {};
-    // PRRTE numbers the jobs of one mpirun after an @.
-    const std::string family = name->substr(0, name->rfind('@'));
-    const std::string key =
-        fmt::format("{:016x}{:016x}", fingerprint("1" + family), fingerprint("2" + family));
-    return {{kKey, key_variables(key).at(kKey)}};
+    return {{kOpenMpiKey, key_variables(key_from(family_of(*name))).at(kOpenMpiKey)}};
+}
+
+Exports missing_opx_key(const Step& step, const LaunchShape& shape, const ClaimRequest& claim) {
+    const auto key = [&](const std::string& seed) {
+        return Edits{{{kOpxKey, key_from(fmt::format("{} {}", step.facts.uid, seed))}}};
+    };
+    if (const auto own = lookup(claim.user, kOpxKey)) {
+        if (is_opx_key(*own)) return {};
+        return {key(*own),
+                {fmt::format("warning: OPX takes only 1 to 32 hexadecimal digits, so your {}={} is "
+                             "replaced by a key that is made from it",
+                             kOpxKey, printable(own->substr(0, 100)))}};
+    }
+    if (step.options.job_key) return {{{{kOpxKey, *step.options.job_key}}}};
+    // Slurm's tasks have their step's key. Others keep OPX's default, which is the job's number,
+    // as a client and its server on one node need the same.
+    const auto identity = shape.launcher != 0 ? mpirun_identity(claim) : std::nullopt;
+    return identity ? Exports{key(*identity)} : Exports{};
 }
 
 }  // namespace berth::keeper

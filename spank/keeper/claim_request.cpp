@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "reservation/environment/psm2_settings.hpp"
 #include "reservation/planner/step_kind.hpp"
 #include "runtime/claim/protocol.h"
 
@@ -37,11 +38,22 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
                                                         : Caller::program;
     request.is_unknown = take(BERTH_FIELD_UNKNOWN) == "1";
     request.key_hash = parse_number<uint32_t>(take(BERTH_FIELD_KEY)).value_or(0);
+    const bool is_opx = take(BERTH_FIELD_LIBRARY) == BERTH_LIBRARY_OPX;
+    request.library = is_opx ? HfiLibrary::opx : HfiLibrary::psm2;
+    request.can_share = take(BERTH_FIELD_SHARES) != "0";
+    request.control_port = take(BERTH_FIELD_CONTROL_PORT);
     request.user = without_forwarded(without_exports(request.sent), request.sent);
     for (const auto& [name, value] : exported) {
         if (lookup(request.user, name) == value && lookup(request.sent, name) == value)
             request.user.erase(name);
     }
+    // The other library's settings do not bear on this endpoint.
+    std::erase_if(request.user, [&](const auto& variable) {
+        const std::string& name = variable.first;
+        return is_opx ? name.starts_with("PSM2_") || name.starts_with("HFI_")
+                      : name.starts_with("FI_OPX_");
+    });
+    request.multi_ep = !is_opx && psm2_settings_in(request.sent).multi_ep;
     return request;
 }
 

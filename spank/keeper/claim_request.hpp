@@ -1,7 +1,7 @@
 // The keeper's side of runtime/claim/protocol.h. All of a request is the user's word.
 #pragma once
 
-#include "reservation/environment/marks.hpp"
+#include "reservation/environment/exports.hpp"
 #include "reservation/ledger/processes.hpp"
 
 namespace berth::keeper {
@@ -19,6 +19,13 @@ struct ClaimRequest {
     uint32_t key_hash = 0;
     Environment sent;  // As the process has them.
     Environment user;  // Without Berth's own.
+
+    HfiLibrary library = HfiLibrary::psm2;
+    bool can_share = true;     // OPX cannot before libfabric 2.2.
+    bool multi_ep = false;     // The process may open several endpoints, and then shares none.
+    std::string control_port;  // Of the Hydra that started it.
+
+    bool is_private() const { return multi_ep || !can_share; }
 };
 
 // `exported` is what Berth gave the step's tasks on this node. A launcher may have replaced the

@@ -75,7 +75,7 @@ void Keeper::clean_up() {
     if (step_has_ended_ && ends_job && step_.managed) books_.end_job();
     if (voter_) voter_->dismiss_agent();
     if (!scratch_.empty()) remove_scratch(cgroup_, step_.user(), scratch_);
-    if (step_.managed) remove_psm2_leftovers(cgroup_, step_.user());
+    if (step_.managed) remove_hfi_leftovers(cgroup_, step_.user());
     // Not on the state folder's thread, which may be stuck.
     if (cgroup_.is_in_use())
         IoThread("Slurm's cgroups", kStateTimeout).finish([cgroup = cgroup_] { cgroup.remove(); });

@@ -5,9 +5,9 @@
 #include "common/text.hpp"
 #include "rendezvous/vote/messages.hpp"
 #include "reservation/environment/exports.hpp"
+#include "reservation/environment/opx_settings.hpp"
 #include "reservation/environment/psm2_settings.hpp"
 #include "reservation/planner/cores.hpp"
-#include "spank/keeper/warn.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -19,63 +19,47 @@ constexpr int64_t kLapseMs = std::chrono::milliseconds(kLapseAfter).count();
 // Past this many, a step's launches are served but not logged.
 constexpr int kMaxLoggedLaunches = 10'000;
 
-constexpr size_t kMostNotes = 64;
-
-bool covers(const Allowance& allowance, const Resources& needed, const Resources& held) {
-    const Resources available{allowance.now.contexts, allowance.qps_now};
-    return (needed - held) - available == Resources{} &&
-           total_of(needed.contexts) - total_of(held.contexts) <= allowance.now.most;
+StepEntry entry_for(StepEntry entry, const LaunchShape& shape, const ClaimRequest& first) {
+    entry.ranks = shape.ranks;
+    entry.key_hash = first.key_hash;
+    return entry;
 }
 
 }  // namespace
-
-Holdings LaunchContext::without_spare(Holdings holdings) const {
-    for (StepEntry& entry : holdings.steps) {
-        if (entry.is_same(booking.entry())) entry.grant = entry.grant - spare();
-    }
-    return holdings;
-}
-
-std::vector<std::string> LaunchContext::say_once(const std::vector<std::string>& notes) {
-    std::vector<std::string> lines;
-    for (const std::string& note : notes) {
-        if (said.size() < kMostNotes && said.insert(note).second)
-            lines.push_back(fmt::format("{}: {}.", step.facts.node, note));
-    }
-    return lines;
-}
 
 Launch::Launch(LaunchContext& context, LaunchShape shape, const ClaimRequest& first,
                StepEntry entry, bool granted)
     : context_(context),
       shape_(shape),
       request_(request_for(context.step, shape, first)),
-      entry_(std::move(entry)),
+      library_(first.library),
+      can_share_(first.can_share),
+      key_hash_(first.key_hash),
+      holding_(context, entry_for(std::move(entry), shape, first), granted),
       granted_(granted),
       may_stay_(!granted && may_stay_on_node(context.step, shape, request_, first.caller)) {
-    request_.queued_ms = entry_.queued_ms;
-    entry_.ranks = shape.ranks;
-    entry_.key_hash = first.key_hash;
-    expected_until_ms_ = entry_.queued_ms + kLapseMs;
+    request_.queued_ms = holding_.entry().queued_ms;
+    expected_until_ms_ = request_.queued_ms + kLapseMs;
     if (granted) seats_.emplace(*context.booking.grant());
 }
 
 bool Launch::takes(const Claimant& claimant, const LaunchShape& shape,
                    const ClaimRequest& request) const {
     const bool is_library = request.call == ClaimRequest::Call::library;
-    if (shape != shape_ || is_library != (request_.asking == Asking::qps)) return false;
+    if (shape != shape_ || request.library != library_ ||
+        is_library != (request_.asking == Asking::qps))
+        return false;
     if (granted_)
         return claimant.task && seats_->is_vacant(*claimant.task) &&
-               (request.key_hash == entry_.key_hash || seats_->is_private(*claimant.task)) &&
+               (request.key_hash == key_hash_ || seats_->is_private(*claimant.task)) &&
                !cannot_share(seats_->grant(), request) && !context_.booking.held().contexts.empty();
     if (exit_code_ != 0 || faulted_) return arrived_ < shape_.ranks;
     if (std::ssize(members_) >= shape_.ranks) return false;
     if (is_library) return true;
-    if (psm2_settings_in(request.sent).multi_ep != request_.multi_ep) return false;
+    if (request.is_private() != request_.multi_ep) return false;
     // Independent tasks may each have a key of their own.
-    return request.key_hash == entry_.key_hash ||
-           (shape.launcher == 0 && seats_ && pending_.empty() &&
-            seats_->nearest_vacant([](int) { return 0; }, true));
+    return request.key_hash == key_hash_ || (shape.launcher == 0 && seats_ && pending_.empty() &&
+                                             seats_->nearest_vacant([](int) { return 0; }, true));
 }
 
 void Launch::open(int connection, const Claimant& claimant, const ClaimRequest& request,
@@ -202,17 +186,17 @@ Result<bool> Launch::plan(int64_t now_ms) {
         auto stored = keep_promise(**transaction, plan.promise);
         if (stored && plan.outcome) {
             seats_.emplace(*plan.outcome);
-            choose_groups(holdings);
+            holding_.choose_groups(seats_->sharing_groups(at.inventory), holdings);
             Member& first = members_.at(pending_.front());
             first.seat = take_seat(first);
-            stored = store(**transaction, seats_->needed(at.inventory));
+            stored = holding_.store(**transaction, state());
             if (!stored) {
                 first.seat.reset();
                 seats_.reset();
             }
-        } else if (stored && plan.outcome.error().busy && may_wait && !stored_) {
-            entry_.wants = plan.outcome.error().wants;
-            stored = store(**transaction, {});
+        } else if (stored && plan.outcome.error().busy && may_wait && !holding_.is_stored()) {
+            holding_.set_wants(plan.outcome.error().wants);
+            stored = holding_.store(**transaction, state());
         }
         if (!stored && plan.outcome) return pass_on(stored);
         return plan;
@@ -233,7 +217,9 @@ Result<bool> Launch::plan(int64_t now_ms) {
 }
 
 int Launch::distance(const Member& member, int unit) const {
-    const std::optional<int> own_choice = psm2_settings_in(member.request.user).unit;
+    const std::optional<int> own_choice = library_ == HfiLibrary::opx
+                                              ? opx_settings_in(member.request.user).unit
+                                              : psm2_settings_in(member.request.user).unit;
     if (own_choice) return unit == *own_choice ? 0 : 1;
     const Inventory& inventory = context_.step.inventory;
     return Distance(inventory.topology, inventory.find_hfi(unit)->cpus)
@@ -248,9 +234,8 @@ size_t Launch::take_seat(const Member& member) {
     };
     const size_t seat =
         member.seat ? *member.seat
-        : granted_
-            ? *member.claimant.task
-            : seats_->nearest_vacant(to, member.request.key_hash != entry_.key_hash).value_or(0);
+        : granted_  ? *member.claimant.task
+                    : seats_->nearest_vacant(to, member.request.key_hash != key_hash_).value_or(0);
     // The count of ranks is the user's word. Past the job's CPUs, each counts once it opens.
     const Step& step = context_.step;
     seats_->open(seat, granted_ || shape_.ranks <=
@@ -272,8 +257,9 @@ Result<bool> Launch::seat(Member& member) {
 
 // The plan could not know where mpirun would bind each rank.
 void Launch::move_nearer(const Member& member) {
-    const std::vector<int> units = seats_->grant().seats[*member.seat].units;
-    if (granted_ || units.size() != 1 || !seats_->is_private(*member.seat) ||
+    const Seat planned = seats_->grant().seats[*member.seat];
+    const std::vector<int>& units = planned.units;
+    if (granted_ || units.size() != 1 || planned.port != 0 || !seats_->is_private(*member.seat) ||
         seats_->endpoints_open(*member.seat) > 1)
         return;
     for (const Device& device : context_.step.inventory.devices) {
@@ -287,106 +273,24 @@ void Launch::move_nearer(const Member& member) {
     }
 }
 
+LaunchHolding::State Launch::state() const {
+    LaunchHolding::State state{.is_planned = seats_.has_value(),
+                               .queues = !pending_.empty() && exit_code_ == 0 && !faulted_};
+    if (seats_) state.needed = seats_->needed(context_.step.inventory);
+    for (const auto& [connection, member] : members_)
+        state.processes.push_back(member.claimant.process);
+    return state;
+}
+
 // Whether the launch has all that its seats need, after taking more if it must.
 Result<bool> Launch::hold() {
-    const Resources needed = seats_->needed(context_.step.inventory);
-    const Resources held = entry_.grant + borrowed_;
-    if (needed - held == Resources{}) return true;
-    if (granted_ && entry_.grant == Resources{} &&
-        needed - (held + context_.spare()) == Resources{}) {
-        borrow(needed);
-        return true;
-    }
-    const auto transaction = context_.books.begin();
-    if (!transaction) return pass_on(transaction);
-    const Situation at = (*transaction)->situation();
-    const Holdings holdings = context_.without_spare(at.holdings);
-    // The ledger drops a claim as soon as all that it names have died.
-    if (!covers(allow(at.with(holdings), request_), needed,
-                holdings.find_step(entry_) != nullptr ? held : borrowed_))
-        return false;
-    return store(**transaction, needed).map([] { return true; });
+    if (holding_.has(seats_->needed(context_.step.inventory))) return true;
+    return holding_.take(state(), request_);
 }
 
-// As much of `needed` as the step's own grant can lend.
-void Launch::borrow(const Resources& needed) {
-    context_.lent = context_.lent - borrowed_;
-    borrowed_ = needed - (needed - context_.spare());
-    context_.lent = context_.lent + borrowed_;
-    if (!borrowed_.contexts.empty()) context_.booking.note_use(Asking::contexts);
-    if (!borrowed_.qps.empty()) context_.booking.note_use(Asking::qps);
-}
-
-Result<> Launch::store(Transaction& transaction, const Resources& needed) {
-    StepEntry entry = entry_;
-    entry.grant = needed - (borrowed_ + context_.spare());
-    entry.waiting = !seats_;
-    entry.opened = !entry.waiting;
-    entry.tasks.clear();
-    for (const auto& [connection, member] : members_)
-        entry.tasks.push_back(member.claimant.process);
-    const bool is_listed = entry.waiting
-                               ? !pending_.empty() && exit_code_ == 0 && !faulted_
-                               : entry.grant != Resources{} || (!granted_ && needed != Resources{});
-    if (!is_listed) {
-        transaction.drop(entry);
-    } else if (auto stored = transaction.store(entry, {}); !stored) {
-        return stored;
-    }
-    stored_ = is_listed;
-    entry_ = std::move(entry);
-    borrow(needed);
-    return {};
-}
-
-// Gives back what is no longer needed, and names the processes that have come since.
 void Launch::sync() {
     sync_ms_.reset();
-    const Resources needed = seats_ ? seats_->needed(context_.step.inventory) : Resources{};
-    if (!stored_) {
-        borrow(needed);
-    } else {
-        const auto stored =
-            context_.books.begin().and_then([&](const auto& transaction) -> Result<> {
-                // If all that it named have died, others may have been given its contexts since.
-                // The driver counts what its ranks still have open.
-                if (transaction->situation().holdings.find_step(entry_) != nullptr)
-                    return store(*transaction, needed);
-                stored_ = false;
-                entry_.grant = {};
-                return {};
-            });
-        if (!stored || !stored_) borrow(needed);
-        if (!stored && entry_.waiting) {
-            // Its place in the queue would keep others out for as long as its ranks run.
-            context_.books.drop_later(entry_);
-            stored_ = false;
-        } else {
-            warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
-                                                context_.step.name()));
-        }
-        context_.books.update_metrics();
-    }
-    context_.booking.store_use();
-}
-
-// Launches of one user may have one key, as Intel MPI's all do. Their groups must then differ.
-void Launch::choose_groups(const Holdings& holdings) {
-    entry_.sharing_groups.clear();
-    for (const auto& [device, count] : seats_->sharing_groups(context_.step.inventory)) {
-        std::set<int> in_use;
-        for (const StepEntry& other : holdings.steps) {
-            if (other.is_same(entry_) || other.uid != entry_.uid ||
-                other.key_hash != entry_.key_hash || !other.sharing_groups.contains(device))
-                continue;
-            in_use.insert(other.sharing_groups.at(device).begin(),
-                          other.sharing_groups.at(device).end());
-        }
-        std::vector<int>& groups = entry_.sharing_groups[device];
-        for (int group = 0; std::ssize(groups) < count; ++group) {
-            if (!in_use.contains(group)) groups.push_back(group);
-        }
-    }
+    holding_.sync(state());
 }
 
 ClaimAnswer Launch::answer_for(const Member& member) {
@@ -401,11 +305,17 @@ ClaimAnswer Launch::answer_for(const Member& member) {
             .say = context_.say_once({"a rank tried to open a context, and --hfi-contexts is 0"}),
             .fails = true};
     }
-    auto [edits, notes] = opening_exports(grant, *member.seat, member.request.user);
-    if (!seats_->is_private(*member.seat)) {
+    // OPX cannot do without a context, so the MPI has to take another transport.
+    if (seat.contexts == 0 && library_ == HfiLibrary::opx) {
+        return {.say = context_.say_once(
+                    {"warning: OPX is left out, as the job has no context for it"}),
+                .fails = true};
+    }
+    auto [edits, notes] = opening_exports(grant, *member.seat, member.request.user, library_);
+    if (library_ == HfiLibrary::psm2 && !seats_->is_private(*member.seat)) {
         const Device& device = *context_.step.inventory.find_hfi(seat.units[0]);
         const int own = seat.index % seat.contexts;
-        const int group = entry_.sharing_groups.at(device.name)[own];
+        const int group = holding_.entry().sharing_groups.at(device.name)[own];
         if (group != own && group < device.contexts)
             steer_to_group(edits, group, grant.ranks[*member.seat].sharers, device.contexts);
     }
@@ -438,8 +348,8 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
     }
     exit_code_ = refusal.busy ? vote::kExitBusy : vote::kExitNever;
     expected_until_ms_ = arrived_ < shape_.ranks ? std::optional(now_ms + kLapseMs) : std::nullopt;
-    const auto lines =
-        refusal_lines(context_.step, shape_, refusal, static_cast<int>(waited_ms / 1000));
+    auto lines = refusal_lines(context_.step, shape_, refusal, static_cast<int>(waited_ms / 1000));
+    if (!can_share_) lines.back() += " From libfabric 2.2, OPX can share contexts.";
     sync();
     Decision decision = decision_for(Plan{.outcome = tl::unexpected(refusal)});
     decision.verdict = join(lines, " ");
@@ -467,8 +377,8 @@ void Launch::answer_first(ClaimAnswer answer) {
 }
 
 void Launch::record(Decision decision, int64_t now_ms) {
-    if (entry_.launch > kMaxLoggedLaunches) return;
-    decision.launch = entry_.launch;
+    if (holding_.entry().launch > kMaxLoggedLaunches) return;
+    decision.launch = holding_.entry().launch;
     decision.launcher = launcher_name_;
     decision.ranks = shape_.ranks;
     decision.quota = quota_;

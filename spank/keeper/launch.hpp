@@ -14,31 +14,11 @@
 
 #include <deque>
 
-#include "spank/keeper/booking.hpp"
 #include "spank/keeper/claim_plan.hpp"
+#include "spank/keeper/launch_holding.hpp"
 #include "spank/keeper/seats.hpp"
 
 namespace berth::keeper {
-
-// What the launches of a step have in common.
-struct LaunchContext {
-    const Step& step;
-    Books& books;
-    Booking& booking;
-    Resources lent;                                    // Of the step's grant, to its launches.
-    std::vector<std::pair<int, ClaimAnswer>> answers;  // For each connection, to be sent in order.
-    std::vector<Decision> decisions;  // To be logged after that, so that no rank waits for the log.
-    bool ends_step = false;
-    std::set<std::string> said;
-
-    Resources spare() const { return booking.held() - lent; }
-
-    // The ledger as a launch may count it: what it can borrow of the step's grant is free.
-    Holdings without_spare(Holdings holdings) const;
-
-    // The lines for those of `notes` that the step has not had yet.
-    std::vector<std::string> say_once(const std::vector<std::string>& notes);
-};
 
 class Launch {
   public:
@@ -52,10 +32,10 @@ class Launch {
     bool is_direct_with(int ranks) const {
         return shape_.launcher == 0 && shape_.ranks == ranks && request_.asking == Asking::contexts;
     }
-    bool has_key(uint32_t key_hash) const { return key_hash == entry_.key_hash; }
+    bool has_key(uint32_t key_hash) const { return key_hash == key_hash_; }
     int ranks() const { return shape_.ranks; }
     bool awaits_other_key(uint32_t key_hash) const {
-        return !granted_ && key_hash != entry_.key_hash && std::ssize(members_) < shape_.ranks &&
+        return !granted_ && key_hash != key_hash_ && std::ssize(members_) < shape_.ranks &&
                !members_.empty();
     }
 
@@ -91,10 +71,8 @@ class Launch {
     int distance(const Member& member, int unit) const;
     void move_nearer(const Member& member);
     Result<bool> hold();
-    void borrow(const Resources& needed);
-    Result<> store(Transaction& transaction, const Resources& needed);
+    LaunchHolding::State state() const;
     void sync();
-    void choose_groups(const Holdings& holdings);
     ClaimAnswer answer_for(const Member& member);
     void wait_or_refuse(const Refusal& refusal, int64_t now_ms);
     void give_up(const Error& fault, int64_t now_ms);
@@ -106,13 +84,14 @@ class Launch {
     LaunchContext& context_;
     LaunchShape shape_;
     StepRequest request_;
-    StepEntry entry_;
+    HfiLibrary library_;
+    bool can_share_;
+    uint32_t key_hash_;
+    LaunchHolding holding_;
     std::string launcher_name_;
     bool granted_;
     bool may_stay_;
     std::optional<Seats> seats_;
-    Resources borrowed_;
-    bool stored_ = false;
 
     std::map<int, Member> members_;  // By connection.
     std::deque<int> pending_;

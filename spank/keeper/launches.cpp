@@ -38,10 +38,11 @@ StepEntry Launches::new_entry(int64_t now_ms) {
             .queued_ms = now_ms};
 }
 
-void Launches::hear(int connection, const Claimant& claimant, const ClaimRequest& request,
+void Launches::hear(int connection, const Claimant& claimant, ClaimRequest request,
                     int64_t now_ms) {
     const Step& step = context_.step;
     Client& client = clients_[connection];
+    if (request.library == HfiLibrary::opx) request.multi_ep = client.opx_multi_ep;
     if (request.call == Call::close) {
         client.endpoints = std::max(client.endpoints - 1, 0);
         if (client.unclaimed > 0) {
@@ -57,7 +58,8 @@ void Launches::hear(int connection, const Claimant& claimant, const ClaimRequest
     }
     std::optional<ClaimAnswer> answer;
     if (request.call == Call::init) {
-        answer = answer_init(client, claimant, request);
+        answer = request.library == HfiLibrary::opx ? start_opx(client, claimant, request)
+                                                    : start_psm2(client, claimant, request);
     } else if (request.call == Call::open) {
         answer = answer_without_claim(client, request);
         if (answer && !answer->fails) ++client.unclaimed;
@@ -84,56 +86,68 @@ bool Launches::has_seat_in_grant(const Client& client, const Claimant& claimant)
            client.shape == LaunchShape{0, static_cast<int>(grant->ranks.size())};
 }
 
-ClaimAnswer Launches::answer_init(const Client& client, const Claimant& claimant,
-                                  const ClaimRequest& request) {
-    ClaimAnswer answer{.edits = {missing_open_mpi_key(request)}};
-    const bool by_libfabric = request.caller != Caller::program;
-    // With Berth's own, some releases of libpsm2 would report no HFI. It is set again at the open.
-    if (by_libfabric && !request.user.contains("PSM2_DEVICES"))
-        answer.edits.unset.emplace_back("PSM2_DEVICES");
-
-    const auto own = lookup(request.user, kMultiEp);
+// Nothing if the process keeps what it has.
+std::optional<bool> Launches::choose_multi_ep(const Client& client, const Claimant& claimant,
+                                              const ClaimRequest& request) {
     const bool asked_for =
         context_.step.options.endpoints > 1 || psm2_settings_in(request.user).multi_ep;
-    if (!asked_for && (own || !by_libfabric)) return answer;
+    if (!asked_for && (request.user.contains(kMultiEp) || request.caller == Caller::program))
+        return std::nullopt;
     // The ranks of a grant keep what they were given, unless they need more.
     const bool is_granted =
         has_seat_in_grant(client, claimant) && !context_.booking.held().contexts.empty();
     if (is_granted && request.caller != Caller::ofi_btl &&
         !cannot_share(*context_.booking.grant(), request)) {
-        if (!asked_for)
-            answer.edits.set[kMultiEp] = context_.booking.grant()->sharers() <= 1 ? "1" : "0";
-        return answer;
+        return asked_for ? std::nullopt : std::optional(context_.booking.grant()->sharers() <= 1);
     }
 
     forget_departed_shapes();
-    auto known = std::find_if(multi_ep_.begin(), multi_ep_.end(),
-                              [&](const auto& entry) { return entry.first == client.shape; });
-    if (known == multi_ep_.end()) {
-        const auto transaction = context_.books.begin();
-        if (!transaction) return answer;  // Its claim will fail too, and log why.
-        const Situation at = (*transaction)->situation();
-        const Holdings holdings = context_.without_spare(at.holdings);
-        const bool on = wants_multi_ep(at.with(holdings),
-                                       request_for(context_.step, client.shape, request), request);
-        known = multi_ep_.insert(multi_ep_.end(), {client.shape, on});
-    }
-    answer.edits.set[kMultiEp] = known->second ? "1" : "0";
-    if (own && known->second != psm2_settings_in(request.user).multi_ep)
+    const auto known = std::find_if(multi_ep_.begin(), multi_ep_.end(), [&](const MultiEp& entry) {
+        return entry.shape == client.shape && entry.library == request.library;
+    });
+    if (known != multi_ep_.end()) return known->on;
+    const auto transaction = context_.books.begin();
+    if (!transaction) return std::nullopt;  // Its claim will fail too, and log why.
+    const Situation at = (*transaction)->situation();
+    const Holdings holdings = context_.without_spare(at.holdings);
+    const bool on = wants_multi_ep(at.with(holdings),
+                                   request_for(context_.step, client.shape, request), request);
+    multi_ep_.push_back({client.shape, request.library, on});
+    return on;
+}
+
+ClaimAnswer Launches::start_psm2(const Client& client, const Claimant& claimant,
+                                 const ClaimRequest& request) {
+    ClaimAnswer answer{.edits = {missing_open_mpi_key(request)}};
+    // With Berth's own, some releases of libpsm2 would report no HFI. It is set again at the open.
+    if (request.caller != Caller::program && !request.user.contains("PSM2_DEVICES"))
+        answer.edits.unset.emplace_back("PSM2_DEVICES");
+    const auto on = choose_multi_ep(client, claimant, request);
+    if (!on) return answer;
+    answer.edits.set[kMultiEp] = *on ? "1" : "0";
+    const auto own = lookup(request.user, kMultiEp);
+    if (own && *on != psm2_settings_in(request.user).multi_ep)
         answer.say = context_.say_once({override_note(kMultiEp, *own)});
     return answer;
+}
+
+ClaimAnswer Launches::start_opx(Client& client, const Claimant& claimant,
+                                const ClaimRequest& request) {
+    client.opx_multi_ep =
+        choose_multi_ep(client, claimant, request).value_or(context_.step.options.endpoints > 1);
+    auto [edits, notes] = missing_opx_key(context_.step, client.shape, request);
+    return {.edits = std::move(edits), .say = context_.say_once(notes)};
 }
 
 // For an endpoint that will take no context, or must not.
 std::optional<ClaimAnswer> Launches::answer_without_claim(const Client& client,
                                                           const ClaimRequest& request) {
     const Step& step = context_.step;
-    const bool multi_ep = psm2_settings_in(request.sent).multi_ep;
     const auto& devices = step.inventory.devices;
     if (std::none_of(devices.begin(), devices.end(),
                      [](const Device& device) { return device.hfi && device.active; }))
         return ClaimAnswer{};
-    if (request.caller == Caller::ofi_btl && !multi_ep) {
+    if (request.caller == Caller::ofi_btl && !request.multi_ep) {
         // It would take the rank's only endpoint, and Open MPI does well without it.
         const bool was_chosen = names_ofi_btl(request.user);
         return ClaimAnswer{.say = was_chosen
@@ -147,7 +161,7 @@ std::optional<ClaimAnswer> Launches::answer_without_claim(const Client& client,
         if (context_.lent.contexts.empty()) context_.booking.lapse(Asking::contexts);
         return ClaimAnswer{};
     }
-    if (client.endpoints == 0 || multi_ep) return std::nullopt;
+    if (client.endpoints == 0 || request.is_private()) return std::nullopt;
     if (request.caller == Caller::program)
         return ClaimAnswer{};  // libpsm2 refuses it, as it always would.
     return ClaimAnswer{
@@ -239,7 +253,7 @@ void Launches::hang_up(int connection, int64_t now_ms) {
 void Launches::forget_departed_shapes() {
     std::erase_if(multi_ep_, [this](const auto& entry) {
         return std::none_of(clients_.begin(), clients_.end(),
-                            [&](const auto& other) { return other.second.shape == entry.first; });
+                            [&](const auto& other) { return other.second.shape == entry.shape; });
     });
 }
 

@@ -21,8 +21,7 @@ class Launches {
     void set_hook(std::string hook) { hook_ = std::move(hook); }
 
     // Every request but `close` gets an answer, now or later. A connection has one at a time.
-    void hear(int connection, const Claimant& claimant, const ClaimRequest& request,
-              int64_t now_ms);
+    void hear(int connection, const Claimant& claimant, ClaimRequest request, int64_t now_ms);
     void hang_up(int connection, int64_t now_ms);
 
     std::optional<int64_t> due_ms() const;
@@ -47,13 +46,24 @@ class Launches {
         Launch* launch = nullptr;
         LaunchShape shape;
         int endpoints = 0;
-        int unclaimed = 0;  // Of those, the ones that were let go on with no claim.
+        int unclaimed = 0;          // Of those, the ones that were let go on with no claim.
+        bool opx_multi_ep = false;  // libpsm2 has this in a variable.
         // The rank's part of a grant, to which an answer to libberth adds the queue pairs.
         std::optional<RankGrant> library;
     };
 
-    ClaimAnswer answer_init(const Client& client, const Claimant& claimant,
-                            const ClaimRequest& request);
+    // Whether a launch's ranks may each open several endpoints.
+    struct MultiEp {
+        LaunchShape shape;
+        HfiLibrary library;
+        bool on;
+    };
+
+    std::optional<bool> choose_multi_ep(const Client& client, const Claimant& claimant,
+                                        const ClaimRequest& request);
+    ClaimAnswer start_psm2(const Client& client, const Claimant& claimant,
+                           const ClaimRequest& request);
+    ClaimAnswer start_opx(Client& client, const Claimant& claimant, const ClaimRequest& request);
     std::optional<ClaimAnswer> answer_without_claim(const Client& client,
                                                     const ClaimRequest& request);
     RankGrant contexts_for_library(const Client& client, const Claimant& claimant,
@@ -68,8 +78,7 @@ class Launches {
     std::string hook_;
     std::list<Launch> launches_;
     std::map<int, Client> clients_;
-    // Whether a launch's ranks start with PSM2_MULTI_EP, for as long as one of them is connected.
-    std::vector<std::pair<LaunchShape, bool>> multi_ep_;
+    std::vector<MultiEp> multi_ep_;  // Each for as long as one of its ranks is connected.
     int launch_count_ = 0;
 };
 

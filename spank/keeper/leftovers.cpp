@@ -26,18 +26,23 @@ void remove_if_unused(const std::string& path) {
     }
 }
 
+bool is_of_hfi_library(std::string_view name) {
+    return name.starts_with("psm2_") || name.starts_with("sem.psm2_") ||
+           name.starts_with("opx.shm.");
+}
+
 // Calls `visit` for each of the user's, until it returns true. Returns whether it did, or there
 // were more than `most` files to look at.
 template <class Visit>
-bool visit_psm2_files(uid_t user, size_t most, Visit visit) {
+bool visit_files(uid_t user, size_t most, Visit visit) {
     std::error_code error;
     for (std::filesystem::directory_iterator at("/dev/shm", error), end; at != end;
          at.increment(error)) {
         const std::string name = at->path().filename();
         struct stat status {};
-        if (most-- == 0 || ((name.starts_with("psm2_") || name.starts_with("sem.psm2_")) &&
-                            ::lstat(at->path().c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-                            status.st_uid == user && visit(at->path()))) {
+        if (most-- == 0 ||
+            (is_of_hfi_library(name) && ::lstat(at->path().c_str(), &status) == 0 &&
+             S_ISREG(status.st_mode) && status.st_uid == user && visit(at->path()))) {
             return true;
         }
     }
@@ -46,11 +51,11 @@ bool visit_psm2_files(uid_t user, size_t most, Visit visit) {
 
 }  // namespace
 
-void remove_psm2_leftovers(StepCgroup& cgroup, const Identity& user) {
-    if (!visit_psm2_files(user.uid, kMostFilesForRoot, [](const auto&) { return true; })) return;
+void remove_hfi_leftovers(StepCgroup& cgroup, const Identity& user) {
+    if (!visit_files(user.uid, kMostFilesForRoot, [](const auto&) { return true; })) return;
     cgroup.run_as(user, kRemovalTimeout, [&] {
         std::signal(SIGIO, SIG_IGN);
-        visit_psm2_files(user.uid, SIZE_MAX, [](const std::string& file) {
+        visit_files(user.uid, SIZE_MAX, [](const std::string& file) {
             remove_if_unused(file);
             return false;
         });

@@ -7,9 +7,9 @@
 
 namespace berth::keeper {
 
-// libpsm2 names its files in /dev/shm by user and endpoint, not by step. So those of `user` go
-// that no process has open or mapped, and a live step keeps its own.
-void remove_psm2_leftovers(StepCgroup& cgroup, const Identity& user);
+// Neither libpsm2 nor OPX names its files in /dev/shm by step. So those of `user` go that no
+// process has open or mapped, and a live step keeps its own.
+void remove_hfi_leftovers(StepCgroup& cgroup, const Identity& user);
 
 void remove_scratch(StepCgroup& cgroup, const Identity& user, const std::string& folder);
 

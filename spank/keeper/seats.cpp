@@ -34,7 +34,11 @@ std::optional<size_t> Seats::nearest_vacant(const std::function<int(int unit)>& 
 void Seats::move(size_t seat, int unit) {
     RankGrant& rank = grant_.ranks[seat];
     rank.hfi_units = {unit};
-    grant_.seats[seat] = {.index = 0, .ranks = 1, .contexts = rank.endpoints, .units = {unit}};
+    grant_.seats[seat] = {.index = 0,
+                          .ranks = 1,
+                          .contexts = rank.endpoints,
+                          .units = {unit},
+                          .by_socket = grant_.seats[seat].by_socket};
 }
 
 void Seats::open(size_t seat, bool expects) {

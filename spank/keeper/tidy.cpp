@@ -34,7 +34,7 @@ void tidy_if_due(const Step& step, IoThread& state, NodeBooks& books, const Step
     if (!users) return;
     for (const uid_t user : *users) {
         StepCgroup none;  // Which job they were of is not known.
-        remove_psm2_leftovers(none, {user, kNoGroup, {}});
+        remove_hfi_leftovers(none, {user, kNoGroup, {}});
     }
     if (!step.managed) return;
     books.look();

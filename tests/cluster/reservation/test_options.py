@@ -2,6 +2,9 @@
 
 import json
 
+import re
+import uuid
+
 import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS
 from support.steps import NEVER, Holder, environments, said
@@ -79,16 +82,15 @@ def test_verbose_prints_each_nodes_grant_and_off_exports_nothing(lab):
 
 @pytest.mark.parametrize("mpi", ["--berth-pmi", "--mpi=pmi2", "--mpi=pmix"])
 def test_a_step_has_one_key_on_all_nodes_and_the_next_step_another(lab, mpi):
-    names = (
-        "BERTH_JOB_KEY",
-        "OMPI_MCA_orte_precondition_transports",
-        "FI_PSM2_UUID",
-        "FI_OPX_UUID",
-    )
-
     def keys():
         tasks = environments(lab, "srun", "-N2", "-n4", "-m", "cyclic", mpi)
-        return {task[name].replace("-", "") for task in tasks for name in names}
+        for task in tasks:
+            key = task["BERTH_JOB_KEY"]
+            assert task["OMPI_MCA_orte_precondition_transports"] == f"{key[:16]}-{key[16:]}"
+            assert task["FI_PSM2_UUID"] == str(uuid.UUID(key))
+            assert re.fullmatch("[0-9a-f]{32}", task["FI_OPX_UUID"])
+            assert task["FI_OPX_UUID"] == key
+        return {task["BERTH_JOB_KEY"] for task in tasks}
 
     first, second = keys(), keys()
     assert len(first) == len(second) == 1

@@ -1,4 +1,5 @@
 #include "common/text.hpp"
+#include "reservation/environment/opx_settings.hpp"
 #include "reservation/environment/psm2_settings.hpp"
 #include "spank/keeper/starts.hpp"
 #include "tests/unit/keeper/simulated_node.hpp"
@@ -273,6 +274,8 @@ void SimulatedStep::act_on(Rank& rank, const ClaimAnswer& answer) {
         rank.environment = environment;
     } else if (call == BERTH_CALL_LIBRARY) {
         if (is_managed) rank.budget = rank_grant_from(environment).value().value_or(RankGrant{});
+    } else if (environment.contains(BERTH_FIELD_LIBRARY)) {
+        rank.endpoints.push_back(opx_endpoint(rank, environment));
     } else {
         // Without PSM2_MULTI_EP, libpsm2 refuses a second endpoint.
         const bool opens = rank.endpoints.empty() || psm2_settings_in(environment).multi_ep;
@@ -281,6 +284,23 @@ void SimulatedStep::act_on(Rank& rank, const ClaimAnswer& answer) {
         std::erase_if(rank.endpoints.back().units,
                       [this](int unit) { return !step.inventory.find_hfi(unit)->active; });
     }
+}
+
+// It joins the first group that has room.
+SimulatedEndpoint SimulatedStep::opx_endpoint(const Rank& rank, const Environment& environment) const {
+    const OpxSettings settings = opx_settings_in(environment);
+    SimulatedEndpoint endpoint{.units = {settings.unit.value_or(0)}};
+    if (settings.sharing != true || environment.at(BERTH_FIELD_SHARES) == "0") return endpoint;
+    endpoint.sharers = settings.endpoints_per_context.value();
+    std::map<int, int> members;
+    for (const Rank& other : ranks) {
+        for (const SimulatedEndpoint& its : other.endpoints) {
+            if (other.key == rank.key && its.units == endpoint.units && its.group) ++members[*its.group];
+        }
+    }
+    endpoint.group = 0;
+    while (members[*endpoint.group] == endpoint.sharers) ++*endpoint.group;
+    return endpoint;
 }
 
 Resources SimulatedStep::in_use() const {

@@ -1,5 +1,5 @@
 // A step on a SimulatedNode: the keeper's decisions, books for them, and ranks that act on their
-// answers as the hook and libpsm2 do.
+// answers as the hooks, libpsm2 and OPX do.
 #pragma once
 
 #include <list>
@@ -122,6 +122,7 @@ class SimulatedStep final : public Books {
     Rank& add_rank(int task, const Environment& more);
     void deliver();
     void act_on(Rank& rank, const ClaimAnswer& answer);
+    SimulatedEndpoint opx_endpoint(const Rank& rank, const Environment& environment) const;
 
     SimulatedNode& node_;
     Process keeper_;

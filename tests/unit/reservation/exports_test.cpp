@@ -5,6 +5,9 @@
 
 namespace berth {
 
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
 using testing::IsSupersetOf;
 using testing::Pair;
 
@@ -108,6 +111,91 @@ TEST(Exports, TheManualListsEveryVariable) {
     for (const std::string& name : library_variables()) {
         EXPECT_NE(text.find('`' + name + '`'), std::string::npos) << name;
     }
+}
+
+TEST(Exports, MultirailTwoGivesARankTheHfisOfItsSocketAndIsLeftAsItIs) {
+    // Units 0 and 2 are in the first package.
+    TestNode node(make_topology(2, 2), {4, 4, 4});
+    StepRequest request = node.request(4);
+    request.environment = {{"PSM2_MULTIRAIL", "2"}};
+    const Grant grant = node.grant(request);
+    EXPECT_EQ(grant.resources.contexts, (Amounts{{"hfi1_0", 2}, {"hfi1_1", 2}, {"hfi1_2", 2}}));
+    for (size_t rank = 0; rank < 4; ++rank) {
+        const auto [edits, notes] = rank_exports(grant, rank, request.environment);
+        EXPECT_EQ(edits.set.at("PSM2_MULTIRAIL_MAP"), rank < 2 ? "0:1,2:1" : "1:1");
+        EXPECT_FALSE(edits.set.contains("PSM2_MULTIRAIL"));
+        EXPECT_THAT(notes, IsEmpty());
+    }
+}
+
+TEST(Exports, MultirailTwoIsOverriddenAloudWhereOnlyOneRailFits) {
+    TestNode node(make_topology(1, 8), {1, 1});
+    StepRequest request = node.request(8);
+    request.environment = {{"PSM2_MULTIRAIL", "2"}};
+    const auto [edits, notes] = rank_exports(node.grant(request), 0, request.environment);
+    EXPECT_EQ(edits.set.at("PSM2_MULTIRAIL"), "0");
+    EXPECT_THAT(notes, ElementsAre(HasSubstr("PSM2_MULTIRAIL=2")));
+}
+
+TEST(Exports, AStepThatNamesOpxIsGrantedOnlyTheContextsThatOpxWillFill) {
+    TestNode node(make_topology(1, 16), {12});
+    StepRequest request = node.request(13);
+    request.environment = {{"FI_PROVIDER", "opx"}};
+    const Grant grant = node.grant(request);
+    EXPECT_EQ(contexts_of(grant), 7);
+    EXPECT_THAT(rank_exports(grant, 12, request.environment).edits.set,
+                IsSupersetOf({Pair("FI_OPX_CONTEXT_SHARING", "1"),
+                              Pair("FI_OPX_ENDPOINTS_PER_HFI_CONTEXT", "2")}));
+}
+
+TEST(Exports, AUsersChoiceOfHfiForOpxStands) {
+    for (const char* choice : {"1", "fixed:1"}) {
+        TestNode node(make_topology(2, 2), {4, 4});
+        StepRequest request = node.request(4);
+        request.environment = {{"FI_OPX_HFI_SELECT", choice}};
+        const Grant grant = node.grant(request);
+        EXPECT_EQ(grant.resources.contexts, (Amounts{{"hfi1_1", 4}}));
+        EXPECT_THAT(rank_exports(grant, 0, request.environment).notes, IsEmpty());
+    }
+}
+
+TEST(Exports, OpxIsToldAPortWithRoomWhereEachPortHasItsOwnContexts) {
+    const auto ranks_by_port = [](int ranks, std::vector<Port> ports, const Environment& user) {
+        TestNode node(make_topology(1, 16), {8});
+        node.inventory.devices[0].ports = std::move(ports);
+        StepRequest request = node.request(ranks);
+        request.environment = user;
+        const Grant grant = node.grant(request);
+        std::map<std::string, int> counts;
+        for (int rank = 0; rank < ranks; ++rank)
+            ++counts[lookup(with_exports(user, rank_exports(grant, rank, user).edits), "FI_OPX_PORT").value_or("any")];
+        return counts;
+    };
+    const Port busy{.number = 1, .contexts = 6, .free = 2};
+    const Port idle{.number = 2, .contexts = 6, .free = 6};
+    const Port dead{.number = 1, .active = false, .contexts = 6, .free = 6};
+    const Environment first{{"FI_OPX_PORT", "1"}};
+    EXPECT_THAT(ranks_by_port(8, {busy, idle}, {}), ElementsAre(Pair("1", 2), Pair("2", 6)));
+    EXPECT_THAT(ranks_by_port(16, {busy, idle}, {}), ElementsAre(Pair("1", 4), Pair("2", 12)));
+    EXPECT_THAT(ranks_by_port(2, {busy, idle}, first), ElementsAre(Pair("1", 2)));
+    EXPECT_THAT(ranks_by_port(4, {busy, idle}, first), ElementsAre(Pair("1", 1), Pair("2", 3)));
+    EXPECT_THAT(ranks_by_port(2, {dead, idle}, first), ElementsAre(Pair("2", 2)));
+    EXPECT_THAT(ranks_by_port(2, {Port{}}, {}), ElementsAre(Pair("any", 2)));
+}
+
+TEST(Marks, LibfabricFindsTheHookBesideTheUsersOwnProvidersAndHooks) {
+    const auto hooked = [](const Environment& user) {
+        Edits edits;
+        add_hook(edits, user, "/hook");
+        const Environment marked = with_exports(user, edits);
+        EXPECT_FALSE(marked.contains("APPTAINERENV_FI_PROVIDER_PATH"));
+        return std::pair(marked.at("FI_HOOK"), lookup(marked, "FI_PROVIDER_PATH").value_or("unset"));
+    };
+    EXPECT_THAT(hooked({}), Pair("berth", "unset"));
+    EXPECT_THAT(hooked({{"FI_HOOK", "perf"}, {"FI_PROVIDER_PATH", "@/mine"}}), Pair("perf;berth", "@/mine:/hook"));
+    EXPECT_THAT(hooked({{"FI_HOOK", "berth"}, {"FI_PROVIDER_PATH", "/hook"}}), Pair("berth", "/hook"));
+    // A folder would take the place of libfabric's own.
+    EXPECT_THAT(hooked({{"FI_PROVIDER_PATH", "+/my-fi.so"}}), Pair("berth", "+/my-fi.so"));
 }
 
 TEST(Marks, TakingExportsBackRestoresTheUsersOwnEnvironment) {

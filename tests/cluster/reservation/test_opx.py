@@ -1,0 +1,175 @@
+"""Unmodified MPI programs over libfabric's OPX provider. Nodes have 8 CPUs and 4 contexts."""
+
+import pytest
+from support import opx
+from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
+from support.pmi import compile_with, conda_prefix
+from support.steps import BUSY, NEVER, claimed, granted, said, wait_until_clean
+
+pytestmark = [pytest.mark.extra, pytest.mark.timeout(1800)]  # The first builds libfabric.
+
+LAUNCHERS = ["srun --mpi=pmix", "mpirun"]
+HALF = ("-N2", "--ntasks-per-node=2", "--cpus-per-task=2")
+
+
+@pytest.fixture(scope="module")
+def small_lab(start_module_lab):
+    opx.prefix()
+    return start_module_lab(nodes=2, cpus=8, contexts=4)
+
+
+@pytest.fixture
+def lab(small_lab):
+    yield small_lab
+    small_lab.cancel_jobs()
+    wait_until_clean(small_lab)
+
+
+class Job:
+    """A batch job whose ranks have passed an Allreduce, and keep their endpoints until `finish`."""
+
+    def __init__(self, lab, launcher, *sbatch, program=MPI_ALLREDUCE, user=1, **variables):
+        self._release = lab.new_path()
+        script = f"{launcher} {program} {self._release}"
+        self.batch = lab.submit(script, *sbatch, env=opx.environment(**variables), user=user)
+
+    def up(self, count=1):
+        def is_up():
+            has_ended = self.batch.state() not in ("PENDING", "RUNNING")
+            assert not has_ended, self.batch.output
+            return self.batch.output.count("ok ranks=") >= count
+
+        wait_until(is_up, lambda: self.batch.output)
+        return self
+
+    def finish(self):
+        self._release.touch()
+        return self.batch.wait(check=True)
+
+
+def held(lab, node):
+    return granted(lab, node) + sum(claimed(lab, node))
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_two_half_node_jobs_of_one_user_run_together_within_their_contexts(lab, launcher):
+    first = Job(lab, launcher, *HALF).up()
+    assert [(lab.contexts(node), held(lab, node)) for node in lab.nodes] == [(2, 2)] * 2
+    second = Job(lab, launcher, *HALF).up()
+    assert [(lab.contexts(node), held(lab, node)) for node in lab.nodes] == [(4, 4)] * 2
+    assert opx.keys(lab, "n0") == opx.keys(lab, "n1")
+    assert [len(key) for key in opx.keys(lab, "n0")] == [32, 32]
+    assert not said(first.finish()) + said(second.finish())
+
+
+@needs_root
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_killed_job_leaves_nothing_that_fails_the_next(lab, launcher):
+    """With the same key, another user's ranks could not replace the files of the killed ones."""
+    live = Job(lab, launcher, *HALF).up()
+    kept = [opx.files(lab, node) for node in lab.nodes]
+    doomed = Job(lab, launcher, *HALF, FI_OPX_UUID="c0ffee").up()
+    assert "c0ffee" in opx.keys(lab, "n1")
+    # OPX removes its files on any signal that it can catch, so no rank may get one of those first.
+    ranks = {}
+    for node in lab.nodes:
+        maps = lab.on(node, "sh", "-c", "grep -ls opx.shm.c0ffee /proc/[0-9]*/maps", check=False)
+        ranks[node] = [path.split("/")[2] for path in maps.stdout.split()]
+        lab.on(node, "kill", "-STOP", *ranks[node])
+    for node in lab.nodes:
+        lab.on(node, "kill", "-KILL", *ranks[node], check=False)
+    assert doomed.batch.wait().returncode != 0
+    wait_until(lambda: [opx.files(lab, node) for node in lab.nodes] == kept)
+    Job(lab, launcher, *HALF, user=2, FI_OPX_UUID="c0ffee").up().finish()
+    live.finish()
+
+
+@pytest.mark.parametrize("mpi", ["system", "openmpi5", "mvapich"])
+def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, mpi):
+    mpirun, program, more = "mpirun --map-by node", MPI_ALLREDUCE, {}
+    if mpi != "system":
+        program = compile_with(mpi, ALLREDUCE_SOURCE)
+        mpirun = f"{conda_prefix(mpi)}/bin/mpiexec " + (
+            "-ppn 1" if mpi == "mvapich" else "--map-by node"
+        )
+        # These bring a libfabric of their own, which has no OPX.
+        mpirun += f" -n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
+        more = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
+    else:
+        mpirun += " -n 2"
+    twice = f'twice() {{ {mpirun} "$@" & {mpirun} "$@" && wait $!; }}; twice'
+    job = Job(lab, twice, "-N2", "--exclusive", program=program, SLURM_OVERLAP="1", **more).up(2)
+    assert len(opx.keys(lab, "n0")) == 2
+    assert opx.keys(lab, "n0") == opx.keys(lab, "n1")
+    assert [claimed(lab, node) for node in lab.nodes] == [[1, 1]] * 2
+    job.finish()
+
+
+def test_a_key_that_opx_would_reject_is_replaced_aloud(lab):
+    job = Job(lab, "mpirun", "-n2", FI_OPX_UUID="c0ffee-42").up()
+    (key,) = opx.keys(lab, "n0")
+    assert key != "00112233445566778899aabbccddeeff"  # What OPX falls back on.
+    (line,) = said(job.finish())
+    assert "FI_OPX_UUID=c0ffee-42 is replaced" in line
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_ranks_that_outnumber_their_share_share_if_opx_can_and_are_counted_if_not(lab, launcher):
+    job = Job(lab, launcher, "-N2", "--ntasks-per-node=4").up()
+    contexts = 2 if opx.can_share() else 4
+    assert [(lab.contexts(node), held(lab, node)) for node in lab.nodes] == [(contexts,) * 2] * 2
+    job.finish()
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_launch_that_can_never_fit_gets_one_message(lab, launcher):
+    ranks = 33 if opx.can_share() else 5
+    more = "--oversubscribe" if launcher == "mpirun" else "--overcommit"
+    script = f"{launcher} {more} -n {ranks} {MPI_ALLREDUCE}"
+    done = lab.sbatch(script, "-N1", "--exclusive", env=opx.environment(), check=False)
+    assert done.returncode == NEVER
+    # srun has planned for ranks that share, and said so.
+    reason, advice = (line for line in said(done) if "ranks share" not in line)
+    assert f"n0 hfi1_0 needs 5 contexts for {ranks} ranks" in reason
+    assert "try " in advice
+    assert "PML cm" not in done.stdout
+
+
+def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
+    neighbour = Job(
+        lab, "srun --mpi=pmix --hfi-contexts=4", "-w", "n0", "-n4", FI_OPX_CONTEXT_SHARING="0"
+    ).up()
+    assert lab.contexts("n0") == 4
+    script = f"mpirun {MPI_ALLREDUCE}"
+    done = lab.sbatch(
+        script, "-w", "n0", "-n2", "--berth-wait=0", env=opx.environment(), check=False
+    )
+    assert done.returncode == BUSY
+    assert len(said(done)) == 2
+    waiter = Job(lab, "mpirun", "-w", "n0", "-n2")
+    waiter.batch.wait_for_output("waits up to")
+    neighbour.finish()
+    waiter.up().finish()
+
+
+def test_the_ofi_btl_has_a_second_context_only_where_all_ranks_can(lab):
+    for ranks, contexts in [(2, 4), (3, 3)]:
+        # The list is given where Berth's variables cannot change it.
+        mpirun = f"mpirun -n {ranks} --mca btl self,ofi"
+        job = Job(lab, mpirun, "-N1", "--exclusive").up()
+        assert (lab.contexts("n0"), held(lab, "n0")) == (contexts, contexts)
+        job.finish()
+        wait_until_clean(lab)
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_users_hfi_stands_and_otherwise_ranks_take_what_is_free(start_lab, launcher):
+    lab = start_lab(nodes=1, cpus=8, contexts=3, hfis=2)
+    shape = ("-n2", "--cpus-per-task=2")
+    first = Job(lab, launcher, "-n1", "--cpus-per-task=4", FI_OPX_HFI_SELECT="1").up()
+    assert lab.contexts_by_hfi("n0") == [0, 1]
+    lab.command("port", "n0", "hfi1_1", "down")
+    second = Job(lab, launcher, *shape, FI_OPX_HFI_SELECT="1").up()
+    assert lab.contexts_by_hfi("n0")[1] == 1
+    assert any("FI_OPX_HFI_SELECT=1 does not fit" in line for line in said(second.finish()))
+    first.finish()
