@@ -30,7 +30,7 @@ struct Call {
 
 struct WireRank : RankGrant {
     BERTH_FIELDS(rank, cpus, progress_cpus, oversubscribed, hfi_units, endpoints, sharers,
-                 verbs_device, qps, verbs_objects, step_contexts, step_qps, job_key)
+                 verbs_device, verbs_rails, qps, verbs_objects, step_contexts, step_qps, job_key)
 };
 
 // The step is admitted and uses Berth's PMI.

@@ -23,7 +23,7 @@ bool has_hfi_for(const Inventory& inventory, const Options& options) {
 // Such a step can do without the fabric, so it is never held up by it.
 bool may_use_shared_memory(const StepRequest& request) {
     return request.asking == Asking::grant && request.nodes == 1 &&
-           !request.options.asks_for_contexts() && !request.options.qps;
+           !request.options.asks_for_contexts() && !request.options.sizes_qps();
 }
 
 bool is_kept_off_hfi(const StepRequest& request) {
@@ -34,7 +34,7 @@ bool is_kept_off_hfi(const StepRequest& request) {
 
 bool needs_qps(const StepRequest& request) {
     if (request.asking != Asking::grant) return request.asking == Asking::qps;
-    return request.options.qps || !keeps_off_verbs(request.environment);
+    return request.options.sizes_qps() || !keeps_off_verbs(request.environment);
 }
 
 // What a request takes: its need, out of a supply, and more than the least only up to `fair_share`.
@@ -93,7 +93,8 @@ Limit first_limit(const Situation& at, const Allowance& allowance, const StepReq
     }
     if (!needs_qps(request)) return Limit::none;
     if (!qps_fit(request, now ? allowance.qps_now : allowance.qps_ever)) return Limit::qps;
-    if (options.qps && locked_memory_shortage(at.inventory, request)) return Limit::locked_memory;
+    if (options.sizes_qps() && locked_memory_shortage(at.inventory, request))
+        return Limit::locked_memory;
     return Limit::none;
 }
 

@@ -161,7 +161,8 @@ void keep_qps_to(const FabricChoice& choice, Resources& usable, const Situation&
             add_qps(kept, *device, at.policy, qps_under(at.policy, *device));
         if (!kept.qps.empty()) break;
     }
-    if (!kept.qps.empty() || (choice.nodes_differ && !options.qps)) usable = std::move(kept);
+    if (!kept.qps.empty() || (choice.nodes_differ && !options.sizes_qps()))
+        usable = std::move(kept);
 }
 
 // The HFIs that reach no other rank's. Ranks that use several HFIs, or one that the user names, may

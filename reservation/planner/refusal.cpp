@@ -134,6 +134,7 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
 
 std::string qp_reason(const Situation& at, const Allowance& allowance, const StepRequest& request,
                       bool busy) {
+    if (auto shortage = rail_shortage(at, allowance, request, busy)) return *shortage;
     const int ranks = static_cast<int>(request.ranks.size());
     const int asked = request.options.qps.value_or(ranks);
     const std::string have =
@@ -213,7 +214,9 @@ void suggest_counts(std::vector<std::string>& found, const Situation& at,
     suggest("hfi-endpoints-per-task", &Options::endpoints,
             std::min(asked.endpoints.value_or(1), contexts), 1);
     suggest("hfi-rails", &Options::rails, asked.rails.value_or(1), 1);
-    suggest("verbs-qps", &Options::qps, std::min(qps, std::max(asked.qps.value_or(0), ranks)), 1);
+    suggest("verbs-qps", &Options::qps,
+            std::min(qps, std::max(asked.qps.value_or(0), least_qps(request))), 1);
+    suggest("verbs-rails", &Options::verbs_rails, asked.verbs_rails.value_or(1), 1);
     suggest("hfi-quota", &Options::quota, quota, 1);
     suggest("progress-cores", &Options::progress_cores,
             std::min(asked.progress_cores.value_or(0), cores - 1), 0);

@@ -27,9 +27,9 @@ bool is_open_mpi_daemon(std::string_view program) {
 
 bool is_part_of_mpirun(std::string_view program) {
     return is_hydra_proxy(program) || is_open_mpi_daemon(program) ||
-           is_one_of(program, {"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.mpich",
-                               "mpiexec.mpich", "mpirun.openmpi", "mpiexec.openmpi", "orterun",
-                               "prterun", "prte"});
+           is_one_of(program,
+                     {"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.mpich", "mpiexec.mpich",
+                      "mpirun.openmpi", "mpiexec.openmpi", "orterun", "prterun", "prte"});
 }
 
 bool may_start_ranks(const StepShape& shape) {
@@ -41,7 +41,7 @@ bool is_declared(const StepShape& shape, const Options& options) {
     // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.
     return !may_start_ranks(shape) &&
            ((shape.has_mpi_type && shape.chose_mpi_type) || options.pmi == true ||
-            options.asks_for_contexts() || options.qps || options.progress_cores ||
+            options.asks_for_contexts() || options.sizes_qps() || options.progress_cores ||
             (options.quota && shape.own_allocation));
 }
 

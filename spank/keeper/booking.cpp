@@ -178,7 +178,8 @@ void Booking::store_use() {
 }
 
 bool Booking::may_lapse(Asking kind) const {
-    if (kind == Asking::qps) return !entry_.grant.qps.empty() && !step_.options.qps && !qps_in_use_;
+    if (kind == Asking::qps)
+        return !entry_.grant.qps.empty() && !step_.options.sizes_qps() && !qps_in_use_;
     return !entry_.grant.contexts.empty() && !entry_.promised && !entry_.opened;
 }
 

@@ -46,7 +46,8 @@ Result<> Keeper::run() {
         };
         voter_.emplace(
             loop_, step_, books_, room_, booking_,
-            Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); }, [this](const FabricChoice& fabric) { step_.fabric = fabric; }});
+            Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); },
+                            [this](const FabricChoice& fabric) { step_.fabric = fabric; }});
         contain_agent();
     }
     if (!step_.policy_errors.empty()) {
@@ -195,7 +196,8 @@ void Keeper::write_library_files(const NetworkAdvice& advice) {
         if (::mkdir(advice.folder.c_str(), 0755) != 0 && errno != EEXIST)
             return fail_errno("cannot make {}", advice.folder);
         for (const auto& [name, text] : advice.files) {
-            if (auto file = replace_file(advice.folder + "/" + name, text, 0644); !file) return file;
+            if (auto file = replace_file(advice.folder + "/" + name, text, 0644); !file)
+                return file;
         }
         return {};
     });
@@ -330,7 +332,9 @@ void Keeper::limit_verbs_objects(const Grant* grant) {
     Amounts step_objects;
     for (size_t i = 0; grant != nullptr && i < grant->ranks.size(); ++i) {
         const RankGrant& rank = grant->ranks[i];
-        if (rank.verbs_objects > 0) step_objects[rank.verbs_device] += rank.verbs_objects;
+        if (rank.verbs_objects == 0) continue;
+        for (const std::string& device : rank.verbs_devices())
+            step_objects[device] += rank.verbs_objects;
     }
     const auto limited = cgroup_.limit_job(booking_.verbs_objects()).and_then([&] {
         return cgroup_.limit_step(step_objects);

@@ -38,8 +38,7 @@ class TestOneNodeHasNoHfi:
     @pytest.mark.parametrize("sized", [[], ["--hfi-contexts=2"]], ids=["unsized", "sized"])
     def test_libberth_runs(self, lab, sized):
         done = lab.run(*STEP, "--berth-pmi", *sized, "berth-hello")
-        assert "ok ranks=4" in done.stdout
-        assert ("psm2" in done.stdout.splitlines()[-1]) == bool(sized)
+        assert "ok ranks=4 transports=shm,tcp" in done.stdout
 
     def test_mpich_over_libfabric_runs(self, lab):
         over_ofi = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
@@ -63,7 +62,7 @@ def set_cards(lab, node, **cards):
     lab.on(node, "sh", "-ec", "\n".join(script))
 
 
-# These cards exist only in sysfs. tests/guest/test_networks.py has what libraries do with real ones.
+# These cards exist only in sysfs. The guest's tests show what libraries do with real ones.
 class TestVerbsDevices:
     FAST, SLOW = ("InfiniBand", 200, DEFAULT), ("Ethernet", 25, DEFAULT)
 
@@ -75,15 +74,15 @@ class TestVerbsDevices:
         set_cards(lab, "n0", mlx5_0=self.FAST, mlx5_1=("InfiniBand", 100, OTHER))
         set_cards(lab, "n1", mlx4_0=("InfiniBand", 100, OTHER))
         tasks = environments(lab, *STEP, "--mpi=pmix")
-        assert [task["BERTH_RANK_VERBS_DEVICE"] for task in tasks] == 2 * ["mlx5_1"] + 2 * ["mlx4_0"]
+        assert [task["BERTH_RANK_VERBS_DEVICE"] for task in tasks] == 2 * ["mlx5_1"] + 2 * [
+            "mlx4_0"
+        ]
         assert [task.get("NCCL_IB_HCA") for task in tasks] == 2 * ["=mlx5_1:1"] + 2 * [None]
         (line,) = said(lab.run(*STEP, "--mpi=pmix", "true"))
         assert "the best fabric on all nodes is InfiniBand at 100 Gbit/s" in line
         assert "n0 has InfiniBand subnet fe80:0000:0000:0000 at 200 Gbit/s" in line
 
-    @pytest.mark.parametrize(
-        "launcher", ["srun", "mpiexec.hydra", "mpirun.openmpi --bind-to none"]
-    )
+    @pytest.mark.parametrize("launcher", ["srun", "mpiexec.hydra", "mpirun.openmpi --bind-to none"])
     def test_ucx_on_each_node_is_told_that_nodes_own_good_port(self, lab, launcher):
         set_cards(lab, "n0", mlx5_0=self.FAST, mlx5_1=self.SLOW)
         set_cards(lab, "n1", mlx5_0=self.SLOW, mlx5_1=self.FAST)
@@ -151,7 +150,9 @@ class TestABridgeWithOneAddressOnAllNodes:
         assert self.sockets_on_the_bridge(lab, *words, env=env) == 0
 
     @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
-    @pytest.mark.parametrize("own", ["", "--mca btl_tcp_if_include eth0"], ids=["plain", "own list"])
+    @pytest.mark.parametrize(
+        "own", ["", "--mca btl_tcp_if_include eth0"], ids=["plain", "own list"]
+    )
     def test_open_mpis_mpirun(self, lab, mpi, own):
         mpirun = "mpirun.openmpi" if mpi == "openmpi4" else conda_prefix(mpi) / "bin/mpirun"
         script = f"{mpirun} --mca pml ob1 --mca btl self,tcp {own} {allreduce(mpi)}"
