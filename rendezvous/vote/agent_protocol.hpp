@@ -30,7 +30,7 @@ struct Call {
 
 struct WireRank : RankGrant {
     BERTH_FIELDS(rank, cpus, progress_cpus, oversubscribed, hfi_units, endpoints, sharers,
-                 verbs_device, qps, verbs_objects, step_contexts, step_qps, job_key)
+                 verbs_device, verbs_rails, qps, verbs_objects, step_contexts, step_qps, job_key)
 };
 
 // The step is admitted and uses Berth's PMI.
@@ -51,9 +51,12 @@ struct Serve {
     std::string scratch;  // The agent makes it. Whichever of the two is left removes it.
     std::string topology_path;
     Environment environment;
+    std::vector<std::string> arguments;
+    std::string folder;
 
     BERTH_FIELDS(job, step, step_name, member, members, node, appnum, world_size, universe_size,
-                 ranks, grant_path, first_port, last_port, scratch, topology_path, environment)
+                 ranks, grant_path, first_port, last_port, scratch, topology_path, environment,
+                 arguments, folder)
 };
 
 struct Attach {

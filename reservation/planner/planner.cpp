@@ -23,18 +23,18 @@ bool has_hfi_for(const Inventory& inventory, const Options& options) {
 // Such a step can do without the fabric, so it is never held up by it.
 bool may_use_shared_memory(const StepRequest& request) {
     return request.asking == Asking::grant && request.nodes == 1 &&
-           !request.options.asks_for_contexts() && !request.options.qps;
+           !request.options.asks_for_contexts() && !request.options.sizes_qps();
 }
 
 bool is_kept_off_hfi(const StepRequest& request) {
-    const bool some_node_has_none = request.fabric && request.fabric->omni_path() == nullptr;
+    const bool some_node_has_none = request.fabric && request.fabric->strands_hfis;
     return request.asking == Asking::grant && !request.options.sizes_contexts() &&
            (some_node_has_none || keeps_off_hfi(request.environment));
 }
 
 bool needs_qps(const StepRequest& request) {
     if (request.asking != Asking::grant) return request.asking == Asking::qps;
-    return request.options.qps || !keeps_off_verbs(request.environment);
+    return request.options.sizes_qps() || !keeps_off_verbs(request.environment);
 }
 
 // What a request takes: its need, out of a supply, and more than the least only up to `fair_share`.
@@ -50,8 +50,7 @@ std::optional<Choice> choose_contexts(const Situation& at, const Allowance& allo
                                       const StepRequest& request, const Supply* beyond) {
     const Psm2Settings user = psm2_settings_in(request.environment);
     const ContextNeed plain = context_need(request, at.policy);
-    ContextNeed preferred =
-        with_user_settings(plain, user, static_cast<int>(allowance.ever.contexts.size()));
+    ContextNeed preferred = with_user_settings(plain, user, at.inventory, allowance.ever);
     // A launch shares as tightly as its user's own cap has it do without Berth.
     if (user.cap && request.asking == Asking::contexts && preferred.max_share > 1) {
         preferred.max_share =
@@ -94,7 +93,8 @@ Limit first_limit(const Situation& at, const Allowance& allowance, const StepReq
     }
     if (!needs_qps(request)) return Limit::none;
     if (!qps_fit(request, now ? allowance.qps_now : allowance.qps_ever)) return Limit::qps;
-    if (options.qps && locked_memory_shortage(at.inventory, request)) return Limit::locked_memory;
+    if (options.sizes_qps() && locked_memory_shortage(at.inventory, request))
+        return Limit::locked_memory;
     return Limit::none;
 }
 

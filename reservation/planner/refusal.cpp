@@ -107,9 +107,10 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
     const std::string place = place_of(at, &Resources::contexts);
     std::string why = need.endpoints > 1        ? fmt::format("{} endpoints each", need.endpoints)
                       : request.options.job_key ? "private ones, as the step shares a key"
-                      : request.multi_ep        ? "private ones, under PSM2_MULTI_EP"
+                      : request.multi_ep && need.opx ? "OPX takes one for each"
+                      : request.multi_ep             ? "private ones, under PSM2_MULTI_EP"
                       : need.exactly || request.may_crowd
-                          ? "PSM2 puts at most 8 on a context"
+                          ? fmt::format("{} puts at most 8 on a context", need.opx ? "OPX" : "PSM2")
                           : fmt::format("max_share={}", need.max_share);
     if (need.rails > 1) why += fmt::format(", on {} rails", need.rails);
     const std::string ranks = count_of(need.ranks, "rank");
@@ -133,6 +134,7 @@ std::string context_reason(const Situation& at, const Allowance& allowance,
 
 std::string qp_reason(const Situation& at, const Allowance& allowance, const StepRequest& request,
                       bool busy) {
+    if (auto shortage = rail_shortage(at, allowance, request, busy)) return *shortage;
     const int ranks = static_cast<int>(request.ranks.size());
     const int asked = request.options.qps.value_or(ranks);
     const std::string have =
@@ -212,7 +214,9 @@ void suggest_counts(std::vector<std::string>& found, const Situation& at,
     suggest("hfi-endpoints-per-task", &Options::endpoints,
             std::min(asked.endpoints.value_or(1), contexts), 1);
     suggest("hfi-rails", &Options::rails, asked.rails.value_or(1), 1);
-    suggest("verbs-qps", &Options::qps, std::min(qps, std::max(asked.qps.value_or(0), ranks)), 1);
+    suggest("verbs-qps", &Options::qps,
+            std::min(qps, std::max(asked.qps.value_or(0), least_qps(request))), 1);
+    suggest("verbs-rails", &Options::verbs_rails, asked.verbs_rails.value_or(1), 1);
     suggest("hfi-quota", &Options::quota, quota, 1);
     suggest("progress-cores", &Options::progress_cores,
             std::min(asked.progress_cores.value_or(0), cores - 1), 0);
