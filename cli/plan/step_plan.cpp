@@ -119,11 +119,15 @@ class RankLimits {
     RankLimit of(const StepNode& node) {
         const auto [at, is_new] = known_.try_emplace(node.kind.get());
         const Inventory& inventory = node.kind->inventory;
-        if (is_new) {
-            StepRequest request = request_on(inventory, wish_, 1, 2);
-            request.fabric = fabric_;
-            at->second = max_ranks(situation_on(inventory, *node.kind, wish_, true), request);
-        }
+        if (!is_new) return at->second;
+        const Situation situation = situation_on(inventory, *node.kind, wish_, true);
+        StepRequest request = request_on(inventory, wish_, 1, 2);
+        at->second = max_ranks(situation, request);
+        if (!fabric_) return at->second;
+        // The node's own limit still holds for an mpirun, and once the odd node is left out.
+        request.fabric = fabric_;
+        if (const RankLimit shared = max_ranks(situation, request); shared.ranks < at->second.ranks)
+            at->second = shared;
         return at->second;
     }
 

@@ -13,7 +13,7 @@ pytestmark = needs_root
 @pytest.fixture(scope="module")
 def lab(start_module_lab):
     # HFIs are verbs devices too, once the policy gives them queue pairs.
-    lab = start_module_lab(cpus=4, hfis=[2, 2, 2, 0], contexts=[4, 4, 2], plugin="qps=64")
+    lab = start_module_lab(nodes=4, cpus=4, hfis=[2, 2, 2, 0], contexts=[4, 4, 2], plugin="qps=64")
     for node in lab.nodes:
         script = "ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0"
         lab.on(node, "sh", "-ec", f"{script}; ip link set docker0 up")
