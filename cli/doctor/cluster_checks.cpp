@@ -17,20 +17,23 @@ constexpr size_t kMostFindingsOfAKind = 8;
 
 // "n[0-3]", or its start if that is long.
 std::string list_of(NodeList nodes) {
-    constexpr size_t kMostItems = 8;
+    constexpr size_t kMostBytes = 200;
     std::sort(nodes.begin(), nodes.end(), [](const std::string& a, const std::string& b) {
         return a.size() != b.size() ? a.size() < b.size() : a < b;
     });
     const std::string all = compress_hostlist(nodes);
-    std::vector<std::string> items;
-    for (std::string_view rest = all; !rest.empty();) items.emplace_back(take_item(rest));
-    if (items.size() <= kMostItems) return all;
-    items.resize(kMostItems);
-    return fmt::format("{},... ({} nodes)", join(items, ","), nodes.size());
+    if (all.size() <= kMostBytes) return all;
+    return fmt::format("{}... ({} nodes)", all.substr(0, all.rfind(',', kMostBytes)), nodes.size());
 }
 
 std::string who_has(const NodeList& nodes, const std::string& what) {
     return fmt::format("{} {} {}", list_of(nodes), nodes.size() == 1 ? "has" : "have", what);
+}
+
+// Only the odd nodes are named, so that they stand out.
+std::string others_have(size_t count, const std::string& what) {
+    return fmt::format("{} {} {}", count_of(static_cast<long long>(count), "other node"),
+                       count == 1 ? "has" : "have", what);
 }
 
 // One thing that is compared, among the nodes that have it.
@@ -170,7 +173,7 @@ class Comparison {
                 found.push_back({Level::warning, "nodes",
                                  fmt::format("{}{}, where {}", who_has(holders.nodes, trait.text),
                                              remarks.empty() ? "" : " (" + remarks + ")",
-                                             who_has(most.nodes, usual.text)),
+                                             others_have(most.nodes.size(), usual.text)),
                                  fix_for(aspect, usual)});
             }
         }

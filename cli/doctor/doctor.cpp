@@ -59,7 +59,9 @@ LocalNode read_fabric(const Site& site, std::vector<Device> devices) {
         .unbound_hfis = hfis_without_driver(),
         .slurmd_limit = slurmd_locked_memory()};
     for (const Device& device : fabric.devices) {
-        if (!device.hfi) continue;
+        // The hfi2 driver need not make such a file.
+        if (!device.hfi || (!device.ports.empty() && device.ports[0].fabric.driver == "hfi2"))
+            continue;
         const std::string file = fmt::format("/dev/hfi1_{}", device.unit);
         struct stat status {};
         if (::stat(file.c_str(), &status) != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {

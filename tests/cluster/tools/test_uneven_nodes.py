@@ -113,18 +113,21 @@ def test_with_the_controller_down_a_plan_is_from_the_recorded_nodes_or_is_one_li
     folder.mkdir()
     conf = lab.run("cat", "/etc/slurm/slurm.conf").stdout
     (folder / "slurm.conf").write_text(re.sub(r"SlurmctldPort=\d+", "SlurmctldPort=9", conf))
-    down = {"env": {"SLURM_CONF": folder / "slurm.conf"}, "check": False}
 
-    done = lab.run("berth", "plan", "-n4", "-w", "n[1-2]", **down)
+    def while_down(*words):
+        command = ("env", f"SLURM_CONF={folder}/slurm.conf", "berth", "plan", "--json")
+        return lab.run(*command, *words, check=False)
+
+    done = while_down("-n4", "-w", "n[1-2]")
     assert (done.returncode, done.stdout) == (1, "")
     (line,) = done.stderr.splitlines()
     assert "controller does not answer" in line and "there is no berth-nodes.json" in line
 
     (folder / "berth-nodes.json").write_text(inventory.read_text())
-    done = lab.run("berth", "plan", "--json", "-n4", "-w", "n[1-2]", **down)
+    done = while_down("-n4", "-w", "n[1-2]")
     assert done.stderr == ""
     answer = json.loads(done.stdout)
     assert [node["max_ranks"] for node in answer["nodes"]] == [32, 16]
     assert any("controller does not answer" in line for line in answer["assumed"])
-    assert [node["name"] for node in plan(lab, "-n4", **down)["nodes"]] == ["n2"]
-    assert "n9 is not among the recorded" in lab.run("berth", "plan", "-n1", "-wn9", **down).stderr
+    assert [node["name"] for node in json.loads(while_down("-n4").stdout)["nodes"]] == ["n2"]
+    assert "n9 is not among the recorded nodes" in while_down("-n1", "-wn9").stderr

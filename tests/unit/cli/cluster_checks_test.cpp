@@ -39,10 +39,8 @@ class Cluster : public testing::Test {
 TEST_F(Cluster, ANodeWithFewerContextsIsNamedThoughItHasFewerCores) {
     add(11, {hfi_with(20)}, 20);
     add(1, {hfi_with(6)}, 6);
-    EXPECT_THAT(
-        odd(),
-        ElementsAre(
-            "n11 has 6 contexts on an HFI (hfi1_0), where n[0-10] have 20 contexts on an HFI"));
+    EXPECT_THAT(odd(), ElementsAre("n11 has 6 contexts on an HFI (hfi1_0), where 11 other nodes "
+                                   "have 20 contexts on an HFI"));
     EXPECT_THAT(compare_nodes(recorded.inventories)[0].fix.back(),
                 HasSubstr("num_user_contexts=20"));
 }
@@ -53,11 +51,21 @@ TEST_F(Cluster, OfTwoNodesTheWorseIsTheOddOne) {
     EXPECT_THAT(odd(), ElementsAre(testing::StartsWith("n1 has 6 contexts")));
 }
 
+TEST_F(Cluster, ALongListOfOddNodesIsCutShortAndCounted) {
+    for (int rack = 0; rack < 100; ++rack) {
+        add(9, {hfi_with(20)});
+        add(1, {hfi_with(6)});
+    }
+    EXPECT_THAT(odd(),
+                ElementsAre(AllOf(testing::StartsWith("n[9,19,"),
+                                  HasSubstr("9... (100 nodes) have 6"), Not(HasSubstr("999")))));
+}
+
 TEST_F(Cluster, OneSlowLinkAmongSeveralIsNamed) {
     add(3, {card("mlx5_0"), card("mlx5_1")});
     add(1, {card("mlx5_0", 25), card("mlx5_1")});
-    EXPECT_THAT(odd(), ElementsAre("n3 has an InfiniBand link at 25 Gbit/s (mlx5_0), where n[0-2] "
-                                   "have an InfiniBand link at 100 Gbit/s"));
+    EXPECT_THAT(odd(), ElementsAre("n3 has an InfiniBand link at 25 Gbit/s (mlx5_0), where 3 other "
+                                   "nodes have an InfiniBand link at 100 Gbit/s"));
 }
 
 TEST_F(Cluster, AnotherSubnetAndAnotherNameAreNamed) {
@@ -68,9 +76,10 @@ TEST_F(Cluster, AnotherSubnetAndAnotherNameAreNamed) {
     add(2, {card("mlx5_0")});
     EXPECT_THAT(
         odd(),
-        ElementsAre("n0 has InfiniBand on subnet fec0, where n[1-3] have InfiniBand on subnet fe80",
-                    "n1 has InfiniBand under the name ibp59s0, where n[0,2-3] have InfiniBand "
-                    "under the name mlx5_0"));
+        ElementsAre(
+            "n0 has InfiniBand on subnet fec0, where 3 other nodes have InfiniBand on subnet fe80",
+            "n1 has InfiniBand under the name ibp59s0, where 3 other nodes have InfiniBand under "
+            "the name mlx5_0"));
 }
 
 TEST_F(Cluster, ADeadPortAndAMissingCardAreEachNamedOnce) {
@@ -81,8 +90,9 @@ TEST_F(Cluster, ADeadPortAndAMissingCardAreEachNamedOnce) {
     add(1, {});
     EXPECT_THAT(
         odd(),
-        ElementsAre(HasSubstr("n2 has 1 live InfiniBand port (mlx5_1 down), where n[0-1] have 2"),
-                    HasSubstr("n3 has no live InfiniBand port, where")));
+        ElementsAre(
+            HasSubstr("n2 has 1 live InfiniBand port (mlx5_1 down), where 2 other nodes have 2"),
+            HasSubstr("n3 has no live InfiniBand port, where")));
 }
 
 TEST_F(Cluster, ABetterNodeAManagementPortAndAMakeOfItsOwnAreNotOdd) {
@@ -91,7 +101,8 @@ TEST_F(Cluster, ABetterNodeAManagementPortAndAMakeOfItsOwnAreNotOdd) {
     add(kNodesOfOwnMake, {card("mlx4_0", 56)}, 8);
     EXPECT_THAT(odd(), ElementsAre());
     add(1, {card("mlx4_0", 14)}, 8);
-    EXPECT_THAT(odd(), ElementsAre(AllOf(HasSubstr("n11 has"), HasSubstr("where n[7-10] have"))));
+    EXPECT_THAT(odd(),
+                ElementsAre(AllOf(HasSubstr("n11 has"), HasSubstr("where 4 other nodes have"))));
 }
 
 TEST_F(Cluster, AnIpNetworkIsOddOnlyWhereMostNodesHaveOne) {
