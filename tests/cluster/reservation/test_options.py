@@ -1,7 +1,6 @@
 """Each option of srun, sbatch and salloc, and what a task sees."""
 
 import json
-
 import re
 import uuid
 
