@@ -147,7 +147,7 @@ Distances distances_to(const std::vector<Lane>& lanes, const Grant& grant,
         // A lane is no nearer for having fewer rails.
         for (int r = 0; r < rails; ++r) {
             const Device* rail = lanes[l].rails[r % lanes[l].rails.size()];
-            const Distance distance(inventory.topology, rail->cpus);
+            const Distance distance(inventory.topology, *rail);
             for (size_t rank = 0; rank < distances.size(); ++rank)
                 distances[rank][l] += distance.to(grant.ranks[rank].cpus, request.ranks[rank].gpus);
         }

@@ -9,8 +9,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from support.lab import ROOT, UNBOUND
+from support.lab import ROOT, TEST_BIN, UNBOUND
 from support.pmi import CONDA
+
+FABRIC_ENDPOINTS = TEST_BIN / "fabric_endpoints"
 
 
 @functools.cache

@@ -5,13 +5,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import intel
+from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, ROOT
 from support.manual import page
 from support.pmi import compile_with, conda_prefix
+from support.steps import claimed
 
 SYSTEM = Path("/usr/lib/x86_64-linux-gnu")
 # No package of Debian or conda-forge has these readers: libfabric's OPX, and MVAPICH 2 and 3.
+# test_opx.py builds the first.
 NO_BINARY = ("FI_OPX_", "MV2_", "MVP_")
 
 
@@ -67,6 +69,18 @@ def test_ranks_on_several_nodes_that_ask_for_no_contexts_take_another_transport(
     assert (lab.contexts("n0"), lab.contexts("n1")) == (0, 0)
     release.touch()
     job.wait(check=True)
+
+
+@pytest.mark.parametrize("own_providers", [None, "/nowhere"])
+def test_libfabric_finds_the_hook_for_opx_and_its_other_providers_claim_nothing(lab, own_providers):
+    release = lab.new_path()
+    env = {"FI_PROVIDER": "tcp", "FI_PROVIDER_PATH": own_providers, "FI_LOG_LEVEL": "info"}
+    step = lab.start("srun", "-w", "n0", opx.FABRIC_ENDPOINTS, release, env=env)
+    step.wait_for_output("open=1")
+    assert "registering provider: ofi_hook_berth" in step.stderr
+    assert claimed(lab, "n0") == []
+    release.touch()
+    step.wait(check=True)
 
 
 def test_intel_mpi_shares_contexts_under_its_mpirun(lab):

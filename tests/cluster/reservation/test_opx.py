@@ -1,7 +1,7 @@
 """Unmodified MPI programs over libfabric's OPX provider. Nodes have 8 CPUs and 4 contexts."""
 
 import pytest
-from support import opx
+from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
 from support.pmi import compile_with, conda_prefix
 from support.steps import BUSY, NEVER, claimed, granted, said, wait_until_clean
@@ -84,19 +84,23 @@ def test_a_killed_job_leaves_nothing_that_fails_the_next(lab, launcher):
     live.finish()
 
 
-@pytest.mark.parametrize("mpi", ["system", "openmpi5", "mvapich"])
-def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, mpi):
-    mpirun, program, more = "mpirun --map-by node", MPI_ALLREDUCE, {}
-    if mpi != "system":
-        program = compile_with(mpi, ALLREDUCE_SOURCE)
-        mpirun = f"{conda_prefix(mpi)}/bin/mpiexec " + (
-            "-ppn 1" if mpi == "mvapich" else "--map-by node"
-        )
-        # These bring a libfabric of their own, which has no OPX.
-        mpirun += f" -n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
-        more = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
-    else:
-        mpirun += " -n 2"
+def other_mpirun(name):
+    """Its words for a rank on each node, the program, and the variables that it needs."""
+    if name == "system":
+        return "mpirun --map-by node -n 2", MPI_ALLREDUCE, {}
+    # These MPIs bring a libfabric of their own, which has no OPX.
+    ranks = f"-n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
+    mpiexec = conda_prefix(name) / "bin/mpiexec"
+    if name == "openmpi5":
+        return f"{mpiexec} --map-by node {ranks}", compile_with(name, ALLREDUCE_SOURCE), {}
+    # Of MPICH only the launcher is used, as Intel's library runs under it and over OPX.
+    more = intel.environment() | {"FI_PROVIDER": "opx", "I_MPI_OFI_LIBRARY_INTERNAL": "0"}
+    return f"{mpiexec} -ppn 1 {ranks}", intel.allreduce(), more
+
+
+@pytest.mark.parametrize("name", ["system", "openmpi5", "mpich5", "intel"])
+def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, name):
+    mpirun, program, more = other_mpirun(name)
     twice = f'twice() {{ {mpirun} "$@" & {mpirun} "$@" && wait $!; }}; twice'
     job = Job(lab, twice, "-N2", "--exclusive", program=program, SLURM_OVERLAP="1", **more).up(2)
     assert len(opx.keys(lab, "n0")) == 2
@@ -135,6 +139,14 @@ def test_a_launch_that_can_never_fit_gets_one_message(lab, launcher):
     assert "PML cm" not in done.stdout
 
 
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_users_own_sharing_sizes_the_launch(lab, launcher):
+    sharing = {"FI_OPX_CONTEXT_SHARING": "1", "FI_OPX_ENDPOINTS_PER_HFI_CONTEXT": "3"}
+    job = Job(lab, launcher, "-w", "n0", "-n3", "--exclusive", **sharing).up()
+    assert lab.contexts("n0") == held(lab, "n0") == (1 if opx.can_share() else 3)
+    assert not [line for line in said(job.finish()) if "overridden" in line]
+
+
 def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
     neighbour = Job(
         lab, "srun --mpi=pmix --hfi-contexts=4", "-w", "n0", "-n4", FI_OPX_CONTEXT_SHARING="0"
@@ -152,14 +164,23 @@ def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
     waiter.up().finish()
 
 
-def test_the_ofi_btl_has_a_second_context_only_where_all_ranks_can(lab):
-    for ranks, contexts in [(2, 4), (3, 3)]:
-        # The list is given where Berth's variables cannot change it.
-        mpirun = f"mpirun -n {ranks} --mca btl self,ofi"
-        job = Job(lab, mpirun, "-N1", "--exclusive").up()
-        assert (lab.contexts("n0"), held(lab, "n0")) == (contexts, contexts)
-        job.finish()
-        wait_until_clean(lab)
+def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab):
+    first, second = lab.new_path(), lab.new_path()
+    step = lab.start("srun", "-w", "n0", opx.FABRIC_ENDPOINTS, first, second, env=opx.environment())
+    step.wait_for_output("open=2")
+    assert (lab.contexts("n0"), claimed(lab, "n0")) == (2, [2])
+    first.touch()
+    step.wait_for_output("open=1")
+    wait_until(lambda: claimed(lab, "n0") == [lab.contexts("n0")])
+    second.touch()
+    step.wait(check=True)
+
+
+def test_the_gate_lets_through_what_was_claimed(start_lab):
+    lab = start_lab(nodes=1, cpus=8, contexts=4, plugin="mode=enforce")
+    job = Job(lab, "mpirun", "-n4").up()
+    assert lab.contexts("n0") == held(lab, "n0") == (2 if opx.can_share() else 4)
+    job.finish()
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)

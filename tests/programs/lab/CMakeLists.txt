@@ -4,6 +4,11 @@ target_link_libraries(open_endpoints PRIVATE psm2)
 target_compile_options(open_endpoints PRIVATE -fno-sanitize=all)
 target_link_options(open_endpoints PRIVATE -fno-sanitize=all)
 
+add_executable(fabric_endpoints fabric_endpoints.c)
+target_link_libraries(fabric_endpoints PRIVATE fabric)
+target_compile_options(fabric_endpoints PRIVATE -fno-sanitize=all)
+target_link_options(fabric_endpoints PRIVATE -fno-sanitize=all)
+
 if(TARGET mpi_allreduce)
   # The demo runs it from lab/, and tests find it beside their other programs.
   file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
