@@ -93,7 +93,7 @@ bool wants_multi_ep(const Situation& at, StepRequest request, const ClaimRequest
 bool cannot_share(const Grant& grant, const ClaimRequest& claim) {
     return grant.sharers() > 1 &&
            (claim.is_private() ||
-            (claim.library == HfiLibrary::opx && opx_settings_in(claim.sent).sharing != true) ||
+            (claim.library == HfiLibrary::opx && opx_settings_in(claim.sent).sharing == false) ||
             (claim.call == ClaimRequest::Call::init && may_open_several(claim)));
 }
 

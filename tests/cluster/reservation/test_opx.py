@@ -118,10 +118,14 @@ def test_a_key_that_opx_would_reject_is_replaced_aloud(lab):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_ranks_that_outnumber_their_share_share_if_opx_can_and_are_counted_if_not(lab, launcher):
-    job = Job(lab, launcher, "-N2", "--ntasks-per-node=4").up()
-    contexts = 2 if opx.can_share() else 4
-    assert [(lab.contexts(node), held(lab, node)) for node in lab.nodes] == [(contexts,) * 2] * 2
+def test_ranks_that_outnumber_their_share_share_if_opx_can_and_are_counted_if_not(
+    start_lab, launcher
+):
+    lab = start_lab(nodes=2, cpus=10, contexts=[8, 10])  # The job's shares are 4 and 5.
+    job = Job(lab, launcher, "-N2", "--ntasks-per-node=5").up()
+    contexts = [3 if opx.can_share() else 5, 5]
+    assert [lab.contexts(node) for node in lab.nodes] == contexts
+    assert [held(lab, node) for node in lab.nodes] == contexts
     job.finish()
 
 
@@ -145,6 +149,12 @@ def test_the_users_own_sharing_sizes_the_launch(lab, launcher):
     job = Job(lab, launcher, "-w", "n0", "-n3", "--exclusive", **sharing).up()
     assert lab.contexts("n0") == held(lab, "n0") == (1 if opx.can_share() else 3)
     assert not [line for line in said(job.finish()) if "overridden" in line]
+
+
+def test_the_users_wish_for_private_contexts_gives_way_aloud_where_it_does_not_fit(lab):
+    job = Job(lab, "mpirun", "-w", "n0", "-n4", FI_OPX_CONTEXT_SHARING="0").up()
+    assert lab.contexts("n0") == held(lab, "n0") == (2 if opx.can_share() else 4)
+    assert len(said(job.finish())) == int(opx.can_share())
 
 
 def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
@@ -178,8 +188,15 @@ def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab):
 
 def test_the_gate_lets_through_what_was_claimed(start_lab):
     lab = start_lab(nodes=1, cpus=8, contexts=4, plugin="mode=enforce")
-    job = Job(lab, "mpirun", "-n4").up()
-    assert lab.contexts("n0") == held(lab, "n0") == (2 if opx.can_share() else 4)
+    job = Job(lab, f"mpirun -n {4 if opx.can_share() else 2}", "-n4").up()
+    assert lab.contexts("n0") == held(lab, "n0") == 2
+    job.finish()
+
+
+def test_ranks_that_ask_for_no_contexts_take_another_transport(lab):
+    free_choice = {"OMPI_MCA_pml": None, "OMPI_MCA_btl": "self,tcp"}
+    job = Job(lab, "srun --mpi=pmix --hfi-contexts=0", "-w", "n0", "-n2", **free_choice).up()
+    assert lab.contexts("n0") == 0
     job.finish()
 
 
