@@ -1,10 +1,12 @@
 """Unmodified MPI programs over libfabric's OPX provider. Nodes have 8 CPUs and 4 contexts."""
 
+import re
+
 import pytest
 from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
 from support.pmi import compile_with, conda_prefix
-from support.steps import BUSY, NEVER, claimed, granted, said, wait_until_clean
+from support.steps import BUSY, NEVER, claimed, granted, said, status, wait_until_clean
 
 pytestmark = [pytest.mark.extra, pytest.mark.timeout(1800)]  # The first builds libfabric.
 
@@ -105,7 +107,7 @@ def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, name):
     job = Job(lab, twice, "-N2", "--exclusive", program=program, SLURM_OVERLAP="1", **more).up(2)
     assert len(opx.keys(lab, "n0")) == 2
     assert opx.keys(lab, "n0") == opx.keys(lab, "n1")
-    assert [claimed(lab, node) for node in lab.nodes] == [[1, 1]] * 2
+    assert [(lab.contexts(node), claimed(lab, node)) for node in lab.nodes] == [(2, [1, 1])] * 2
     job.finish()
 
 
@@ -136,9 +138,9 @@ def test_a_launch_that_can_never_fit_gets_one_message(lab, launcher):
     script = f"{launcher} {more} -n {ranks} {MPI_ALLREDUCE}"
     done = lab.sbatch(script, "-N1", "--exclusive", env=opx.environment(), check=False)
     assert done.returncode == NEVER
-    # srun has planned for ranks that share, and said so.
-    reason, advice = (line for line in said(done) if "ranks share" not in line)
-    assert f"n0 hfi1_0 needs 5 contexts for {ranks} ranks" in reason
+    *notes, reason, advice = said(done)
+    assert not any("refused" in note for note in notes)  # srun's, on how it planned the step.
+    assert re.search(rf"refused: n0 hfi1_0 needs \d+ contexts for {ranks} ranks .* has 4", reason)
     assert "try " in advice
     assert "PML cm" not in done.stdout
 
@@ -181,7 +183,10 @@ def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab):
     assert (lab.contexts("n0"), claimed(lab, "n0")) == (2, [2])
     first.touch()
     step.wait_for_output("open=1")
-    wait_until(lambda: claimed(lab, "n0") == [lab.contexts("n0")])
+    wait_until(lambda: claimed(lab, "n0") == [1])
+    # OPX keeps the context until the process ends, and nobody else may be given it.
+    (device,) = status(lab, "n0")["devices"]
+    assert (lab.contexts("n0"), device["free"]) == (2, 2)
     second.touch()
     step.wait(check=True)
 
