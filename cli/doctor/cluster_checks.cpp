@@ -36,10 +36,12 @@ std::string others_have(size_t count, const std::string& what) {
                        count == 1 ? "has" : "have", what);
 }
 
+constexpr const char* kWholeHfi = "an HFI";
+
 // One thing that is compared, among the nodes that have it.
 struct Aspect {
     enum Kind { contexts, ports, speed, subnet, names } kind = contexts;
-    std::string link_layer;
+    std::string subject;  // The link layer, or what the contexts belong to.
     // For a speed, the port's place from the fastest. For subnets and names, the count of ports,
     // since a node that lacks one has been named for that.
     size_t index = 0;
@@ -80,9 +82,17 @@ std::map<std::string, std::vector<LivePort>> live_ports_of(const Inventory& node
             if (port.active) ports[port.fabric.link_layer].push_back({&device, port});
         }
     }
-    // Beside a fabric of another kind, those are for management or storage.
-    if (ports.size() > 1) ports.erase(kEthernet);
     return ports;
+}
+
+// Beside a faster fabric of another kind, a node's Ethernet ports are for management or storage.
+bool runs_jobs_on_ethernet(const std::map<std::string, std::vector<LivePort>>& ports) {
+    long long lead = 0;
+    for (const auto& [layer, its] : ports) {
+        for (const LivePort& each : its)
+            lead += layer == kEthernet ? each.port.gbps : -each.port.gbps;
+    }
+    return ports.contains(kEthernet) && (ports.size() == 1 || lead > 0);
 }
 
 std::string down_ports_of(const Inventory& node) {
@@ -100,6 +110,9 @@ std::string down_ports_of(const Inventory& node) {
 std::vector<std::string> fix_for(const Aspect& aspect, const Trait& usual) {
     switch (aspect.kind) {
         case Aspect::contexts:
+            if (aspect.subject != kWholeHfi)
+                return {
+                    "Compare the driver's options in /etc/modprobe.d there and on another node."};
             return {
                 "A step with as many ranks on each node is held to the fewest. Run `berth doctor` "
                 "there,",
@@ -115,7 +128,7 @@ std::vector<std::string> fix_for(const Aspect& aspect, const Trait& usual) {
                 "The link may have come up with fewer lanes. Check its cable, and look there at:",
                 "  grep . /sys/class/infiniband/*/ports/*/rate"};
         case Aspect::subnet:
-            if (aspect.link_layer == kEthernet)
+            if (aspect.subject == kEthernet)
                 return {"Check its address, unless the two networks are routed."};
             return {
                 "Ranks on different subnets cannot reach each other. Check which switch it is "
@@ -138,10 +151,15 @@ class Comparison {
                 layers_known &= device.hfi || !device.ports.empty();
         }
         std::set<std::string> layers;
+        size_t on_ethernet = 0;
+        size_t all = 0;
         for (const auto& [node, names] : make) {
-            for (const auto& [layer, ports] : live_ports_of(*node, layers_known))
-                layers.insert(layer);
+            const auto ports = live_ports_of(*node, layers_known);
+            for (const auto& [layer, its] : ports) layers.insert(layer);
+            on_ethernet += runs_jobs_on_ethernet(ports) ? names.size() : 0;
+            all += names.size();
         }
+        if (2 * on_ethernet < all) layers.erase(kEthernet);
         for (const auto& [node, names] : make) {
             add_contexts(*node, names);
             auto ports = live_ports_of(*node, layers_known);
@@ -160,8 +178,7 @@ class Comparison {
             size_t all = 0;
             for (const auto& [trait, holders] : traits) all += holders.nodes.size();
             // Many sites have an IP network for each rack, or for each port.
-            const bool is_routed = aspect.kind == Aspect::subnet &&
-                                   aspect.link_layer == kEthernet &&
+            const bool is_routed = aspect.kind == Aspect::subnet && aspect.subject == kEthernet &&
                                    3 * most.nodes.size() < 2 * all;
             size_t named = 0;
             for (const auto& [trait, holders] : traits) {
@@ -187,16 +204,27 @@ class Comparison {
         if (!remark.empty()) holders.remarks.insert(remark);
     }
 
+    // Where contexts are for each port, a dead port is named as such, and not for its contexts.
     void add_contexts(const Inventory& node, const NodeList& names) {
-        const Device* least = nullptr;
+        std::map<std::string, std::pair<int, std::string>> least;  // By what they belong to.
+        const auto note = [&](const std::string& owner, int contexts, const Device& device) {
+            const auto [at, is_new] = least.try_emplace(owner, contexts, device.name);
+            if (contexts < at->second.first) at->second = {contexts, device.name};
+        };
         for (const Device& device : node.devices) {
-            if (device.hfi && (least == nullptr || device.contexts < least->contexts))
-                least = &device;
+            if (!device.hfi) continue;
+            const bool by_port = std::any_of(device.ports.begin(), device.ports.end(),
+                                             [](const Port& port) { return port.contexts > 0; });
+            if (!by_port) note(kWholeHfi, device.contexts, device);
+            for (const Port& port : device.ports) {
+                if (by_port && port.active) note("an HFI's port", port.contexts, device);
+            }
         }
-        if (least == nullptr) return;
-        add({Aspect::contexts},
-            {count_of(least->contexts, "context") + " on an HFI", least->contexts}, names,
-            least->name);
+        for (const auto& [owner, fewest] : least) {
+            add({Aspect::contexts, owner},
+                {count_of(fewest.first, "context") + " on " + owner, fewest.first}, names,
+                fewest.second);
+        }
     }
 
     void add_ports(const Inventory& node, const NodeList& names, const std::string& layer,
@@ -270,8 +298,8 @@ Finding shared_address(const Interface& interface, const NodeList& nodes, size_t
                     nodes.size() == all ? "every node" : list_of(nodes))};
     if (interface.host_only) {
         finding.fix = {
-            "Berth keeps Open MPI and MPICH off it. For other programs, remove it if nothing needs "
-            "it,",
+            "Berth keeps MPI off it in the steps that it manages. For others, remove it if nothing "
+            "needs it,",
             "or name the cluster's network in their settings. `--skip addresses` leaves this out."};
     } else {
         finding.fix = {"Give each node an address of its own there. To see the interface:",
@@ -324,7 +352,7 @@ Findings check_own_interfaces(const std::vector<Interface>& interfaces) {
         if (!interface.host_only) continue;
         found.push_back({Level::ok, "addresses",
                          fmt::format("{} ({}) leads to no other node, and others may have the same "
-                                     "address; Berth keeps Open MPI and MPICH off it",
+                                     "address; Berth keeps MPI off it in the steps that it manages",
                                      interface.name, interface.address)});
     }
     return found;

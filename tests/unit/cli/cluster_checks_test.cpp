@@ -105,6 +105,32 @@ TEST_F(Cluster, ABetterNodeAManagementPortAndAMakeOfItsOwnAreNotOdd) {
                 ElementsAre(AllOf(HasSubstr("n11 has"), HasSubstr("where 4 other nodes have"))));
 }
 
+TEST_F(Cluster, RoceRailsAreComparedBesideASlowerInfiniBandPort) {
+    const Device storage = card("mlx5_2");
+    add(3, {card("mlx5_0", 400, kEthernet), card("mlx5_1", 400, kEthernet), storage});
+    add(1, {storage});
+    EXPECT_THAT(odd(),
+                ElementsAre(HasSubstr("n3 has no live Ethernet port, where 3 other nodes have 2")));
+}
+
+TEST_F(Cluster, WhereContextsAreForEachPortADeadPortIsNotTakenForFewer) {
+    const auto hfi = [](int each, bool second_is_live) {
+        Device device = hfi_with(second_is_live ? 2 * each : each);
+        for (const bool live : {true, second_is_live}) {
+            device.ports.push_back({.number = static_cast<int>(device.ports.size()) + 1,
+                                    .active = live,
+                                    .fabric = {"hfi2", kOmniPath},
+                                    .contexts = each});
+        }
+        return std::vector{device};
+    };
+    add(3, hfi(64, true));
+    add(1, hfi(64, false));
+    add(1, hfi(16, true));
+    EXPECT_THAT(odd(), ElementsAre(HasSubstr("n4 has 16 contexts on an HFI's port"),
+                                   HasSubstr("n3 has 1 live Omni-Path port (hfi1_0:2 down)")));
+}
+
 TEST_F(Cluster, AnIpNetworkIsOddOnlyWhereMostNodesHaveOne) {
     const auto on = [](const char* network) {
         Device device = card("mlx5_0", 100, kEthernet);
