@@ -25,6 +25,8 @@ std::vector<int> cpus_of(const Topology& topology, const std::vector<int>& cores
 CorePlan plan_cores(const Topology& topology, const StepRequest& request, const Holdings& holdings,
                     const std::vector<int>& device_cpus, bool bind);
 
+inline constexpr int kBeyondAnyDistance = 1'000'000;
+
 // Tells how far a rank is from a device: by the PCIe tree from its GPUs first, then by its CPUs.
 // Less is nearer.
 class Distance {

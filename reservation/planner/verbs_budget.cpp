@@ -53,6 +53,26 @@ struct Rail {
     int qps = 0;
 };
 
+// Where the rails span subnets, all ranks take those in the same order, so that any two meet on
+// their first rail. This gives each device's place in that order.
+std::vector<int> subnet_order(const std::vector<Rail>& rails, const Inventory& inventory,
+                              const StepRequest& request) {
+    std::vector<int> order(rails.size());
+    if (request.options.verbs_rails.value_or(1) == 1) return order;
+    const auto choice = request.fabric ? request.fabric : own_fabric(inventory, Policy{});
+    if (!choice) return order;
+    for (int place = 0; place < std::ssize(choice->shared); ++place) {
+        bool holds_all = true;
+        for (size_t r = 0; r < rails.size(); ++r) {
+            const bool holds = has_port_on(choice->shared[place], *rails[r].device);
+            if (!holds && order[r] == place) ++order[r];
+            holds_all &= holds;
+        }
+        if (holds_all) return std::vector<int>(rails.size());
+    }
+    return order;
+}
+
 // The rails of each rank, as indexes. `each` is a rank's even part of the queue pairs, on one rail.
 std::vector<std::vector<int>> choose_rails(const std::vector<Rail>& rails, const Grant& grant,
                                            const Inventory& inventory, const StepRequest& request,
@@ -61,13 +81,16 @@ std::vector<std::vector<int>> choose_rails(const std::vector<Rail>& rails, const
     std::vector<int> room;
     std::vector<int> places;
     std::vector<int> held;
+    const std::vector<int> order = subnet_order(rails, inventory, request);
     for (const Rail& rail : rails) {
+        const int beyond = kBeyondAnyDistance * order[room.size()];
         room.push_back(rail.room);
         places.push_back(rail.room / each);
         held.push_back(amount_on(allowance.qps_ever, rail.device->name) - rail.room);
         const Distance distance(inventory.topology, *rail.device);
         for (size_t r = 0; r < distances.size(); ++r) {
-            distances[r].push_back(distance.to(grant.ranks[r].cpus, request.ranks[r].gpus));
+            distances[r].push_back(beyond +
+                                   distance.to(grant.ranks[r].cpus, request.ranks[r].gpus));
         }
     }
     // A device takes only as many ranks as it can give their even part, where that seats them all.

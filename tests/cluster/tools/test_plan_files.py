@@ -94,12 +94,19 @@ def test_only_the_live_ports_of_the_best_fabric_count(plan, words):
     assert any("equally fast" in line for line in answer["assumed"])
 
 
-def test_rails_are_all_on_one_subnet(plan):
+def test_rails_keep_to_one_subnet_if_it_has_enough(plan):
     storage = Nic("mlx5_0", ("fec0:0000:0000:0001",))
     xml = machine_xml([[storage, Nic("mlx5_1")], [Nic("mlx5_2")]])
     assert column(plan(xml, "-n1", "--verbs-rails=2", "--json"), "devices") == [
         ["mlx5_1", "mlx5_2"]
     ]
+
+
+def test_dual_rails_on_a_subnet_each_come_in_the_same_order_on_every_rank(plan):
+    xml = machine_xml([[Nic("mlx5_0")], [Nic("mlx5_1", ("fec0:0000:0000:0001",))]])
+    both = column(plan(xml, "-n4", "--verbs-rails=2", "--json"), "devices")
+    assert both == [["mlx5_0", "mlx5_1"]] * 4
+    assert column(plan(xml, "-n4", "--verbs-rails=1", "--json"), "devices") == [["mlx5_0"]] * 4
 
 
 def test_more_rails_than_live_devices_are_refused_with_the_cause(plan):
