@@ -20,7 +20,8 @@ struct Advised {
 };
 
 constexpr const char* kVerbsRivals = "FI_VERBS_IFACE FI_VERBS_DEVICE_NAME";
-constexpr const char* kPsm3Rivals = "PSM3_NIC PSM3_HAL PSM3_SUBNETS PSM3_NIC_SPEED PSM3_MULTIRAIL_MAP";
+constexpr const char* kPsm3Rivals =
+    "PSM3_NIC PSM3_HAL PSM3_SUBNETS PSM3_NIC_SPEED PSM3_MULTIRAIL_MAP";
 constexpr const char* kOpenMpiRivals = "OMPI_MCA_pml OMPI_MCA_mtl";
 
 constexpr std::array kAdvised{
@@ -91,13 +92,17 @@ void survey_ports(Survey& survey, const NetworkSituation& at) {
     std::erase_if(survey.best, [&](const DevicePort& port) {
         return std::find(survey.usable.begin(), survey.usable.end(), port) == survey.usable.end();
     });
+    if (!survey.usable.empty()) return;
+    // Beside an HFI that verbs cannot open, a slow port is the best that these libraries have.
+    std::copy_if(survey.all.begin(), survey.all.end(), std::back_inserter(survey.usable),
+                 [](const DevicePort& each) { return each.port->active; });
 }
 
 void survey_interfaces(Survey& survey, const NetworkSituation& at) {
     for (const Interface& interface : at.interfaces) {
-        const bool is_a_port = std::any_of(survey.all.begin(), survey.all.end(), [&](const auto& each) {
-            return each.port->netdev == interface.name;
-        });
+        const bool is_a_port =
+            std::any_of(survey.all.begin(), survey.all.end(),
+                        [&](const auto& each) { return each.port->netdev == interface.name; });
         if (interface.host_only && !is_a_port && !interface.reaches(at.srun_address)) {
             survey.host_only.push_back(interface.name);
         } else if (interface.running) {
@@ -142,8 +147,9 @@ std::optional<std::string> prefix_of_only(const Ports& chosen, const Ports& all,
 }
 
 bool has_address(const NetworkSituation& at, const DevicePort& each) {
-    return std::any_of(at.interfaces.begin(), at.interfaces.end(),
-                       [&](const Interface& interface) { return interface.name == each.port->netdev; });
+    return std::any_of(at.interfaces.begin(), at.interfaces.end(), [&](const Interface& interface) {
+        return interface.name == each.port->netdev;
+    });
 }
 
 // Before 2.6, libfabric takes one name or the start of one, and no list. So where `chosen` have no
@@ -152,13 +158,14 @@ void tell_libfabric(Environment& set, const NetworkSituation& at, const Survey& 
                     const Ports& chosen, const DevicePort& first) {
     const auto is_addressed = [&](const DevicePort& port) { return has_address(at, port); };
     if (std::all_of(chosen.begin(), chosen.end(), is_addressed)) {
-        set["FI_VERBS_IFACE"] =
-            prefix_of_only(chosen, survey.all, [](const DevicePort& each) { return each.port->netdev; })
-                .value_or(first.port->netdev);
+        set["FI_VERBS_IFACE"] = prefix_of_only(chosen, survey.all, [](const DevicePort& each) {
+                                    return each.port->netdev;
+                                }).value_or(first.port->netdev);
     } else {
         set["FI_VERBS_DEVICE_NAME"] =
-            prefix_of_only(chosen, survey.all, [](const DevicePort& each) { return each.device->name; })
-                .value_or(first.device->name);
+            prefix_of_only(chosen, survey.all, [](const DevicePort& each) {
+                return each.device->name;
+            }).value_or(first.device->name);
     }
 }
 
@@ -178,7 +185,8 @@ void keep_libfabric_on_best(Environment& set, const NetworkSituation& at, const 
     const auto own = std::find_if(chosen.begin(), chosen.end(), [&](const DevicePort& each) {
         return grant != nullptr && each.device->name == grant->verbs_device;
     });
-    tell_libfabric(set, at, survey, chosen, own != chosen.end() ? *own : chosen[index % chosen.size()]);
+    tell_libfabric(set, at, survey, chosen,
+                   own != chosen.end() ? *own : chosen[index % chosen.size()]);
 }
 
 void tell_rails(Environment& set, const NetworkSituation& at, const Survey& survey,
@@ -197,7 +205,8 @@ void tell_rails(Environment& set, const NetworkSituation& at, const Survey& surv
     }
     if (rails.empty()) return;
     set["UCX_NET_DEVICES"] = join(names_with_ports(rails), ",");
-    if (rails.size() > 2) set["UCX_MAX_RNDV_RAILS"] = std::to_string(rails.size());  // 2 by default.
+    if (rails.size() > 2)
+        set["UCX_MAX_RNDV_RAILS"] = std::to_string(rails.size());  // 2 by default.
     set["NCCL_IB_HCA"] = "=" + join(names_with_ports(rails), ",");
     set["PSM3_NIC"] = psm3_pattern(rails);
     if (rails.size() > 1) set["PSM3_MULTIRAIL"] = "1";
@@ -221,10 +230,7 @@ std::string ucx_file(Words devices) {
 void keep_off_bad_ports(NetworkAdvice& advice, const NetworkSituation& at, const Survey& survey,
                         const RankGrant* grant, int index) {
     Environment& set = advice.variables;
-    // With no live port at all, there is nothing to keep a library off.
-    const bool has_bad_ports = survey.usable.size() < survey.all.size() &&
-                               std::any_of(survey.all.begin(), survey.all.end(),
-                                           [](const DevicePort& each) { return each.port->active; });
+    const bool has_bad_ports = !survey.usable.empty() && survey.usable.size() < survey.all.size();
     if (const Words devices = ucx_devices(survey);
         (has_bad_ports || !survey.host_only.empty()) && !devices.empty()) {
         if (at.audience == Audience::launcher) {
@@ -233,7 +239,7 @@ void keep_off_bad_ports(NetworkAdvice& advice, const NetworkSituation& at, const
             set["UCX_NET_DEVICES"] = join(devices, ",");
         }
     }
-    if (has_bad_ports && !survey.usable.empty()) {
+    if (has_bad_ports) {
         const std::string ports = "=" + join(names_with_ports(survey.usable), ",");
         if (at.audience == Audience::ranks) {
             set["NCCL_IB_HCA"] = ports;
@@ -241,9 +247,11 @@ void keep_off_bad_ports(NetworkAdvice& advice, const NetworkSituation& at, const
             advice.files["nccl.conf"] = fmt::format("NCCL_IB_HCA={}\n", ports);
         }
     }
-    if (at.audience != Audience::ranks || survey.best.empty() || survey.best.size() == survey.all.size())
+    if (at.audience != Audience::ranks || survey.best.empty() ||
+        survey.best.size() == survey.all.size())
         return;
-    set["PSM3_NIC"] = psm3_pattern(survey.best);
+    // PSM3 is for Ethernet and InfiniBand.
+    if (!survey.best.front().device->hfi) set["PSM3_NIC"] = psm3_pattern(survey.best);
     keep_libfabric_on_best(set, at, survey, grant, index);
 }
 
@@ -304,7 +312,8 @@ NetworkAdvice advise_networks(const NetworkSituation& at, const RankGrant* grant
 
 Environment yielding_to(const Environment& settings, Environment advice, Source source) {
     for (const Advised& advised : kAdvised) {
-        if ((advised.is_in_files || source == Source::environment) && rival_in(settings, advised)) advice.erase(advised.name);
+        if ((advised.is_in_files || source == Source::environment) && rival_in(settings, advised))
+            advice.erase(advised.name);
     }
     return advice;
 }

@@ -14,9 +14,10 @@ namespace {
 // Nodes that offer the same. A large step has few kinds, unless each node has networks of its own.
 using Kinds = std::vector<const Offers*>;
 
-bool is_named_by(const Policy& policy, const Device& device) {
-    const auto& named = policy.verbs_devices;
-    return named.empty() || std::find(named.begin(), named.end(), device.name) != named.end();
+// One list serves all of a site's nodes, and says nothing of a node that has none of its devices.
+bool site_has_chosen(const Policy& policy, const Inventory& inventory) {
+    return std::any_of(inventory.devices.begin(), inventory.devices.end(),
+                       [&](const Device& device) { return policy.names(device.name); });
 }
 
 // Those of `offers` that a node would use on `fabric`.
@@ -183,9 +184,10 @@ const SharedFabric* FabricChoice::omni_path() const {
 }
 
 std::optional<Offers> offers_of(const Inventory& inventory, const Policy& policy) {
+    const bool chosen = site_has_chosen(policy, inventory);
     Offers offers;
     for (const Device& device : inventory.devices) {
-        if (!device.active || (!device.hfi && !is_named_by(policy, device))) continue;
+        if (!device.active || (!device.hfi && chosen && !policy.names(device.name))) continue;
         if (device.ports.empty() && !device.hfi) return std::nullopt;
         if (device.ports.empty()) offers.push_back({{"hfi1", kOmniPath}});
         for (const Port& port : device.ports) {
@@ -254,11 +256,12 @@ std::string fabric_line(const std::vector<NodeOffers>& nodes, const FabricChoice
 
 std::vector<DevicePort> ports_on(const SharedFabric& fabric, const Inventory& inventory,
                                  const Policy& policy) {
+    const bool chosen = site_has_chosen(policy, inventory);
     std::vector<DevicePort> found;
     std::vector<const Port*> ports;
     for (const Device& device : inventory.devices) {
         for (const Port& port : device.ports) {
-            if (!device.active || !port.active || !is_named_by(policy, device) ||
+            if (!device.active || !port.active || (chosen && !policy.names(device.name)) ||
                 !fabric.holds(port.fabric)) {
                 continue;
             }
@@ -267,7 +270,7 @@ std::vector<DevicePort> ports_on(const SharedFabric& fabric, const Inventory& in
         }
     }
     // A site that names its devices has judged them.
-    if (policy.verbs_devices.empty()) ports = best_of(ports);
+    if (!chosen) ports = best_of(ports);
     std::erase_if(found, [&](const DevicePort& each) {
         return std::find(ports.begin(), ports.end(), each.port) == ports.end();
     });
@@ -276,10 +279,10 @@ std::vector<DevicePort> ports_on(const SharedFabric& fabric, const Inventory& in
 
 std::vector<DevicePort> ports_on(const FabricChoice& choice, const Inventory& inventory,
                                  const Policy& policy) {
+    const bool chosen = site_has_chosen(policy, inventory);
     std::vector<DevicePort> found;
     for (const SharedFabric& fabric : choice.shared) {
-        if (policy.verbs_devices.empty() && !is_about_as_good(fabric, choice.shared.front()))
-            continue;
+        if (!chosen && !is_about_as_good(fabric, choice.shared.front())) continue;
         for (const DevicePort& port : ports_on(fabric, inventory, policy)) {
             if (std::find(found.begin(), found.end(), port) == found.end()) found.push_back(port);
         }

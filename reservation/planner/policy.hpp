@@ -1,6 +1,7 @@
 // The site's policy: the plugin's words in plugstack.conf.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,10 @@ struct Policy {
     std::string state_dir = "/run/berth";
     std::string log;  // Empty: syslog.
     std::string metrics;
+
+    bool names(const std::string& verbs_device) const {
+        return std::count(verbs_devices.begin(), verbs_devices.end(), verbs_device) > 0;
+    }
 
     bool operator==(const Policy&) const = default;
 };

@@ -157,8 +157,10 @@ void keep_qps_to(const FabricChoice& choice, Resources& usable, const Situation&
                  const Options& options) {
     Resources kept{usable.contexts};
     for (const SharedFabric& fabric : choice.shared) {
-        for (const auto& [device, port] : ports_on(fabric, at.inventory, at.policy))
-            add_qps(kept, *device, at.policy, qps_under(at.policy, *device));
+        for (const auto& [device, port] : ports_on(fabric, at.inventory, at.policy)) {
+            if (at.policy.verbs_devices.empty() || at.policy.names(device->name))
+                add_qps(kept, *device, at.policy, qps_under(at.policy, *device));
+        }
         if (!kept.qps.empty()) break;
     }
     if (!kept.qps.empty() || (choice.nodes_differ && !options.sizes_qps()))
@@ -203,10 +205,8 @@ int usable_contexts(const Device& device, const Policy& policy) {
 }
 
 int usable_qps(const Device& device, const Policy& policy) {
-    const auto& named = policy.verbs_devices;
-    const bool chosen = named.empty()
-                            ? !device.outclassed
-                            : std::find(named.begin(), named.end(), device.name) != named.end();
+    const bool chosen =
+        policy.verbs_devices.empty() ? !device.outclassed : policy.names(device.name);
     return device.active && chosen ? qps_under(policy, device) : 0;
 }
 

@@ -1,7 +1,6 @@
 """Which of two Soft-RoCE devices unmodified libraries use, as the kernel counts queue pairs."""
 
 import functools
-import re
 from collections import defaultdict
 
 import pytest
@@ -28,6 +27,13 @@ SETTINGS = {
         "FI_UNIVERSE_SIZE": 16,
     },
 }
+# A line for each queue pair of a process. The kernel names the thread that made it.
+DEVICES_AND_PROCESSES = r"""rdma resource show qp |
+    sed -nE 's|^link (\w+)/.* pid ([0-9]+) .*|\1 \2|p' |
+    while read -r device thread; do
+        while read -r field value; do [[ $field != Tgid: ]] || echo $device $value
+        done </proc/$thread/status
+    done"""
 both_libraries = pytest.mark.parametrize("library", list(SETTINGS))
 
 
@@ -44,20 +50,19 @@ def guest():
         yield booted
 
 
-def devices_of_ranks(guest, library, *launcher, env=None):
+def devices_of_ranks(guest, library, *launcher):
     """Each rank's devices, sorted, while the ranks of an MPI program have their queue pairs."""
     release = guest.new_path()
-    settings = SETTINGS[library] | (env or {})
-    step = guest.start(*launcher, program(library), release, user=True, env=settings)
+    step = guest.start(*launcher, program(library), release, user=True, env=SETTINGS[library])
     try:
         step.wait_for_output("ok ranks=2 sum=3")
-        listing = guest.shell("rdma resource show qp").stdout
+        listing = guest.shell(DEVICES_AND_PROCESSES).stdout
     finally:
         release.touch()
     done = step.wait(check=True)
     assert "WARN" not in done.stdout + done.stderr
     devices = defaultdict(set)
-    for device, pid in re.findall(r"^link (\w+)/.* pid (\d+) ", listing, re.MULTILINE):
+    for device, pid in map(str.split, listing.splitlines()):
         devices[pid].add(device)
     return sorted(",".join(sorted(names)) for names in devices.values())
 
@@ -83,22 +88,26 @@ def test_a_one_node_batch_job_is_warned_of_too_little_locked_memory(guest):
 
 
 class TestTheFirstDeviceIsBad:
-    """The libraries would take rxe0 first. It moves to a link of its own, which leads nowhere."""
+    """The libraries would take rxe0 first. It moves to a link of its own, and sysfs is made to
+    call that slow. The libraries ask the device, so to them it is as good as rxe1."""
 
     @pytest.fixture(scope="class", autouse=True)
     def _move(self, guest):
         guest.shell(
             """rdma link delete rxe0
             rdma link delete rxe1
-            ip link add slow type bridge
+            ip link add slow mtu 9000 type veth peer name far mtu 9000
             ip address add 198.51.100.1/24 dev slow
             ip link set slow up
+            ip link set far up
             rdma link add rxe0 type rxe netdev slow
             rdma link add rxe1 type rxe netdev veth1
-            chmod 666 /dev/infiniband/*"""
+            chmod 666 /dev/infiniband/*
+            echo '2.5 Gb/sec (1X SDR)' >/run/rate
+            mount --bind /run/rate /sys/class/infiniband/rxe0/ports/1/rate"""
         )
-        guest.run("srun", "true", user=True)
 
+    @pytest.mark.extra
     @both_libraries
     def test_a_slow_device_is_not_used(self, guest, library):
         assert guest.shell("rdma link").stdout.count("state ACTIVE") == 2
@@ -113,11 +122,13 @@ class TestTheFirstDeviceIsBad:
     @pytest.mark.extra
     @both_libraries
     def test_nor_is_it_under_mpirun(self, guest, library):
-        mpirun = "mpirun.openmpi" if library == "ucx" else conda_prefix("mpich5") / "bin/mpiexec"
-        launcher = ("srun", "-n1", "-c2", mpirun, "-n", 2)
+        launcher = {
+            "ucx": ("srun", "-n1", "-c2", "mpirun.openmpi", "--oversubscribe", "-n", 2),
+            "libfabric": ("salloc", "-n2", conda_prefix("mpich5") / "bin/mpiexec"),
+        }[library]
         assert devices_of_ranks(guest, library, *launcher) == ["rxe1", "rxe1"]
 
     @both_libraries
     def test_with_a_dead_device_they_run(self, guest, library):
-        guest.shell("ip link set slow down; rdma link show rxe0 | grep -q 'state DOWN'")
+        guest.shell("ip link set slow down; grep DOWN /sys/class/infiniband/rxe0/ports/1/state")
         assert devices_of_ranks(guest, library, *SRUN) == ["rxe1", "rxe1"]

@@ -30,12 +30,16 @@ class NetworksTest : public testing::Test {
     std::vector<Interface> interfaces{{"eth0", "10.0.0.1", "10.0.0.0/24"}};
     Audience audience = Audience::ranks;
     const Device management = card("mlx5_2", kEthernet, 25, "10.0.0.0/24", "eth0");
-    const Interface docker{.name = "docker0", .address = "172.17.0.1", .network = "172.17.0.0/16", .host_only = true};
+    const Interface docker{
+        .name = "docker0", .address = "172.17.0.1", .network = "172.17.0.0/16", .host_only = true};
 };
 
 TEST_F(NetworksTest, WhereAllPortsAreEquallyGoodNothingIsSet) {
-    for (const std::vector<Device>& devices : std::vector<std::vector<Device>>{
-             {}, {management}, {unplugged(ib_card("mlx5_0"))}, {ib_card("mlx5_0"), ib_card("mlx5_1", 200)}}) {
+    for (const std::vector<Device>& devices :
+         std::vector<std::vector<Device>>{{},
+                                          {management},
+                                          {unplugged(ib_card("mlx5_0"))},
+                                          {ib_card("mlx5_0"), ib_card("mlx5_1", 200)}}) {
         node.devices = devices;
         EXPECT_EQ(variables(), Environment{});
     }
@@ -56,9 +60,25 @@ TEST_F(NetworksTest, LibrariesAreKeptOffAManagementPortAndKeepAllGoodOnes) {
     EXPECT_NE(::fnmatch(pattern.c_str(), "mlx5_10", FNM_EXTMATCH), 0);
 }
 
+TEST_F(NetworksTest, TheSitesDevicesAreTheGoodOnesOnNodesThatHaveThem) {
+    node.devices = {ib_card("mlx5_0"), ib_card("mlx5_1")};
+    policy.verbs_devices = {"mlx5_1"};
+    EXPECT_EQ(variables().at("NCCL_IB_HCA"), "=mlx5_1:1");
+    policy.verbs_devices = {"mlx4_0"};
+    EXPECT_EQ(variables(), Environment{});
+}
+
+TEST_F(NetworksTest, ASlowPortStaysBesideAnHfiThatVerbsCannotOpen) {
+    node.devices = {hfi_card(), management};
+    EXPECT_EQ(variables().at("UCX_NET_DEVICES"), "hfi1_0:1,eth0");
+    node.devices[0].qps = 0;
+    EXPECT_EQ(variables(), Environment{});
+}
+
 TEST_F(NetworksTest, LibfabricKeepsTheOnlyPortThatItCanConnectOn) {
     node.devices = {ib_card("mlx5_0"), management};
-    EXPECT_THAT(variables(), testing::Not(testing::Contains(testing::Key(testing::StartsWith("FI_")))));
+    EXPECT_THAT(variables(),
+                testing::Not(testing::Contains(testing::Key(testing::StartsWith("FI_")))));
 }
 
 TEST_F(NetworksTest, WhereLibfabricCanBeToldOnlyOneDeviceTheTasksAreSpread) {
@@ -72,7 +92,8 @@ TEST_F(NetworksTest, WhereLibfabricCanBeToldOnlyOneDeviceTheTasksAreSpread) {
 
 TEST_F(NetworksTest, OfTwoGoodFabricsOnlyLibrariesThatTakeOnePortAreHeldToOne) {
     node.devices = {ib_card("mlx5_0", 100, kOtherPrefix), ib_card("mlx5_1")};
-    EXPECT_EQ(variables(), (Environment{{"FI_VERBS_DEVICE_NAME", "mlx5_1"}, {"PSM3_NIC", "mlx5_1"}}));
+    EXPECT_EQ(variables(),
+              (Environment{{"FI_VERBS_DEVICE_NAME", "mlx5_1"}, {"PSM3_NIC", "mlx5_1"}}));
 }
 
 TEST_F(NetworksTest, RailsAreToldNearestFirst) {
@@ -125,17 +146,22 @@ TEST(Networks, ABridgeIsHostOnlyUnlessACardIsPartOfIt) {
 }
 
 TEST(Networks, AdviceYieldsToTheSameChoiceInAVariableOrALibrarysFile) {
-    const Environment advice{{"UCX_NET_DEVICES", "a"}, {"FI_VERBS_IFACE", "a"}, {"NCCL_IB_HCA", "a"},
-                             {"OMPI_MCA_btl_tcp_if_exclude", "a"}, {"OMPI_MCA_pml", "ob1"}};
+    const Environment advice{{"UCX_NET_DEVICES", "a"},
+                             {"FI_VERBS_IFACE", "a"},
+                             {"NCCL_IB_HCA", "a"},
+                             {"OMPI_MCA_btl_tcp_if_exclude", "a"},
+                             {"OMPI_MCA_pml", "ob1"}};
     EXPECT_FALSE(yielding_to({{"FI_VERBS_DEVICE_NAME", "b"}}, advice).contains("FI_VERBS_IFACE"));
 
     const ScratchFolder root;
     root.write("etc/nccl.conf", "# NCCL_IB_HCA=b\nNCCL_DEBUG=WARN\n");
     root.write("mpi/etc/openmpi-mca-params.conf", "pml = ^ucx\n btl_tcp_if_include = eth0\n");
     root.write("home/ucx.conf", "[section]\nUCX_NET_DEVICES=b");
-    const Environment user{{"HOME", root.path() + "/home"}, {"PATH", "::/:" + root.path() + "/mpi/bin/"}};
-    EXPECT_EQ(yielding_to(spank::settings_in_files(user, root.path() + "/etc"), advice, Source::files),
-              (Environment{{"FI_VERBS_IFACE", "a"}, {"NCCL_IB_HCA", "a"}, {"OMPI_MCA_pml", "ob1"}}));
+    const Environment user{{"HOME", root.path() + "/home"},
+                           {"PATH", "::/:" + root.path() + "/mpi/bin/"}};
+    EXPECT_EQ(
+        yielding_to(spank::settings_in_files(user, root.path() + "/etc"), advice, Source::files),
+        (Environment{{"FI_VERBS_IFACE", "a"}, {"NCCL_IB_HCA", "a"}, {"OMPI_MCA_pml", "ob1"}}));
 }
 
 TEST(Networks, TheManualListsEveryVariable) {
