@@ -1,10 +1,12 @@
 """Unmodified MPI programs over libfabric's OPX provider. Nodes have 8 CPUs and 4 contexts."""
 
+import re
+
 import pytest
-from support import opx
+from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
 from support.pmi import compile_with, conda_prefix
-from support.steps import BUSY, NEVER, claimed, granted, said, wait_until_clean
+from support.steps import BUSY, NEVER, claimed, granted, said, status, wait_until_clean
 
 pytestmark = [pytest.mark.extra, pytest.mark.timeout(1800)]  # The first builds libfabric.
 
@@ -84,24 +86,28 @@ def test_a_killed_job_leaves_nothing_that_fails_the_next(lab, launcher):
     live.finish()
 
 
-@pytest.mark.parametrize("mpi", ["system", "openmpi5", "mvapich"])
-def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, mpi):
-    mpirun, program, more = "mpirun --map-by node", MPI_ALLREDUCE, {}
-    if mpi != "system":
-        program = compile_with(mpi, ALLREDUCE_SOURCE)
-        mpirun = f"{conda_prefix(mpi)}/bin/mpiexec " + (
-            "-ppn 1" if mpi == "mvapich" else "--map-by node"
-        )
-        # These bring a libfabric of their own, which has no OPX.
-        mpirun += f" -n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
-        more = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
-    else:
-        mpirun += " -n 2"
+def other_mpirun(name):
+    """Its words for a rank on each node, the program, and the variables that it needs."""
+    if name == "system":
+        return "mpirun --map-by node -n 2", MPI_ALLREDUCE, {}
+    # These MPIs bring a libfabric of their own, which has no OPX.
+    ranks = f"-n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
+    mpiexec = conda_prefix(name) / "bin/mpiexec"
+    if name == "openmpi5":
+        return f"{mpiexec} --map-by node {ranks}", compile_with(name, ALLREDUCE_SOURCE), {}
+    # Of MPICH only the launcher is used, as Intel's library runs under it and over OPX.
+    more = intel.environment() | {"FI_PROVIDER": "opx", "I_MPI_OFI_LIBRARY_INTERNAL": "0"}
+    return f"{mpiexec} -ppn 1 {ranks}", intel.allreduce(), more
+
+
+@pytest.mark.parametrize("name", ["system", "openmpi5", "mpich5", "intel"])
+def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, name):
+    mpirun, program, more = other_mpirun(name)
     twice = f'twice() {{ {mpirun} "$@" & {mpirun} "$@" && wait $!; }}; twice'
     job = Job(lab, twice, "-N2", "--exclusive", program=program, SLURM_OVERLAP="1", **more).up(2)
     assert len(opx.keys(lab, "n0")) == 2
     assert opx.keys(lab, "n0") == opx.keys(lab, "n1")
-    assert [claimed(lab, node) for node in lab.nodes] == [[1, 1]] * 2
+    assert [(lab.contexts(node), claimed(lab, node)) for node in lab.nodes] == [(2, [1, 1])] * 2
     job.finish()
 
 
@@ -114,10 +120,14 @@ def test_a_key_that_opx_would_reject_is_replaced_aloud(lab):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_ranks_that_outnumber_their_share_share_if_opx_can_and_are_counted_if_not(lab, launcher):
-    job = Job(lab, launcher, "-N2", "--ntasks-per-node=4").up()
-    contexts = 2 if opx.can_share() else 4
-    assert [(lab.contexts(node), held(lab, node)) for node in lab.nodes] == [(contexts,) * 2] * 2
+def test_ranks_that_outnumber_their_share_share_if_opx_can_and_are_counted_if_not(
+    start_lab, launcher
+):
+    lab = start_lab(nodes=2, cpus=10, contexts=[8, 10])  # The job's shares are 4 and 5.
+    job = Job(lab, launcher, "-N2", "--ntasks-per-node=5").up()
+    contexts = [3 if opx.can_share() else 5, 5]
+    assert [lab.contexts(node) for node in lab.nodes] == contexts
+    assert [held(lab, node) for node in lab.nodes] == contexts
     job.finish()
 
 
@@ -128,11 +138,25 @@ def test_a_launch_that_can_never_fit_gets_one_message(lab, launcher):
     script = f"{launcher} {more} -n {ranks} {MPI_ALLREDUCE}"
     done = lab.sbatch(script, "-N1", "--exclusive", env=opx.environment(), check=False)
     assert done.returncode == NEVER
-    # srun has planned for ranks that share, and said so.
-    reason, advice = (line for line in said(done) if "ranks share" not in line)
-    assert f"n0 hfi1_0 needs 5 contexts for {ranks} ranks" in reason
+    *notes, reason, advice = said(done)
+    assert not any("refused" in note for note in notes)  # srun's, on how it planned the step.
+    assert re.search(rf"refused: n0 hfi1_0 needs \d+ contexts for {ranks} ranks .* has 4", reason)
     assert "try " in advice
     assert "PML cm" not in done.stdout
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_users_own_sharing_sizes_the_launch(lab, launcher):
+    sharing = {"FI_OPX_CONTEXT_SHARING": "1", "FI_OPX_ENDPOINTS_PER_HFI_CONTEXT": "3"}
+    job = Job(lab, launcher, "-w", "n0", "-n3", "--exclusive", **sharing).up()
+    assert lab.contexts("n0") == held(lab, "n0") == (1 if opx.can_share() else 3)
+    assert not [line for line in said(job.finish()) if "overridden" in line]
+
+
+def test_the_users_wish_for_private_contexts_gives_way_aloud_where_it_does_not_fit(lab):
+    job = Job(lab, "mpirun", "-w", "n0", "-n4", FI_OPX_CONTEXT_SHARING="0").up()
+    assert lab.contexts("n0") == held(lab, "n0") == (2 if opx.can_share() else 4)
+    assert len(said(job.finish())) == int(opx.can_share())
 
 
 def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
@@ -152,14 +176,33 @@ def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
     waiter.up().finish()
 
 
-def test_the_ofi_btl_has_a_second_context_only_where_all_ranks_can(lab):
-    for ranks, contexts in [(2, 4), (3, 3)]:
-        # The list is given where Berth's variables cannot change it.
-        mpirun = f"mpirun -n {ranks} --mca btl self,ofi"
-        job = Job(lab, mpirun, "-N1", "--exclusive").up()
-        assert (lab.contexts("n0"), held(lab, "n0")) == (contexts, contexts)
-        job.finish()
-        wait_until_clean(lab)
+def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab):
+    first, second = lab.new_path(), lab.new_path()
+    step = lab.start("srun", "-w", "n0", opx.FABRIC_ENDPOINTS, first, second, env=opx.environment())
+    step.wait_for_output("open=2")
+    assert (lab.contexts("n0"), claimed(lab, "n0")) == (2, [2])
+    first.touch()
+    step.wait_for_output("open=1")
+    wait_until(lambda: claimed(lab, "n0") == [1])
+    # OPX keeps the context until the process ends, and nobody else may be given it.
+    (device,) = status(lab, "n0")["devices"]
+    assert (lab.contexts("n0"), device["free"]) == (2, 2)
+    second.touch()
+    step.wait(check=True)
+
+
+def test_the_gate_lets_through_what_was_claimed(start_lab):
+    lab = start_lab(nodes=1, cpus=8, contexts=4, plugin="mode=enforce")
+    job = Job(lab, f"mpirun -n {4 if opx.can_share() else 2}", "-n4").up()
+    assert lab.contexts("n0") == held(lab, "n0") == 2
+    job.finish()
+
+
+def test_ranks_that_ask_for_no_contexts_take_another_transport(lab):
+    free_choice = {"OMPI_MCA_pml": None, "OMPI_MCA_btl": "self,tcp"}
+    job = Job(lab, "srun --mpi=pmix --hfi-contexts=0", "-w", "n0", "-n2", **free_choice).up()
+    assert lab.contexts("n0") == 0
+    job.finish()
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
