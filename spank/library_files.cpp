@@ -50,6 +50,22 @@ std::vector<std::string> etc_folders(const Environment& user, const std::string&
 
 }  // namespace
 
+bool command_names_interfaces(const std::vector<std::string>& command) {
+    constexpr size_t kMostFiles = 4;
+    constexpr size_t kMaxScriptBytes = 64 << 10;
+    const auto mentions = [](const std::string& text) {
+        return text.find("btl_tcp_if_") != std::string::npos;
+    };
+    for (size_t i = 0; i < command.size(); ++i) {
+        if (mentions(command[i]) ||
+            (i < kMostFiles &&
+             mentions(read_regular_file(command[i], kMaxScriptBytes).value_or("")))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 Environment settings_in_files(const Environment& user, const std::string& etc) {
     Environment settings;
     for (const std::string& folder : etc_folders(user, etc)) {

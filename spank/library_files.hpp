@@ -12,4 +12,8 @@ namespace berth::spank {
 // it looks under `etc`, and beside each folder of the user's PATH and LD_LIBRARY_PATH.
 Environment settings_in_files(const Environment& user, const std::string& etc = "/etc");
 
+// Whether a command, or a script among its first words, mentions a list of Open MPI's TCP
+// interfaces.
+bool command_names_interfaces(const std::vector<std::string>& command);
+
 }  // namespace berth::spank

@@ -110,11 +110,17 @@ void hide_slurms_pmi(Environment& user) {
 }
 
 // If the files cannot be read in time, they may have made the choice.
-Environment yielding_to_files(const Environment& advice, const Environment& user) {
+Environment yielding_to_files(const Environment& advice, const Environment& user,
+                              const slurm::Handle& slurm) {
     if (!may_yield_to_files(advice)) return advice;
-    const auto settings = IoThread("the libraries' files", kFilesTimeout).call([user] {
-        return Result<Environment>(settings_in_files(user));
-    });
+    const auto read = [user, command = slurm.launch().command,
+                       tells_open_mpi = advice.contains("OMPI_MCA_btl_tcp_if_exclude")] {
+        Environment settings = settings_in_files(user);
+        if (tells_open_mpi && command_names_interfaces(command))
+            settings["OMPI_MCA_btl_tcp_if_include"] = "";
+        return Result<Environment>(std::move(settings));
+    };
+    const auto settings = IoThread("the libraries' files", kFilesTimeout).call(read);
     return yielding_to(settings ? *settings : advice, advice, Source::files);
 }
 
@@ -170,7 +176,8 @@ void admit_task(const slurm::Handle& slurm) {
     Environment user = users_environment(given);
     if (start.hides_slurms_pmi) hide_slurms_pmi(user);
     Edits edits{std::move(start.set), std::move(start.unset)};
-    for (const auto& [name, value] : yielding_to_files(start.advice, user)) edits.set[name] = value;
+    for (const auto& [name, value] : yielding_to_files(start.advice, user, slurm))
+        edits.set[name] = value;
     if (const Invitation invitation = invitation_in(given); carries_key(given, invitation)) {
         for (const auto& [name, value] : key_variables(invitation.job_key)) {
             if (!user.contains(name)) edits.set[name] = value;

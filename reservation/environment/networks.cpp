@@ -19,9 +19,10 @@ struct Advised {
     const char* rivals = "";
 };
 
-constexpr const char* kVerbsRivals = "FI_VERBS_IFACE FI_VERBS_DEVICE_NAME";
+constexpr const char* kVerbsRivals =
+    "FI_VERBS_IFACE FI_VERBS_DEVICE_NAME FI_OFI_MRAIL_ADDR MPIR_CVAR_CH4_OFI_MAX_NICS";
 constexpr const char* kPsm3Rivals =
-    "PSM3_NIC PSM3_HAL PSM3_SUBNETS PSM3_NIC_SPEED PSM3_MULTIRAIL_MAP";
+    "PSM3_NIC PSM3_HAL PSM3_SUBNETS PSM3_NIC_SPEED PSM3_MULTIRAIL PSM3_MULTIRAIL_MAP";
 constexpr const char* kOpenMpiRivals = "OMPI_MCA_pml OMPI_MCA_mtl";
 
 constexpr std::array kAdvised{
@@ -57,7 +58,8 @@ std::optional<std::string> rival_in(const Environment& settings, const Advised& 
 
 // What is known of the node, sorted into good and bad.
 struct Survey {
-    Ports all;     // That a library may find, dead or alive.
+    Ports all;  // That a library may find, dead or alive.
+    Ports live;
     Ports usable;  // For a library that checks which of a peer's ports it can reach.
     Ports best;    // For one that takes a port and trusts it: these are on one fabric.
     std::vector<const Interface*> interfaces;  // That lead to other nodes, the best first.
@@ -81,6 +83,8 @@ void survey_ports(Survey& survey, const NetworkSituation& at) {
         for (const Port& port : device.ports) survey.all.push_back({&device, &port});
     }
     survey.all = for_verbs(std::move(survey.all));
+    std::copy_if(survey.all.begin(), survey.all.end(), std::back_inserter(survey.live),
+                 [](const DevicePort& each) { return each.port->active; });
     // With no fabric in common, UCX still uses one between those nodes that have it.
     const auto choice =
         at.fabric && !at.fabric->shared.empty() ? at.fabric : own_fabric(at.inventory, at.policy);
@@ -92,10 +96,12 @@ void survey_ports(Survey& survey, const NetworkSituation& at) {
     std::erase_if(survey.best, [&](const DevicePort& port) {
         return std::find(survey.usable.begin(), survey.usable.end(), port) == survey.usable.end();
     });
-    if (!survey.usable.empty()) return;
-    // Beside an HFI that verbs cannot open, a slow port is the best that these libraries have.
-    std::copy_if(survey.all.begin(), survey.all.end(), std::back_inserter(survey.usable),
-                 [](const DevicePort& each) { return each.port->active; });
+    // Those libraries cannot use RoCE without an IP address.
+    const auto lacks_address = [](const DevicePort& each) {
+        return each.port->fabric.link_layer == kEthernet && each.port->fabric.subnet.empty();
+    };
+    if (!std::all_of(survey.best.begin(), survey.best.end(), lacks_address))
+        std::erase_if(survey.best, lacks_address);
 }
 
 void survey_interfaces(Survey& survey, const NetworkSituation& at) {
@@ -153,20 +159,19 @@ bool has_address(const NetworkSituation& at, const DevicePort& each) {
 }
 
 // Before 2.6, libfabric takes one name or the start of one, and no list. So where `chosen` have no
-// start of their own it gets `first`. An interface's name is matched whole, and a device's is not.
+// start of their own it gets `first`, if there is one. An interface's name is matched whole, and a
+// device's is not.
 void tell_libfabric(Environment& set, const NetworkSituation& at, const Survey& survey,
-                    const Ports& chosen, const DevicePort& first) {
-    const auto is_addressed = [&](const DevicePort& port) { return has_address(at, port); };
-    if (std::all_of(chosen.begin(), chosen.end(), is_addressed)) {
-        set["FI_VERBS_IFACE"] = prefix_of_only(chosen, survey.all, [](const DevicePort& each) {
-                                    return each.port->netdev;
-                                }).value_or(first.port->netdev);
-    } else {
-        set["FI_VERBS_DEVICE_NAME"] =
-            prefix_of_only(chosen, survey.all, [](const DevicePort& each) {
-                return each.device->name;
-            }).value_or(first.device->name);
-    }
+                    const Ports& chosen, const DevicePort* first) {
+    const bool by_interface =
+        std::all_of(chosen.begin(), chosen.end(),
+                    [&](const DevicePort& port) { return has_address(at, port); });
+    const auto name_of = [&](const DevicePort& each) {
+        return by_interface ? each.port->netdev : each.device->name;
+    };
+    auto name = prefix_of_only(chosen, survey.all, name_of);
+    if (!name && first != nullptr) name = name_of(*first);
+    if (name) set[by_interface ? "FI_VERBS_IFACE" : "FI_VERBS_DEVICE_NAME"] = *name;
 }
 
 void keep_libfabric_on_best(Environment& set, const NetworkSituation& at, const Survey& survey,
@@ -176,17 +181,14 @@ void keep_libfabric_on_best(Environment& set, const NetworkSituation& at, const 
         std::erase_if(ports, [&](const DevicePort& port) { return !has_address(at, port); });
         return ports;
     };
-    Ports live = survey.all;
-    std::erase_if(live, [](const DevicePort& each) { return !each.port->active; });
-    const bool any_address = !addressed(live).empty();
-    const Ports chosen = any_address ? addressed(survey.best) : survey.best;
-    // It passes over dead ports by itself, and can then spread the ranks over the rest.
-    if (chosen.empty() || (chosen.size() > 1 && chosen.size() == live.size())) return;
-    const auto own = std::find_if(chosen.begin(), chosen.end(), [&](const DevicePort& each) {
-        return grant != nullptr && each.device->name == grant->verbs_device;
-    });
-    tell_libfabric(set, at, survey, chosen,
-                   own != chosen.end() ? *own : chosen[index % chosen.size()]);
+    const Ports chosen = addressed(survey.live).empty() ? survey.best : addressed(survey.best);
+    if (chosen.empty()) return;
+    const DevicePort* own = &chosen[index % chosen.size()];
+    for (const DevicePort& each : chosen) {
+        if (grant != nullptr && each.device->name == grant->verbs_device) own = &each;
+    }
+    // All the ranks that one task starts would be on one port, where the MPI spreads them.
+    tell_libfabric(set, at, survey, chosen, at.starts_ranks && chosen.size() > 1 ? nullptr : own);
 }
 
 void tell_rails(Environment& set, const NetworkSituation& at, const Survey& survey,
@@ -210,36 +212,39 @@ void tell_rails(Environment& set, const NetworkSituation& at, const Survey& surv
     set["NCCL_IB_HCA"] = "=" + join(names_with_ports(rails), ",");
     set["PSM3_NIC"] = psm3_pattern(rails);
     if (rails.size() > 1) set["PSM3_MULTIRAIL"] = "1";
-    tell_libfabric(set, at, survey, rails, rails.front());
+    tell_libfabric(set, at, survey, rails, &rails.front());
 }
 
-// UCX's list is for TCP too, which a job may choose at any time.
-Words ucx_devices(const Survey& survey) {
-    Words names = names_with_ports(survey.usable);
-    for (const Interface* interface : survey.interfaces) names.push_back(interface->name);
-    return names;
-}
-
-std::string ucx_file(Words devices) {
+// UCX's list is for TCP too, which a job may choose at any time. Newer releases use no bridge, and
+// warn of one in the list.
+void tell_ucx(NetworkAdvice& advice, const NetworkSituation& at, const Survey& survey,
+              bool has_bad_ports) {
+    Words names = names_with_ports(has_bad_ports ? survey.usable : survey.live);
+    const size_t ports = names.size();
+    for (const Interface* interface : survey.interfaces) {
+        if (!interface->bridge) names.push_back(interface->name);
+    }
+    if (!has_bad_ports && (survey.host_only.empty() || names.size() == ports)) return;
+    if (at.audience != Audience::launcher) {
+        advice.variables["UCX_NET_DEVICES"] = join(names, ",");
+        return;
+    }
     constexpr size_t kLongestLine = 195;  // UCX's parser splits one of 200.
-    const auto line = [&] { return fmt::format("UCX_NET_DEVICES={}\n", join(devices, ",")); };
-    while (line().size() > kLongestLine) devices.pop_back();
-    return line();
+    const auto line = [&] { return fmt::format("UCX_NET_DEVICES={}\n", join(names, ",")); };
+    while (line().size() > kLongestLine && names.size() > ports + 1) names.pop_back();
+    if (line().size() <= kLongestLine) advice.files["ucx.conf"] = line();
 }
 
+// Each of these libraries passes over a dead port by itself. Beside an HFI that verbs cannot open,
+// no port is usable, and a slow one is the best that they have.
 void keep_off_bad_ports(NetworkAdvice& advice, const NetworkSituation& at, const Survey& survey,
                         const RankGrant* grant, int index) {
     Environment& set = advice.variables;
-    const bool has_bad_ports = !survey.usable.empty() && survey.usable.size() < survey.all.size();
-    if (const Words devices = ucx_devices(survey);
-        (has_bad_ports || !survey.host_only.empty()) && !devices.empty()) {
-        if (at.audience == Audience::launcher) {
-            advice.files["ucx.conf"] = ucx_file(devices);
-        } else {
-            set["UCX_NET_DEVICES"] = join(devices, ",");
-        }
-    }
-    if (has_bad_ports) {
+    const auto leaves_some_out = [&](const Ports& ports) {
+        return !ports.empty() && ports.size() < survey.live.size();
+    };
+    tell_ucx(advice, at, survey, leaves_some_out(survey.usable));
+    if (leaves_some_out(survey.usable)) {
         const std::string ports = "=" + join(names_with_ports(survey.usable), ",");
         if (at.audience == Audience::ranks) {
             set["NCCL_IB_HCA"] = ports;
@@ -247,22 +252,25 @@ void keep_off_bad_ports(NetworkAdvice& advice, const NetworkSituation& at, const
             advice.files["nccl.conf"] = fmt::format("NCCL_IB_HCA={}\n", ports);
         }
     }
-    if (at.audience != Audience::ranks || survey.best.empty() ||
-        survey.best.size() == survey.all.size())
-        return;
+    if (at.audience != Audience::ranks || !leaves_some_out(survey.best)) return;
     // PSM3 is for Ethernet and InfiniBand.
     if (!survey.best.front().device->hfi) set["PSM3_NIC"] = psm3_pattern(survey.best);
     keep_libfabric_on_best(set, at, survey, grant, index);
 }
 
 void keep_off_bad_interfaces(Environment& set, const NetworkSituation& at, const Survey& survey) {
-    if (survey.host_only.empty()) return;
+    const Interface* chosen = survey.host_only.empty() ? nullptr : survey.interfaces.front();
     // The list replaces Open MPI's own, which is its first two.
-    if (at.may_tell_open_mpi)
+    if (chosen != nullptr && at.may_tell_open_mpi)
         set["OMPI_MCA_btl_tcp_if_exclude"] = "127.0.0.1/8,sppp," + join(survey.host_only, ",");
-    if (at.audience != Audience::ranks) return;
+    // A node's fastest interface may be on the very fabric that the others lack.
+    for (const Interface* interface : survey.interfaces) {
+        if (at.fabric && at.fabric->falls_back_to_tcp() && interface->reaches(at.srun_address))
+            chosen = interface;
+    }
+    if (chosen == nullptr || at.audience != Audience::ranks) return;
     for (const char* name : {"FI_TCP_IFACE", "FI_SOCKETS_IFACE", "BERTH_TCP_INTERFACE"})
-        set[name] = survey.interfaces.front()->name;
+        set[name] = chosen->name;
 }
 
 // Each node would otherwise pick the best that it has, and the ranks would not agree.

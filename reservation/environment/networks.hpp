@@ -25,6 +25,7 @@ struct NetworkSituation {
     const std::vector<Interface>& interfaces;
     std::optional<FabricChoice> fabric;  // By default, this node's own best.
     Audience audience = Audience::ranks;
+    bool starts_ranks = false;
     bool several_nodes = false;
     bool may_tell_open_mpi = false;  // Of interfaces. It aborts if it is given two such lists.
     std::string srun_address;        // Whatever network it is on, that leads to other nodes.
@@ -45,7 +46,8 @@ NetworkAdvice advise_networks(const NetworkSituation& at, const RankGrant* grant
 // `advice` without the variables of each library for which `settings` has made the choice. A file
 // cannot choose a transport that some of the step's nodes lack.
 enum class Source { environment, files };
-Environment yielding_to(const Environment& settings, Environment advice, Source source = Source::environment);
+Environment yielding_to(const Environment& settings, Environment advice,
+                        Source source = Source::environment);
 
 // Whether a library's configuration file could make any of `advice` yield.
 bool may_yield_to_files(const Environment& advice);

@@ -55,7 +55,6 @@ bool exists(const std::string& path) {
 
 // A way out is a card, or something stacked on one, such as a bond or a VLAN.
 bool is_closed_bridge(const std::string& folder, const std::string& name) {
-    if (!exists(folder + name + "/bridge")) return false;
     const auto members = list_folder(folder + name + "/brif").value_or(std::vector<std::string>{});
     return std::none_of(members.begin(), members.end(), [&](const std::string& member) {
         const auto entries = list_folder(folder + member).value_or(std::vector<std::string>{});
@@ -72,7 +71,8 @@ bool Interface::reaches(const std::string& host) const {
     std::array<uint8_t, sizeof(in6_addr)> ours{};
     std::array<uint8_t, sizeof(in6_addr)> theirs{};
     const auto length = parse_number<size_t>(network.substr(network.find('/') + 1));
-    if (!length || *length > 8 * ours.size() || ::inet_pton(family, address.c_str(), ours.data()) != 1 ||
+    if (!length || *length > 8 * ours.size() ||
+        ::inet_pton(family, address.c_str(), ours.data()) != 1 ||
         ::inet_pton(family, host.c_str(), theirs.data()) != 1) {
         return false;
     }
@@ -109,10 +109,12 @@ std::vector<Interface> describe_interfaces(std::vector<Interface> interfaces,
                                            const std::string& sysfs) {
     const std::string folder = sysfs + "/class/net/";
     for (Interface& interface : interfaces) {
+        interface.bridge = exists(folder + interface.name + "/bridge");
         interface.host_only =
             std::any_of(kHostOnlyNames.begin(), kHostOnlyNames.end(),
                         [&](const char* name) { return interface.name.starts_with(name); }) ||
-            interface.address.starts_with("169.254.") || is_closed_bridge(folder, interface.name);
+            interface.address.starts_with("169.254.") ||
+            (interface.bridge && is_closed_bridge(folder, interface.name));
     }
     // A card may ask its firmware for the speed, which matters only where there is a choice to
     // make.

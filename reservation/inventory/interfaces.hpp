@@ -14,6 +14,7 @@ struct Interface {
     // It leads to no other node, and they may well have the same address: a bridge for containers
     // or virtual machines, or the link to the node's own management controller.
     bool host_only = false;
+    bool bridge = false;
     int mbps = 0;  // 0: not known.
 
     // Whether `host` is an address on its network.
@@ -21,7 +22,7 @@ struct Interface {
 };
 
 // Those that are up, but for loopback, each with its first IPv4 address or else a global IPv6 one.
-// It leaves `host_only` and `mbps` unset. None, if the kernel does not say.
+// It leaves `host_only`, `bridge` and `mbps` unset. None, if the kernel does not say.
 std::vector<Interface> read_interfaces();
 
 // The same, with all that `sysfs`/class/net tells.

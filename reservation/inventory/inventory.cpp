@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <set>
 
 #include "common/file.hpp"
@@ -176,19 +175,19 @@ std::string gid_prefix(std::string_view gid) {
 }
 
 std::vector<const Port*> best_of(std::vector<const Port*> ports) {
-    const auto keep_if_any = [&](const auto& is_good) {
-        if (std::any_of(ports.begin(), ports.end(), is_good))
-            std::erase_if(ports, std::not_fn(is_good));
-    };
     std::erase_if(ports, [](const Port* port) { return !port->active; });
-    keep_if_any([](const Port* port) { return port->fabric.link_layer != kEthernet; });
+    const auto is_ethernet = [](const Port* port) { return port->fabric.link_layer == kEthernet; };
+    long long ethernet = 0;
+    long long others = 0;
+    for (const Port* port : ports) (is_ethernet(port) ? ethernet : others) += port->gbps;
+    if (!std::all_of(ports.begin(), ports.end(), is_ethernet)) {
+        const bool keeps_ethernet = ethernet_wins(ethernet, others);
+        std::erase_if(ports, [&](const Port* port) { return is_ethernet(port) != keeps_ethernet; });
+    }
     int fastest = 0;
     for (const Port* port : ports) fastest = std::max(fastest, port->gbps);
-    keep_if_any([&](const Port* port) { return port->gbps == 0 || 2LL * port->gbps >= fastest; });
-    // Most libraries cannot use RoCE without an IP address.
-    keep_if_any([](const Port* port) {
-        return port->fabric.link_layer != kEthernet || !port->fabric.subnet.empty();
-    });
+    std::erase_if(ports,
+                  [&](const Port* port) { return port->gbps > 0 && 2LL * port->gbps < fastest; });
     return ports;
 }
 

@@ -80,6 +80,12 @@ Result<std::vector<Device>> read_device_states(const std::string& sysfs = "/sys"
 // The subnet of an InfiniBand or Omni-Path port, from its first GID as sysfs writes it.
 std::string gid_prefix(std::string_view gid);
 
+// By the sums of their rates. RoCE beside InfiniBand is for management or storage, unless it has so
+// much more that the InfiniBand is.
+inline bool ethernet_wins(long long ethernet_gbps, long long other_gbps) {
+    return other_gbps > 0 && ethernet_gbps > 2 * other_gbps;
+}
+
 // Those of the live `ports` that a job should use. Ranks on InfiniBand cannot reach ranks on
 // Ethernet, and a management port should carry no job.
 std::vector<const Port*> best_of(std::vector<const Port*> ports);

@@ -39,6 +39,8 @@ struct Candidate {
     SharedFabric fabric;
     int ports = INT_MAX;  // On the node that has fewest.
 
+    long long total_gbps() const { return 1LL * ports * fabric.gbps; }
+
     // An HFI beside a card of another kind is the one for jobs, unless that is far faster.
     auto merit() const {
         const bool hfi = fabric.link_layer == kOmniPath;
@@ -55,9 +57,10 @@ std::optional<Candidate> weigh(SharedFabric fabric, const Kinds& kinds) {
         int ports = 0;
         int fastest = 0;
         for (const Offer& offer : *offers) {
-            if (!candidate.fabric.holds(offer.fabric)) continue;
-            ++ports;
-            fastest = std::max(fastest, offer.gbps);
+            if (candidate.fabric.holds(offer.fabric)) fastest = std::max(fastest, offer.gbps);
+        }
+        for (const Offer& offer : *offers) {
+            if (candidate.fabric.holds(offer.fabric) && 2LL * offer.gbps >= fastest) ++ports;
         }
         if (ports == 0) return std::nullopt;
         candidate.ports = std::min(candidate.ports, ports);
@@ -96,6 +99,22 @@ Candidate narrow_ethernet(Candidate any, const std::set<std::string>& subnets, c
     return narrow && narrow->fabric.gbps >= any.fabric.gbps ? *narrow : any;
 }
 
+void rank_fabrics(std::vector<Candidate>& candidates) {
+    if (candidates.size() < 2) return;
+    std::stable_sort(candidates.begin(), candidates.end(),
+                     [](const Candidate& a, const Candidate& b) { return a.merit() > b.merit(); });
+    if (Candidate& last = candidates.back(); last.fabric.link_layer == kEthernet) {
+        long long others = -last.total_gbps();
+        for (const Candidate& candidate : candidates) others += candidate.total_gbps();
+        last.fabric.outclassed = last.total_gbps() <= others;
+        if (ethernet_wins(last.total_gbps(), others))
+            std::rotate(candidates.begin(), candidates.end() - 1, candidates.end());
+    }
+    const int best = candidates.front().fabric.gbps;
+    for (Candidate& other : candidates)
+        other.fabric.outclassed |= other.fabric.gbps > 0 && 2LL * other.fabric.gbps < best;
+}
+
 std::vector<SharedFabric> shared_by(const Kinds& kinds) {
     if (kinds.empty()) return {};
     // What all nodes have, the first has.
@@ -117,25 +136,18 @@ std::vector<SharedFabric> shared_by(const Kinds& kinds) {
             }
         }
     }
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [](const Candidate& a, const Candidate& b) { return a.merit() > b.merit(); });
+    rank_fabrics(candidates);
     std::vector<SharedFabric> shared;
     shared.reserve(candidates.size());
     for (Candidate& candidate : candidates) shared.push_back(std::move(candidate.fabric));
     return shared;
 }
 
-// Whether a library that can use several fabrics gains by `other`, beside the step's.
-bool is_about_as_good(const SharedFabric& other, const SharedFabric& best) {
-    return (other.link_layer != kEthernet || best.link_layer == kEthernet) &&
-           (other.gbps == 0 || 2LL * other.gbps >= best.gbps);
-}
-
 // All that a choice comes to on one node. HFIs are used even beside a far faster card.
 std::vector<Offers> use_under(const std::vector<SharedFabric>& shared, const Offers& offers) {
     std::vector<Offers> use;
     for (const SharedFabric& fabric : shared) {
-        if (fabric.link_layer == kOmniPath || is_about_as_good(fabric, shared.front()))
+        if (fabric.link_layer == kOmniPath || !fabric.outclassed)
             use.push_back(best_on(fabric, offers));
     }
     return use;
@@ -282,7 +294,7 @@ std::vector<DevicePort> ports_on(const FabricChoice& choice, const Inventory& in
     const bool chosen = site_has_chosen(policy, inventory);
     std::vector<DevicePort> found;
     for (const SharedFabric& fabric : choice.shared) {
-        if (!chosen && !is_about_as_good(fabric, choice.shared.front())) continue;
+        if (!chosen && fabric.outclassed) continue;
         for (const DevicePort& port : ports_on(fabric, inventory, policy)) {
             if (std::find(found.begin(), found.end(), port) == found.end()) found.push_back(port);
         }

@@ -34,11 +34,12 @@ struct SharedFabric {
     std::string link_layer;
     std::vector<std::string> subnets;  // Empty: any.
     int gbps = 0;                      // On the slowest node. 0: not known.
+    bool outclassed = false;  // A library that can use several fabrics gains nothing by it.
 
     bool holds(const Fabric& fabric) const;
 
     bool operator==(const SharedFabric&) const = default;
-    BERTH_FIELDS(link_layer, subnets, gbps)
+    BERTH_FIELDS(link_layer, subnets, gbps, outclassed)
 };
 
 struct FabricChoice {

@@ -112,6 +112,7 @@ Step study_step(spank::StepFacts facts, IoThread& state) {
     const SitePolicy site(facts.policy);
     Step step = read_step(std::move(facts), spank::now_ms());
     step.own_cpus = own_cpus();
+    step.has_other_fabric = age_of("/sys/class/cxi/cxi0").has_value();  // Slingshot
     // The user's word stands where it gains nothing, and after a fault, when no quota rests on it.
     if (site.depends_on_partition()) {
         const std::string named = spank::partition_in(step.facts.environment).value_or("");

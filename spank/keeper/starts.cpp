@@ -1,5 +1,8 @@
 #include "spank/keeper/starts.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
@@ -7,6 +10,9 @@
 
 namespace berth::keeper {
 namespace {
+
+constexpr std::array<std::string_view, 8> kContainerRuntimes{
+    "apptainer", "singularity", "enroot", "podman", "podman-hpc", "shifter", "sarus", "ch-run"};
 
 std::string summary_of(const LauncherCap& cap) {
     return fmt::format("not declared; it claims what it opens, from a quota of {}",
@@ -20,6 +26,19 @@ Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
                            step.facts.local_tasks <= kMaxSharers * cap.each_hfi;
     return launcher_exports(cap, are_ranks ? std::optional(index) : std::nullopt,
                             step.facts.environment);
+}
+
+// Its Open MPI has files that cannot be seen from outside.
+bool starts_container(const Step& step) {
+    const auto is_runtime = [](std::string_view word) {
+        word.remove_prefix(word.rfind('/') + 1);
+        return std::ranges::count(kContainerRuntimes, word) > 0;
+    };
+    const auto names_image = [](const auto& variable) {
+        return variable.first == "SLURM_CONTAINER" || variable.first.ends_with("_container_image");
+    };
+    return std::ranges::any_of(step.facts.arguments, is_runtime) ||
+           std::ranges::any_of(step.facts.environment, names_image);
 }
 
 Audience audience_of(const Step& step) {
@@ -39,18 +58,22 @@ NetworkAdvice network_advice(const Step& step, const RankGrant* grant, int index
     // address does no harm.
     const bool may_tell_open_mpi = audience == Audience::open_mpi_daemon
                                        ? !step.invitation.mpirun_names_interfaces
-                                       : !may_start_ranks(step.shape) && (step.shape.has_mpi_type || step.pmi);
-    NetworkAdvice advice = advise_networks(
-        {.inventory = step.inventory,
-         .policy = step.policy,
-         .interfaces = step.interfaces,
-         .fabric = step.fabric,
-         .audience = audience,
-         .several_nodes = may_start_ranks(step.shape) ? step.job.several_nodes : step.shape.nodes > 1,
-         .may_tell_open_mpi = may_tell_open_mpi,
-         .srun_address = lookup(user, "SLURM_SRUN_COMM_HOST").value_or(""),
-         .has_contexts = step.options.sizes_contexts()},
-        grant, index);
+                                       : !may_start_ranks(step.shape) &&
+                                             (step.shape.has_mpi_type || step.pmi) &&
+                                             !starts_container(step);
+    NetworkAdvice advice =
+        advise_networks({.inventory = step.inventory,
+                         .policy = step.policy,
+                         .interfaces = step.interfaces,
+                         .fabric = step.fabric,
+                         .audience = audience,
+                         .starts_ranks = may_start_ranks(step.shape),
+                         .several_nodes = may_start_ranks(step.shape) ? step.job.several_nodes
+                                                                      : step.shape.nodes > 1,
+                         .may_tell_open_mpi = may_tell_open_mpi,
+                         .srun_address = lookup(user, "SLURM_SRUN_COMM_HOST").value_or(""),
+                         .has_contexts = step.options.sizes_contexts()},
+                        grant, index);
     advice.variables = yielding_to(user, std::move(advice.variables));
     advice.rails = yielding_to(user, std::move(advice.rails));
     return advice;

@@ -22,6 +22,7 @@ struct Step {
     Job job;
     Inventory inventory;
     std::vector<Interface> interfaces;
+    bool has_other_fabric = false;  // One that Berth knows nothing of, so no choice can be made.
     std::optional<FabricChoice> fabric;  // If srun has named one.
     std::optional<Error> fault;  // Why the policy, the job or the inventory is not to be relied on.
     std::vector<int> own_cpus;   // Those that slurmd may use.

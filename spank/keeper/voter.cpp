@@ -97,7 +97,9 @@ void Voter::hang_up() {
     watch_.cancel();
     if (!agent_) return;
     agent_.reset();
-    reaper_ = Timer(loop_, exit_timeout(step_), [this] { if (agent_pid_ > 0) reap(std::exchange(agent_pid_, 0), {}); });
+    reaper_ = Timer(loop_, exit_timeout(step_), [this] {
+        if (agent_pid_ > 0) reap(std::exchange(agent_pid_, 0), {});
+    });
 }
 
 void Voter::dismiss_agent() {
@@ -122,7 +124,7 @@ void Voter::begin(StepRequest request, int member) {
     request_ = std::move(request);
     member_ = member;
     if (cut_off_) return decide_alone(*cut_off_);
-    if (step_.reserves() && !step_.fault && step_.shape.nodes > 1) {
+    if (step_.reserves() && !step_.fault && !step_.has_other_fabric && step_.shape.nodes > 1) {
         // If it fails, so does the ballot.
         if (const auto offers = offers_of(step_.inventory, step_.policy))
             (void)tell_agent(vote::kOffers, encode(*offers));

@@ -143,6 +143,11 @@ class TestABridgeWithOneAddressOnAllNodes:
         words = (*STEP, "--mpi=pmix", MPI_ALLREDUCE)
         assert self.sockets_on_the_bridge(lab, *words) == 0
 
+    def test_a_wrapper_with_its_own_list_still_runs(self, lab):
+        text = f"#!/bin/sh\nOMPI_MCA_btl_tcp_if_include=eth0 exec {MPI_ALLREDUCE}\n"
+        done = lab.run(*STEP, "--mpi=pmix", lab.write("wrapper", text))
+        assert done.stdout == "ok ranks=4 sum=10\n"
+
     @pytest.mark.parametrize("netmod", ["ofi", "ucx"])
     def test_mpich_under_its_mpiexec(self, lab, netmod):
         words = ("salloc", "-Q", *JOB, conda_prefix("mpich5") / "bin/mpiexec", allreduce("mpich5"))

@@ -17,7 +17,9 @@ class NetworksTest : public testing::Test {
         return advise_networks({.inventory = node,
                                 .policy = policy,
                                 .interfaces = interfaces,
+                                .fabric = fabric,
                                 .audience = audience,
+                                .starts_ranks = starts_ranks,
                                 .several_nodes = true,
                                 .may_tell_open_mpi = true,
                                 .srun_address = "10.0.0.200"},
@@ -28,6 +30,8 @@ class NetworksTest : public testing::Test {
     Inventory node;
     Policy policy;
     std::vector<Interface> interfaces{{"eth0", "10.0.0.1", "10.0.0.0/24"}};
+    std::optional<FabricChoice> fabric;
+    bool starts_ranks = false;
     Audience audience = Audience::ranks;
     const Device management = card("mlx5_2", kEthernet, 25, "10.0.0.0/24", "eth0");
     const Interface docker{
@@ -38,7 +42,7 @@ TEST_F(NetworksTest, WhereAllPortsAreEquallyGoodNothingIsSet) {
     for (const std::vector<Device>& devices :
          std::vector<std::vector<Device>>{{},
                                           {management},
-                                          {unplugged(ib_card("mlx5_0"))},
+                                          {unplugged(ib_card("mlx5_0")), ib_card("mlx5_1")},
                                           {ib_card("mlx5_0"), ib_card("mlx5_1", 200)}}) {
         node.devices = devices;
         EXPECT_EQ(variables(), Environment{});
@@ -86,7 +90,7 @@ TEST_F(NetworksTest, WhereLibfabricCanBeToldOnlyOneDeviceTheTasksAreSpread) {
     EXPECT_EQ(advice(nullptr, 3).variables.at("FI_VERBS_DEVICE_NAME"), "mlx5_1");
     const RankGrant grant{.verbs_device = "mlx5_0"};
     EXPECT_EQ(advice(&grant, 3).variables.at("FI_VERBS_DEVICE_NAME"), "mlx5_0");
-    node.devices[2] = unplugged(node.devices[2]);
+    starts_ranks = true;
     EXPECT_FALSE(variables().contains("FI_VERBS_DEVICE_NAME"));
 }
 
@@ -94,6 +98,13 @@ TEST_F(NetworksTest, OfTwoGoodFabricsOnlyLibrariesThatTakeOnePortAreHeldToOne) {
     node.devices = {ib_card("mlx5_0", 100, kOtherPrefix), ib_card("mlx5_1")};
     EXPECT_EQ(variables(),
               (Environment{{"FI_VERBS_DEVICE_NAME", "mlx5_1"}, {"PSM3_NIC", "mlx5_1"}}));
+}
+
+TEST_F(NetworksTest, RoceRailsWithNoAddressBeatAStoragePortOnInfinibandAndOneWithAnAddress) {
+    node.devices = {ib_card("mlx5_0"), roce_card("mlx5_1", 400, ""),
+                    roce_card("mlx5_2", 200, "10.0.0.0/24")};
+    EXPECT_EQ(variables().at("NCCL_IB_HCA"), "=mlx5_1:1,mlx5_2:1");
+    EXPECT_EQ(variables().at("PSM3_NIC"), "mlx5_2");
 }
 
 TEST_F(NetworksTest, RailsAreToldNearestFirst) {
@@ -125,6 +136,10 @@ TEST_F(NetworksTest, TcpKeepsToTheFastestRealInterfaceAndThenToSlurms) {
     EXPECT_EQ(variables().at("OMPI_MCA_btl_tcp_if_exclude"), "127.0.0.1/8,sppp,docker0");
     interfaces[1].mbps = 25000;
     EXPECT_EQ(variables().at("FI_TCP_IFACE"), "eth1");
+
+    fabric = FabricChoice{.nodes_differ = true};
+    EXPECT_EQ(variables().at("FI_TCP_IFACE"), "eth0");
+    fabric.reset();
 
     // The nodes are virtual machines on that bridge.
     interfaces[0].address = "10.0.0.1";
