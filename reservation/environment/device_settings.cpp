@@ -74,6 +74,11 @@ bool insists_on_ofi_psm2(const Environment& environment) {
            ComponentList(environment, "I_MPI_OFI_PROVIDER").selects("psm2");
 }
 
+bool names_psm2(const Environment& environment) {
+    return insists_on_ofi_psm2(environment) ||
+           ComponentList(environment, "OMPI_MCA_mtl").selects("psm2");
+}
+
 bool names_opx(const Environment& environment) {
     const auto variables = {"FI_PROVIDER", "I_MPI_OFI_PROVIDER",
                             "OMPI_MCA_mtl_ofi_provider_include",

@@ -17,7 +17,8 @@ bool names_ofi_btl(const Environment& environment);
 // Whether the user has told libfabric to use its psm2 provider.
 bool insists_on_ofi_psm2(const Environment& environment);
 
-// Whether the user has asked libfabric, or an MPI above it, for the OPX provider.
+// Whether the user has asked libfabric, or an MPI, for that library by name.
+bool names_psm2(const Environment& environment);
 bool names_opx(const Environment& environment);
 
 }  // namespace berth

@@ -30,9 +30,10 @@ OpxSettings opx_settings_in(const Environment& environment) {
 }
 
 bool expects_opx(const Environment& environment) {
-    if (insists_on_ofi_psm2(environment)) return false;
-    return names_opx(environment) || (opx_settings_in(environment) != OpxSettings{} &&
-                                      psm2_settings_in(environment) == Psm2Settings{});
+    if (names_psm2(environment)) return false;
+    const bool has_settings = opx_settings_in(environment) != OpxSettings{};
+    const bool has_psm2s = psm2_settings_in(environment) != Psm2Settings{};
+    return names_opx(environment) ? has_settings || !has_psm2s : has_settings && !has_psm2s;
 }
 
 bool is_opx_key(std::string_view text) {

@@ -237,7 +237,7 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
     std::vector<int> slots = deal_slots(lanes, demand, std::vector<int>(lanes.size()), total);
     const int floor = divide_up(need.ranks, kMaxSharers);
     // A claim's hints are set as the endpoint opens, after the MPI's own.
-    if (ratio > 1 && request.asking == Asking::grant && !need.opx &&
+    if (ratio > 1 && request.asking == Asking::grant &&
         std::any_of(slots.begin(), slots.end(), [&](int n) { return n > 0 && n < floor; })) {
         if (auto safe = deal_for_node_wide_hints(lanes, demand, total, floor)) {
             slots = std::move(*safe);
@@ -257,8 +257,11 @@ void grant_contexts(Grant& grant, const Inventory& inventory, const StepRequest&
     std::vector<std::vector<int>> ports;
     for (size_t l = 0; l < lanes.size(); ++l) {
         // OPX fills each context before it opens the next, so 13 ranks take 7 of 12.
-        if (need.opx && !request.options.contexts && seated[l] > 0)
-            slots[l] = divide_up(seated[l], divide_up(seated[l], slots[l]));
+        if (need.opx && !request.options.contexts && seated[l] > 0) {
+            // A grant may yet be opened by libpsm2.
+            const int least = request.asking == Asking::grant ? std::min(floor, slots[l]) : 0;
+            slots[l] = std::max(least, divide_up(seated[l], divide_up(seated[l], slots[l])));
+        }
         ports.push_back(deal_ports(*lanes[l].rails[0], slots[l], need));
     }
     for (size_t r = 0; r < lane_of.size(); ++r) {

@@ -137,14 +137,13 @@ static int open_domain(struct fid_fabric* fabric, struct fi_info* info, struct f
 }
 
 // A vendor's build may be ahead of its number, so libfabric is asked whether OPX has the setting.
+// The handle is never closed, so that the tables stay where they were copied from.
 static bool has_sharing(struct fi_provider* opx) {
     void* libfabric = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
     __typeof__(fi_param_get)* get = libfabric != NULL ? dlsym(libfabric, "fi_param_get") : NULL;
     int value = 0;
-    const bool has_it = get != NULL ? get(opx, "context_sharing", &value) != -FI_ENOENT
-                                    : opx->fi_version >= FI_VERSION(2, 2);
-    if (libfabric != NULL) dlclose(libfabric);
-    return has_it;
+    return get != NULL ? get(opx, "context_sharing", &value) != -FI_ENOENT
+                       : opx->fi_version >= FI_VERSION(2, 2);
 }
 
 // The key that this answer may set stays, as OPX reads it for each domain.

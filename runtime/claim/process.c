@@ -2,10 +2,12 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static bool is_named(const char* path, const char* start) {
@@ -52,6 +54,23 @@ void claim_add_key(struct claim_packet* request, const void* key, size_t size) {
     claim_add(request, BERTH_FIELD_KEY, digits);
 }
 
+// Before MPICH 4.2, Hydra opens another port for ranks that are spawned. That release also brought
+// this option.
+static bool keeps_one_port(long proxy) {
+    static const char kOption[] = "memory-alloc-kinds";
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%ld/exe", proxy);
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    const size_t size = (size_t)lseek(file, 0, SEEK_END);
+    void* program = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    close(file);
+    if (program == MAP_FAILED) return false;
+    const bool has_option = memmem(program, size, kOption, sizeof kOption) != NULL;
+    munmap(program, size);
+    return has_option;
+}
+
 static bool add_control_port_of(struct claim_packet* request, long pid) {
     static const char kOption[] = "\0--control-port";
     char words[1024];
@@ -63,7 +82,7 @@ static bool add_control_port_of(struct claim_packet* request, long pid) {
     words[size] = '\0';
     const char* option = memmem(words, size, kOption, sizeof kOption);
     if (option == NULL || strstr(words, "pmi_proxy") == NULL) return false;
-    claim_add(request, BERTH_FIELD_CONTROL_PORT, option + sizeof kOption);
+    if (keeps_one_port(pid)) claim_add(request, BERTH_FIELD_CONTROL_PORT, option + sizeof kOption);
     return true;
 }
 

@@ -101,8 +101,9 @@ def test_every_export_survives_apptainers_cleanenv(lab):
     exported = [entry.split(":")[0] for entry in task["BERTH_EXPORTED"].split(",")]
     assert "PSM2_MAX_CONTEXTS_PER_JOB" in exported
     # The host's libraries are not the image's.
-    exported.remove("LD_LIBRARY_PATH")
-    assert "APPTAINERENV_LD_LIBRARY_PATH" not in task
+    for name in ("LD_LIBRARY_PATH", "FI_HOOK"):
+        exported.remove(name)
+        assert f"APPTAINERENV_{name}" not in task
     assert all(task[f"APPTAINERENV_{name}"] == task[name] for name in exported)
 
 

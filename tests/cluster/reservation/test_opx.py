@@ -5,7 +5,7 @@ import re
 import pytest
 from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
-from support.pmi import compile_with, conda_prefix
+from support.pmi import compile_with, conda_prefix, mpi_client
 from support.steps import BUSY, NEVER, claimed, granted, said, status, wait_until_clean
 
 pytestmark = [pytest.mark.extra, pytest.mark.timeout(1800)]  # The first builds libfabric.
@@ -111,6 +111,13 @@ def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, name):
     job.finish()
 
 
+def test_spawned_ranks_have_their_parents_key(lab):
+    """With another, they could not find their parent's file, and both would wait for ever."""
+    script = f"mpirun -n 1 {mpi_client('openmpi4')} spawn any 1"
+    done = lab.sbatch(script, "-N1", "--exclusive", env=opx.environment())
+    assert "parent" in done.stdout
+
+
 def test_a_key_that_opx_would_reject_is_replaced_aloud(lab):
     job = Job(lab, "mpirun", "-n2", FI_OPX_UUID="c0ffee-42").up()
     (key,) = opx.keys(lab, "n0")
@@ -176,9 +183,12 @@ def test_a_launch_waits_for_contexts_that_a_neighbour_has_open(lab):
     waiter.up().finish()
 
 
-def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab):
+@pytest.mark.parametrize("own", [{}, {"FI_HOOK": "noop", "FI_PROVIDER_PATH": "/nowhere"}])
+def test_a_program_claims_a_context_for_each_endpoint_until_it_closes_that(lab, own):
     first, second = lab.new_path(), lab.new_path()
-    step = lab.start("srun", "-w", "n0", opx.FABRIC_ENDPOINTS, first, second, env=opx.environment())
+    step = lab.start(
+        "srun", "-w", "n0", opx.FABRIC_ENDPOINTS, first, second, env=opx.environment(**own)
+    )
     step.wait_for_output("open=2")
     assert (lab.contexts("n0"), claimed(lab, "n0")) == (2, [2])
     first.touch()

@@ -148,6 +148,13 @@ TEST(Exports, AStepThatNamesOpxIsGrantedOnlyTheContextsThatOpxWillFill) {
                               Pair("FI_OPX_ENDPOINTS_PER_HFI_CONTEXT", "2")}));
 }
 
+TEST(Exports, ASitesChoiceOfOpxLeavesAUsersSettingsForPsm2Standing) {
+    TestNode node(make_topology(2, 2), {4, 4});
+    StepRequest request = node.request(4);
+    request.environment = {{"FI_PROVIDER", "opx"}, {"HFI_UNIT", "1"}};
+    EXPECT_EQ(node.grant(request).resources.contexts, (Amounts{{"hfi1_1", 4}}));
+}
+
 TEST(Exports, AUsersChoiceOfHfiForOpxStands) {
     for (const char* choice : {"1", "fixed:1"}) {
         TestNode node(make_topology(2, 2), {4, 4});
@@ -168,7 +175,9 @@ TEST(Exports, OpxIsToldAPortWithRoomWhereEachPortHasItsOwnContexts) {
         const Grant grant = node.grant(request);
         std::map<std::string, int> counts;
         for (int rank = 0; rank < ranks; ++rank)
-            ++counts[lookup(with_exports(user, rank_exports(grant, rank, user).edits), "FI_OPX_PORT").value_or("any")];
+            ++counts[lookup(with_exports(user, rank_exports(grant, rank, user).edits),
+                            "FI_OPX_PORT")
+                         .value_or("any")];
         return counts;
     };
     const Port busy{.number = 1, .contexts = 6, .free = 2};
@@ -189,11 +198,14 @@ TEST(Marks, LibfabricFindsTheHookBesideTheUsersOwnProvidersAndHooks) {
         add_hook(edits, user, "/hook");
         const Environment marked = with_exports(user, edits);
         EXPECT_FALSE(marked.contains("APPTAINERENV_FI_PROVIDER_PATH"));
-        return std::pair(marked.at("FI_HOOK"), lookup(marked, "FI_PROVIDER_PATH").value_or("unset"));
+        return std::pair(marked.at("FI_HOOK"),
+                         lookup(marked, "FI_PROVIDER_PATH").value_or("unset"));
     };
     EXPECT_THAT(hooked({}), Pair("berth", "unset"));
-    EXPECT_THAT(hooked({{"FI_HOOK", "perf"}, {"FI_PROVIDER_PATH", "@/mine"}}), Pair("perf;berth", "@/mine:/hook"));
-    EXPECT_THAT(hooked({{"FI_HOOK", "berth"}, {"FI_PROVIDER_PATH", "/hook"}}), Pair("berth", "/hook"));
+    EXPECT_THAT(hooked({{"FI_HOOK", "perf"}, {"FI_PROVIDER_PATH", "@/mine"}}),
+                Pair("perf;berth", "@/mine:/hook"));
+    EXPECT_THAT(hooked({{"FI_HOOK", "berth"}, {"FI_PROVIDER_PATH", "/hook"}}),
+                Pair("berth", "/hook"));
     // A folder would take the place of libfabric's own.
     EXPECT_THAT(hooked({{"FI_PROVIDER_PATH", "+/my-fi.so"}}), Pair("berth", "+/my-fi.so"));
 }
