@@ -111,6 +111,13 @@ def test_each_mpirun_of_a_job_has_one_key_of_its_own_on_all_nodes(lab, name):
     job.finish()
 
 
+def test_a_jobs_own_key_reaches_its_mpirun_and_keeps_the_contexts_private(lab):
+    key = "0123456789abcdef" * 2
+    job = Job(lab, "mpirun", "-N2", "--ntasks-per-node=3", SLURM_BERTH_JOB_KEY=key).up()
+    assert [(opx.keys(lab, node), lab.contexts(node)) for node in lab.nodes] == [({key}, 3)] * 2
+    job.finish()
+
+
 def test_spawned_ranks_have_their_parents_key(lab):
     """With another, they could not find their parent's file, and both would wait for ever."""
     script = f"mpirun -n 1 {mpi_client('openmpi4')} spawn any 1"
