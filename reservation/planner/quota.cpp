@@ -156,12 +156,17 @@ void add_qps(Resources& usable, const Device& device, const Policy& policy, int 
 void keep_qps_to(const FabricChoice& choice, Resources& usable, const Situation& at,
                  const Options& options) {
     Resources kept{usable.contexts};
+    const SharedFabric* first = nullptr;
     for (const SharedFabric& fabric : choice.shared) {
+        // Rails that outnumber its devices go on to other subnets that are about as good.
+        if (first != nullptr && (fabric.link_layer != first->link_layer || fabric.outclassed))
+            continue;
         for (const auto& [device, port] : ports_on(fabric, at.inventory, at.policy)) {
             if (at.policy.verbs_devices.empty() || at.policy.names(device->name))
                 add_qps(kept, *device, at.policy, qps_under(at.policy, *device));
         }
-        if (!kept.qps.empty()) break;
+        if (first == nullptr && !kept.qps.empty()) first = &fabric;
+        if (std::ssize(kept.qps) >= options.verbs_rails.value_or(1)) break;
     }
     if (!kept.qps.empty() || (choice.nodes_differ && !options.sizes_qps()))
         usable = std::move(kept);

@@ -60,8 +60,10 @@ TEST_F(FabricTest, NodesWithNoDevicesOrWithOtherDriversAndNamesDoNotDiffer) {
 TEST_F(FabricTest, RoutedRoceIsOneFabricWhateverCommonNetworkIsBesideIt) {
     for (const int gbps : {25, 400}) {
         const Device storage = roce_card("mlx5_2", gbps, "10.9.0.0/16");
-        step_on({{roce_card("mlx5_0", 400, "10.0.0.0/31"), roce_card("mlx5_1", 400, "10.1.0.0/31"), storage},
-                 {roce_card("mlx5_0", 400, "10.0.0.2/31"), roce_card("mlx5_1", 400, "10.1.0.2/31"), storage}});
+        step_on({{roce_card("mlx5_0", 400, "10.0.0.0/31"), roce_card("mlx5_1", 400, "10.1.0.0/31"),
+                  storage},
+                 {roce_card("mlx5_0", 400, "10.0.0.2/31"), roce_card("mlx5_1", 400, "10.1.0.2/31"),
+                  storage}});
         expect_no_alarm();
         EXPECT_THAT(qps_on(0), testing::Contains("mlx5_1"));
     }
@@ -84,6 +86,7 @@ TEST_F(FabricTest, OfTwoInfinibandFabricsAllRanksGetTheSameWhateverTheCardsOrder
     expect_no_alarm();
     EXPECT_EQ(qps_on(0), Names{"mlx5_0"});
     EXPECT_EQ(qps_on(1), Names{"mlx5_1"});
+    EXPECT_EQ(grant_on(0, {.verbs_rails = 2}).resources.qps.size(), 2);
 
     step_on({nodes[0], {ib_card("mlx5_0", 100, kOtherPrefix)}});
     EXPECT_EQ(qps_on(0), Names{"mlx5_1"});
