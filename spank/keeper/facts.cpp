@@ -25,6 +25,7 @@ struct StoredNode {
     std::vector<Device> devices;
     std::string stamp;
     std::optional<NodeFacts> facts;  // If they still hold.
+    std::vector<Interface> interfaces;
 };
 
 Result<StoredNode> read_node(const std::string& state_dir, IoThread& state) {
@@ -35,6 +36,7 @@ Result<StoredNode> read_node(const std::string& state_dir, IoThread& state) {
         auto facts = read_regular_file(node_facts_path(state_dir), kMaxFactsBytes)
                          .and_then(parse_node_facts);
         if (facts && facts->stamp == node.stamp) node.facts = std::move(*facts);
+        node.interfaces = describe_interfaces(read_interfaces());
         return node;
     });
 }
@@ -70,6 +72,7 @@ Result<> find_inventory(Step& step, IoThread& state) {
     if (asks) ask_for_cores(step, *facts);
     if (asks || !node->facts) keep(state, node_facts_path(state_dir), to_json(*facts));
     step.inventory = make_inventory(step.facts.node, std::move(node->devices), *facts);
+    step.interfaces = std::move(node->interfaces);
     return {};
 }
 
@@ -109,6 +112,7 @@ Step study_step(spank::StepFacts facts, IoThread& state) {
     const SitePolicy site(facts.policy);
     Step step = read_step(std::move(facts), spank::now_ms());
     step.own_cpus = own_cpus();
+    step.has_other_fabric = age_of("/sys/class/cxi/cxi0").has_value();  // Slingshot
     // The user's word stands where it gains nothing, and after a fault, when no quota rests on it.
     if (site.depends_on_partition()) {
         const std::string named = spank::partition_in(step.facts.environment).value_or("");

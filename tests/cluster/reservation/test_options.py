@@ -1,6 +1,8 @@
 """Each option of srun, sbatch and salloc, and what a task sees."""
 
 import json
+import re
+import uuid
 
 import pytest
 from support.lab import MPI_ALLREDUCE, OPEN_ENDPOINTS
@@ -79,16 +81,15 @@ def test_verbose_prints_each_nodes_grant_and_off_exports_nothing(lab):
 
 @pytest.mark.parametrize("mpi", ["--berth-pmi", "--mpi=pmi2", "--mpi=pmix"])
 def test_a_step_has_one_key_on_all_nodes_and_the_next_step_another(lab, mpi):
-    names = (
-        "BERTH_JOB_KEY",
-        "OMPI_MCA_orte_precondition_transports",
-        "FI_PSM2_UUID",
-        "FI_OPX_UUID",
-    )
-
     def keys():
         tasks = environments(lab, "srun", "-N2", "-n4", "-m", "cyclic", mpi)
-        return {task[name].replace("-", "") for task in tasks for name in names}
+        for task in tasks:
+            key = task["BERTH_JOB_KEY"]
+            assert task["OMPI_MCA_orte_precondition_transports"] == f"{key[:16]}-{key[16:]}"
+            assert task["FI_PSM2_UUID"] == str(uuid.UUID(key))
+            assert re.fullmatch("[0-9a-f]{32}", task["FI_OPX_UUID"])
+            assert task["FI_OPX_UUID"] == key
+        return {task["BERTH_JOB_KEY"] for task in tasks}
 
     first, second = keys(), keys()
     assert len(first) == len(second) == 1
@@ -100,8 +101,9 @@ def test_every_export_survives_apptainers_cleanenv(lab):
     exported = [entry.split(":")[0] for entry in task["BERTH_EXPORTED"].split(",")]
     assert "PSM2_MAX_CONTEXTS_PER_JOB" in exported
     # The host's libraries are not the image's.
-    exported.remove("LD_LIBRARY_PATH")
-    assert "APPTAINERENV_LD_LIBRARY_PATH" not in task
+    for name in ("LD_LIBRARY_PATH", "FI_HOOK"):
+        exported.remove(name)
+        assert f"APPTAINERENV_{name}" not in task
     assert all(task[f"APPTAINERENV_{name}"] == task[name] for name in exported)
 
 
