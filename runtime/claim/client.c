@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -127,8 +128,19 @@ static bool await_packet(int socket, long seconds) {
     return false;
 }
 
+// On an abort, Hydra drops what it has not yet read from the pipe that is a rank's stderr.
+static void await_stderr_read(void) {
+    enum { kPauseMs = 10 };
+    int unread = 0;
+    for (int waited = 0; waited < 1000 * kAnswerSeconds; waited += kPauseMs) {
+        if (ioctl(STDERR_FILENO, FIONREAD, &unread) != 0 || unread == 0) return;
+        poll(NULL, 0, kPauseMs);
+    }
+}
+
 // Hydra prints a banner for each rank that it kills, unless one has aborted as PMI-1 has it.
 static void abort_through_hydra(const char* code) {
+    await_stderr_read();
     const char* socket = getenv("PMI_FD");
     char line[64];
     const int size = snprintf(line, sizeof line, "cmd=abort exitcode=%.8s\n", code);
