@@ -14,6 +14,8 @@ namespace {
 // Real programs have a dozen segments, and name some tens of libraries.
 constexpr size_t kMostEntries = 1024;
 constexpr size_t kNameBytes = 256;
+// Spack lists a folder for each package that a program depends on.
+constexpr size_t kFoldersBytes = 64 << 10;
 
 // As many of `count` as the file has there.
 template <class T>
@@ -25,9 +27,10 @@ std::vector<T> read_some(const Fd& file, uint64_t offset, size_t count) {
     return items;
 }
 
-std::string read_name(const Fd& file, uint64_t offset) {
-    const auto name = read_some<char>(file, offset, kNameBytes);
-    return {name.begin(), std::find(name.begin(), name.end(), '\0')};
+std::string read_name(const Fd& file, uint64_t offset, size_t most = kNameBytes) {
+    std::string name(most, '\0');
+    if (::pread(file.get(), name.data(), most, static_cast<off_t>(offset)) < 0) return "";
+    return name.substr(0, name.find('\0'));
 }
 
 }  // namespace
@@ -72,6 +75,8 @@ Linkage linkage_of(const std::string& program) {
     for (const Elf64_Dyn& entry : entries) {
         if (entry.d_tag == DT_NEEDED)
             linkage.libraries.push_back(read_name(file, names + entry.d_un.d_val));
+        if (entry.d_tag == DT_RUNPATH || entry.d_tag == DT_RPATH)
+            linkage.folders = read_name(file, names + entry.d_un.d_val, kFoldersBytes);
     }
     return linkage;
 }

@@ -10,6 +10,7 @@ namespace berth {
 struct Linkage {
     std::string loader;
     std::vector<std::string> libraries;  // Those that it names itself.
+    std::string folders;                 // Its RPATH or RUNPATH.
 
     // Whether the name of any of them starts with any of these.
     bool needs(std::initializer_list<std::string_view> starts) const;

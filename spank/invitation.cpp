@@ -40,8 +40,11 @@ bool chooses_mpi_type(const std::vector<std::string>& arguments, const Environme
 
 bool names_interfaces(const std::vector<std::string>& mpirun_arguments) {
     return std::any_of(mpirun_arguments.begin(), mpirun_arguments.end(), [](std::string_view word) {
-        const auto has = [&](const char* part) { return word.find(part) != std::string_view::npos; };
-        if (has("btl_tcp_if_") || has("mca_base_param_file") || has("mca_base_envar_file")) return true;
+        const auto has = [&](const char* part) {
+            return word.find(part) != std::string_view::npos;
+        };
+        if (has("btl_tcp_if_") || has("mca_base_param_file") || has("mca_base_envar_file"))
+            return true;
         if (!word.starts_with('-')) return false;
         word.remove_prefix(word.starts_with("--") ? 2 : 1);
         word = word.substr(0, word.find('='));
@@ -79,7 +82,7 @@ SrunFlags srun_flags(const std::vector<std::string>& arguments, const Environmen
 
 Environment to_environment(const Invitation& invitation) {
     Environment variables{{kInvitationVariable, to_hex(invitation)},
-            {kExtrasVariable, to_hex(invitation.extras)}};
+                          {kExtrasVariable, to_hex(invitation.extras)}};
     if (invitation.mpirun_names_interfaces) variables[kInterfacesVariable] = "1";
     return variables;
 }

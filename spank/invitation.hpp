@@ -43,8 +43,9 @@ struct InvitationExtras {
     bool chose_mpi_type = false;
     int job_tasks = 0;  // The most that the allocation has on one node. 0: not known.
     bool launcher_set_overlap = false;  // SLURM_OVERLAP is not the user's, but Intel's mpirun's.
+    bool runs_mpi = false;              // As StepShape has it.
 
-    BERTH_FIELDS(started_ms, chose_mpi_type, job_tasks, launcher_set_overlap)
+    BERTH_FIELDS(started_ms, chose_mpi_type, job_tasks, launcher_set_overlap, runs_mpi)
 };
 
 // Slurm gives each task its step's MPI type, where an srun that the task starts would take it for

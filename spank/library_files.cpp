@@ -29,7 +29,8 @@ bool add_settings(Environment& settings, const std::string& path, std::string_vi
     return true;
 }
 
-std::vector<std::string> etc_folders(const Environment& user, const std::string& etc) {
+std::vector<std::string> etc_folders(const Environment& user, const std::string& etc,
+                                     const std::string& run_path) {
     std::vector<std::string> folders{etc};
     std::set<std::string> seen{etc};
     const auto add = [&](const std::string& folder) {
@@ -37,8 +38,8 @@ std::vector<std::string> etc_folders(const Environment& user, const std::string&
     };
     if (const auto folder = lookup(user, "OPAL_SYSCONFDIR")) add(*folder);
     if (const auto prefix = lookup(user, "OPAL_PREFIX")) add(*prefix + "/etc");
-    for (const char* variable : {"PATH", "LD_LIBRARY_PATH"}) {
-        const std::string path = lookup(user, variable).value_or("");
+    for (const std::string& path : {lookup(user, "PATH").value_or(""), run_path,
+                                    lookup(user, "LD_LIBRARY_PATH").value_or("")}) {
         for (std::string_view folder : split(path, ":")) {
             while (folder.ends_with('/')) folder.remove_suffix(1);
             if (folder.starts_with('/') && folder.rfind('/') > 0)
@@ -50,25 +51,10 @@ std::vector<std::string> etc_folders(const Environment& user, const std::string&
 
 }  // namespace
 
-bool command_names_interfaces(const std::vector<std::string>& command) {
-    constexpr size_t kMostFiles = 4;
-    constexpr size_t kMaxScriptBytes = 64 << 10;
-    const auto mentions = [](const std::string& text) {
-        return text.find("btl_tcp_if_") != std::string::npos;
-    };
-    for (size_t i = 0; i < command.size(); ++i) {
-        if (mentions(command[i]) ||
-            (i < kMostFiles &&
-             mentions(read_regular_file(command[i], kMaxScriptBytes).value_or("")))) {
-            return true;
-        }
-    }
-    return false;
-}
-
-Environment settings_in_files(const Environment& user, const std::string& etc) {
+Environment settings_in_files(const Environment& user, const std::string& etc,
+                              const std::string& run_path) {
     Environment settings;
-    for (const std::string& folder : etc_folders(user, etc)) {
+    for (const std::string& folder : etc_folders(user, etc, run_path)) {
         std::error_code error;
         if (!std::filesystem::is_directory(folder, error)) continue;
         for (const char* file : {"/ucx/ucx.conf", "/ucx.conf", "/libfabric.conf"})

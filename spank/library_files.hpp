@@ -9,11 +9,9 @@
 namespace berth::spank {
 
 // Those settings, by the names of their variables. The libraries are not known before they load, so
-// it looks under `etc`, and beside each folder of the user's PATH and LD_LIBRARY_PATH.
-Environment settings_in_files(const Environment& user, const std::string& etc = "/etc");
-
-// Whether a command, or a script among its first words, mentions a list of Open MPI's TCP
-// interfaces.
-bool command_names_interfaces(const std::vector<std::string>& command);
+// it looks under `etc`, and beside each folder of the user's PATH and LD_LIBRARY_PATH and of the
+// program's own `run_path`.
+Environment settings_in_files(const Environment& user, const std::string& etc = "/etc",
+                              const std::string& run_path = "");
 
 }  // namespace berth::spank

@@ -74,7 +74,7 @@ struct Start {
     std::vector<std::string> say;
     Environment set;
     std::vector<std::string> unset;
-    Environment advice;  // To be set too, unless a library's own files have made the choice.
+    Environment advice;     // To be set too, unless a library's own files have made the choice.
     std::vector<int> cpus;  // Empty: the mask stays.
     bool pmi = false;       // The agent speaks next, on the same socket.
     bool hides_slurms_pmi = false;

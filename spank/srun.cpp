@@ -138,27 +138,31 @@ void open_session(Invitation& invitation) {
 }
 
 // MPICH and Open MPI 5 would run as one job for each task, and say nothing.
-void warn_if_pmi_is_missing(const StepShape& shape, const Environment& environment) {
-    if (shape.tasks < 2 || shape.has_mpi_type || may_start_ranks(shape) ||
-        environment.contains("I_MPI_PMI_LIBRARY") ||
-        !needs_pmi_server(shape.command, lookup(environment, "PATH").value_or(""))) {
-        return;
-    }
+bool lacks_pmi_server(const StepShape& shape, const Environment& environment) {
+    return shape.tasks > 1 && !shape.has_mpi_type && !may_start_ranks(shape) &&
+           !environment.contains("I_MPI_PMI_LIBRARY") &&
+           needs_pmi_server(shape.command, lookup(environment, "PATH").value_or(""));
+}
+
+void warn_of_missing_pmi(const StepShape& shape) {
     say({fmt::format(
         "warning: {} is an MPI program, and with no PMI server each of its {} tasks may "
         "run as a job of one rank. Try srun --berth-pmi.",
         printable(shape.command), shape.tasks)});
 }
 
-bool may_be_in_prolog(const slurm::Launch& launch, const std::vector<std::string>& nodes) {
+// The components of a heterogeneous step may be of other jobs, whose numbers are not known here. So
+// it waits for any node of a site with a Prolog, but only if it could not run without its vote.
+bool may_be_in_prolog(const slurm::Launch& launch, const std::vector<std::string>& nodes,
+                      bool pmi) {
     constexpr std::chrono::seconds kProbeTimeout{4};
-    // The components of a heterogeneous step may be of other jobs, whose numbers are not known
-    // here.
-    return srun().components == 1 &&
-           ask_probe({"prolog", std::to_string(launch.job), std::to_string(launch.step),
-                      slurm::compress_nodes(nodes)},
-                     kProbeTimeout)
-                   .value_or("") == "yes";
+    const bool is_plain = srun().components == 1;
+    if (!is_plain && !pmi) return false;
+    const auto answer = ask_probe({"prolog", std::to_string(is_plain ? launch.job : 0),
+                                   std::to_string(launch.step), slurm::compress_nodes(nodes)},
+                                  kProbeTimeout);
+    // A slurmd that is slow to answer is looked at again.
+    return answer ? *answer == "yes" : pmi && answer.error().code == ETIMEDOUT;
 }
 
 Policy policy_here() {
@@ -182,7 +186,12 @@ Result<> prepare_launch() {
         invitation.own_allocation = invitation.flags.job == 0;
         if (invitation.own_allocation) refuse_impossible_quota(*options);
         const auto mpirun = parent_mpirun();
-        invitation.mpirun_names_interfaces = mpirun && names_interfaces(command_line(*mpirun));
+        if (mpirun) {
+            const std::vector<std::string> words = command_line(*mpirun);
+            invitation.mpirun_names_interfaces =
+                names_interfaces(words) ||
+                !starts_mpi_program(words, lookup(self.first_environment, "PATH").value_or(""));
+        }
         invitation.extras = {
             .started_ms = now_ms(),
             .chose_mpi_type = chooses_mpi_type(srun_arguments(), self.first_environment),
@@ -216,22 +225,28 @@ Result<> begin_launch(const slurm::Handle& slurm) {
     const Policy policy = policy_here();
     Invitation& invitation = self.invitation;
     const std::string name = step_name(launch.job, launch.step);
-    const bool pmi = uses_berth_pmi(policy, self.options);
+    bool pmi = uses_berth_pmi({}, policy, self.options);
     bool declared = false;
     if (self.components == 1) {
         invitation.expects_votes = is_managed(policy, self.options) &&
                                    (invitation.expects_votes || partition_in(environment));
         // The job may have waited long in the queue, and its step takes no place from that.
         invitation.extras.started_ms = now_ms();
-        const StepShape shape{.step = launch.step,
-                              .command = launch.command.empty() ? "" : launch.command[0],
-                              .pty = invitation.flags.pty,
-                              .external_launcher = invitation.flags.external_launcher,
-                              .has_mpi_type = has_mpi_type(environment),
-                              .chose_mpi_type = invitation.extras.chose_mpi_type,
-                              .own_allocation = invitation.own_allocation,
-                              .nodes = launch.nodes,
-                              .tasks = launch.tasks};
+        StepShape shape{.step = launch.step,
+                        .command = launch.command.empty() ? "" : launch.command[0],
+                        .pty = invitation.flags.pty,
+                        .external_launcher = invitation.flags.external_launcher,
+                        .has_mpi_type = has_mpi_type(environment),
+                        .chose_mpi_type = invitation.extras.chose_mpi_type,
+                        .declines_pmi = declines_pmi(environment, invitation.extras),
+                        .own_allocation = invitation.own_allocation,
+                        .nodes = launch.nodes,
+                        .tasks = launch.tasks};
+        pmi = uses_berth_pmi(shape, policy, self.options);
+        const bool lacks_pmi = is_managed(policy, self.options) &&
+                               !(pmi && may_be_parallel(shape, self.options)) &&
+                               lacks_pmi_server(shape, environment);
+        invitation.extras.runs_mpi = shape.runs_mpi = lacks_pmi && pmi;
         const bool parallel = may_be_parallel(shape, self.options);
         declared = is_declared(shape, self.options);
         if (parallel && !declared && invitation.expects_votes && launch.tasks > 1) publish_key();
@@ -241,8 +256,7 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         if (votes(shape, policy, self.options, invitation) || (parallel && is_unsure))
             open_session(invitation);
         publish_invitation();
-        if (is_managed(policy, self.options) && !(parallel && pmi))
-            warn_if_pmi_is_missing(shape, environment);
+        if (lacks_pmi && !pmi) warn_of_missing_pmi(shape);
     }
     if (!self.session) return {};
 
@@ -260,7 +274,7 @@ Result<> begin_launch(const slurm::Handle& slurm) {
          .expand = slurm::expand_nodes,
          .compress = slurm::compress_nodes,
          .may_be_in_prolog =
-             [launch](const auto& nodes) { return may_be_in_prolog(launch, nodes); }},
+             [launch, pmi](const auto& nodes) { return may_be_in_prolog(launch, nodes, pmi); }},
         {.job = launch.job,
          .step = launch.step,
          .job_key = invitation.job_key,

@@ -8,6 +8,7 @@
 
 #include "common/affinity.hpp"
 #include "common/io_thread.hpp"
+#include "common/linkage.hpp"
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
@@ -18,6 +19,7 @@
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
 #include "spank/library_files.hpp"
+#include "spank/mpi_program.hpp"
 #include "spank/say.hpp"
 #include "spank/settings.hpp"
 #include "spank/slurm_text.hpp"
@@ -87,7 +89,7 @@ Start start_alone(const slurm::Handle& slurm, const Environment& environment, co
     const Options options = resolve_options(settings().options, environment).value_or(Options{});
     const StepFacts facts = slurm.step_facts().value_or(StepFacts{});
     const StepShape shape = shape_of(facts, invitation_in(environment));
-    const bool pmi = may_be_parallel(shape, options) && uses_berth_pmi(policy, options);
+    const bool pmi = may_be_parallel(shape, options) && uses_berth_pmi(shape, policy, options);
     if (!pmi && !is_managed(policy, options)) return {};
     const bool closed = is_declared(shape, options) && policy.fail_closed;
     Start start{.exit_code = pmi || closed ? vote::kExitBusy : 0};
@@ -113,10 +115,13 @@ void hide_slurms_pmi(Environment& user) {
 Environment yielding_to_files(const Environment& advice, const Environment& user,
                               const slurm::Handle& slurm) {
     if (!may_yield_to_files(advice)) return advice;
-    const auto read = [user, command = slurm.launch().command,
-                       tells_open_mpi = advice.contains("OMPI_MCA_btl_tcp_if_exclude")] {
-        Environment settings = settings_in_files(user);
-        if (tells_open_mpi && command_names_interfaces(command))
+    const std::vector<std::string> words = slurm.launch().command;
+    const auto read = [user, command = words.empty() ? "" : words[0]] {
+        const Linkage program =
+            linkage_of(find_program(command, lookup(user, "PATH").value_or("")));
+        Environment settings = settings_in_files(user, "/etc", program.folders);
+        // A script or an interpreter may give Open MPI a list that cannot stand beside Berth's.
+        if (!program.needs_mpi() && !is_open_mpi_daemon(command))
             settings["OMPI_MCA_btl_tcp_if_include"] = "";
         return Result<Environment>(std::move(settings));
     };

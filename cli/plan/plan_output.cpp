@@ -66,7 +66,8 @@ std::string limits_text(const StepPlan& plan, const NodeGroup& group) {
             ? "  No device is known to limit the ranks here.\n"
             : fmt::format(
                   "  At most {} fit here in a declared step of several nodes{}. The limit is {}.\n",
-                  count_of(group.limit.ranks, "rank"), plan.fabric_line.empty() ? "" : " like it", name_of(group.limit.limit));
+                  count_of(group.limit.ranks, "rank"), plan.fabric_line.empty() ? "" : " like it",
+                  name_of(group.limit.limit));
     text += fmt::format("  A full mesh would need {} here",
                         count_of(mesh_qps(node, plan.world - 1), "queue pair"));
     if (plan.nodes.size() > 1) {
@@ -222,7 +223,9 @@ std::string plan_text(const StepPlan& plan, const std::vector<std::string>& assu
                                    : over_tcp   ? "runs only over TCP"
                                                 : "fits");
     if (!plan.fabric_line.empty()) {
-        text += fmt::format("The nodes differ, and {}\nAn mpirun makes no such choice, and may fail on them.\n", plan.fabric_line);
+        text += fmt::format(
+            "The nodes differ, and {}\nAn mpirun makes no such choice, and may fail on them.\n",
+            plan.fabric_line);
     }
     if (const auto guessed = guessed_nodes(plan); !guessed.empty()) {
         text += fmt::format(

@@ -61,8 +61,9 @@ but the last four can differ by partition.
 	and Slurm queues jobs on it.
 
 *verbs_devices*=_NAME_,...
-	The devices that ranks get queue pairs on. The default, *best*, leaves out
-	Ethernet beside InfiniBand, and ports of less than half the best rate.
+	The devices that ranks get queue pairs on, and that other libraries are
+	kept to. The default, *best*, leaves out RoCE beside InfiniBand or
+	Omni-Path that is as fast, and ports of less than half the best rate.
 
 *qps*=_N_
 	Queue pairs to share out on each device. The default is the device's own limit.
@@ -139,7 +140,8 @@ Each is followed by its twin in the environment.
 A rank of a declared step finds the path of its node's grant, as JSON, in
 *BERTH_GRANT*, and the step's counts on the node in *BERTH_HFI_CONTEXTS* and
 *BERTH_VERBS_QPS*. Each task gets the folder of the claim hook at the front of
-*LD_LIBRARY_PATH*.
+*LD_LIBRARY_PATH*. For OPX, Berth also adds to *FI_HOOK*, and to
+*FI_PROVIDER_PATH* if that is set.
 
 A user may set *BERTH_STALL_SECONDS* (default 60): how long a PMI fence lasts
 before stderr names the missing ranks.

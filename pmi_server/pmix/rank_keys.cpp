@@ -16,6 +16,9 @@ void describe_devices(const RankGrant& grant, const NodeTopology& topology, Info
         std::find(names.begin(), names.end(), grant.verbs_device) == names.end()) {
         names.push_back(grant.verbs_device);
     }
+    for (const std::string& rail : grant.verbs_rails) {
+        if (std::find(names.begin(), names.end(), rail) == names.end()) names.push_back(rail);
+    }
     if (names.empty()) return;
 
     std::vector<NodeTopology::Device> devices;

@@ -5,8 +5,9 @@
 // ready, another round follows.
 //
 // A member first plans on its own best fabric, and sends its Offers ahead of its first ballot. Only
-// if that is not what all have in common does srun call a second round, and name the fabric. An srun
-// of an earlier release ignores offers, and a node of one makes none and so is never named a fabric.
+// if that is not what all have in common does srun call a second round, and name the fabric. An
+// srun of an earlier release ignores offers, and a node of one makes none and so is never named a
+// fabric.
 #pragma once
 
 #include <string>
@@ -96,7 +97,8 @@ inline Result<Order> decode_order(std::string_view bytes) {
     Reader reader(bytes);
     auto order = reader.get<Order>();
     if (!reader.rest().empty()) order.fabric = reader.get<FabricChoice>();
-    if (!reader.ok() || !reader.rest().empty()) return fail("an order of {} bytes is damaged", bytes.size());
+    if (!reader.ok() || !reader.rest().empty())
+        return fail("an order of {} bytes is damaged", bytes.size());
     return order;
 }
 

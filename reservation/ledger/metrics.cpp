@@ -106,8 +106,8 @@ std::string metrics_lock_path(const Policy& policy) {
     return policy.state_dir + "/metrics.lock";
 }
 
-Result<> update_metrics(const Policy& policy, const std::vector<Device>& devices,
-                        const Decision* decision) {
+Result<> update_metrics(const Policy& policy, std::vector<Device> devices, const Decision* decision,
+                        const std::function<void(std::vector<Device>&)>& refresh) {
     if (policy.metrics.empty()) return {};
     const auto lock = prepare_state_folder(policy.state_dir).and_then([&] {
         return lock_file(metrics_lock_path(policy));
@@ -115,6 +115,7 @@ Result<> update_metrics(const Policy& policy, const std::vector<Device>& devices
     if (!lock) return pass_on(lock);
     const auto holdings = read_ledger(policy.state_dir, devices);
     if (!holdings) return pass_on(holdings);
+    if (refresh) refresh(devices);
 
     // Damaged counters start again at 0, which Prometheus takes as a reset.
     const std::string path = policy.state_dir + "/counters.json";

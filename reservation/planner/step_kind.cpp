@@ -51,8 +51,8 @@ bool may_be_parallel(const StepShape& shape, const Options& options) {
     without_terminal.pty = false;
     return is_declared(shape, options) ||
            (options.pmi == true && !may_start_ranks(without_terminal)) ||
-           (!may_start_ranks(shape) &&
-            (shape.has_mpi_type || (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes)));
+           (!may_start_ranks(shape) && (shape.has_mpi_type || shape.runs_mpi ||
+                                        (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes)));
 }
 
 }  // namespace berth

@@ -14,6 +14,8 @@ struct StepShape {
     bool external_launcher = false;
     bool has_mpi_type = false;
     bool chose_mpi_type = false;  // The user did, and not the site's default.
+    bool declines_pmi = false;    // The user chose the type "none".
+    bool runs_mpi = false;        // At a site that would serve it, the command is an MPI program.
     bool own_allocation = false;
     int nodes = 1;
     int tasks = 1;

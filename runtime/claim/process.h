@@ -11,7 +11,8 @@ void claim_add_key(struct claim_packet* request, const void* key, size_t size);
 // MPICH's Hydra names its launch in no variable, but on the command line of each proxy.
 void claim_add_control_port(struct claim_packet* request);
 
-// Makes the changes in `changes`. Those that would take them back go to `reversal`, unless it is null.
+// Makes the changes in `changes`. Those that would take them back go to `reversal`, unless it is
+// null.
 void claim_apply(const struct claim_packet* changes, struct claim_packet* reversal);
 
 bool claim_fails(const struct claim_packet* answer);

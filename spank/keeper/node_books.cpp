@@ -317,8 +317,11 @@ void NodeBooks::write_metrics(std::optional<Decision> decision) {
     if (step_.policy.metrics.empty()) return;
     metrics_.finish(
         [policy = step_.policy, devices = step_.inventory.devices, decision = std::move(decision)] {
+            const auto refresh = [&](std::vector<Device>& known) {
+                if (const auto now = read_device_states()) update_devices(known, *now, policy.mode);
+            };
             const auto written =
-                berth::update_metrics(policy, devices, decision ? &*decision : nullptr);
+                berth::update_metrics(policy, devices, decision ? &*decision : nullptr, refresh);
             if (!written)
                 ::syslog(LOG_WARNING, "the metrics are stale: %s", written.error().message.c_str());
         });

@@ -1,7 +1,6 @@
 #include "spank/keeper/starts.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
@@ -10,9 +9,6 @@
 
 namespace berth::keeper {
 namespace {
-
-constexpr std::array<std::string_view, 8> kContainerRuntimes{
-    "apptainer", "singularity", "enroot", "podman", "podman-hpc", "shifter", "sarus", "ch-run"};
 
 std::string summary_of(const LauncherCap& cap) {
     return fmt::format("not declared; it claims what it opens, from a quota of {}",
@@ -30,15 +26,10 @@ Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
 
 // Its Open MPI has files that cannot be seen from outside.
 bool starts_container(const Step& step) {
-    const auto is_runtime = [](std::string_view word) {
-        word.remove_prefix(word.rfind('/') + 1);
-        return std::ranges::count(kContainerRuntimes, word) > 0;
-    };
     const auto names_image = [](const auto& variable) {
         return variable.first == "SLURM_CONTAINER" || variable.first.ends_with("_container_image");
     };
-    return std::ranges::any_of(step.facts.arguments, is_runtime) ||
-           std::ranges::any_of(step.facts.environment, names_image);
+    return std::ranges::any_of(step.facts.environment, names_image);
 }
 
 Audience audience_of(const Step& step) {

@@ -62,7 +62,7 @@ void classify(Step& step) {
     step.declared = is_declared(step.shape, step.options);
     step.managed = spank::is_managed(step.policy, step.options);
     step.pmi = may_be_parallel(step.shape, step.options) &&
-               spank::uses_berth_pmi(step.policy, step.options);
+               spank::uses_berth_pmi(step.shape, step.policy, step.options);
     step.votes = spank::votes(step.shape, step.policy, step.options, step.invitation);
     count_tasks(step);
 }

@@ -65,11 +65,12 @@ Result<int> most_contexts_up_to(int wanted, const std::string& gres) {
 }
 
 // A step that has ended on a node looks like one that has not begun, so the site must have a
-// Prolog.
+// Prolog. With job 0, that is all that is asked.
 bool may_be_in_prolog(uint32_t job, uint32_t step, const std::string& nodes) {
     const auto path = cli::find_slurm_conf(read_environment());
     const auto conf = cli::read_slurm_conf(path.value_or(""), "");
-    return (!conf || conf->settings.contains("prolog")) && !slurm::has_step(job, step, nodes);
+    return (!conf || conf->settings.contains("prolog")) &&
+           (job == 0 || !slurm::has_step(job, step, nodes));
 }
 
 Result<std::string> answer(const std::vector<std::string>& words) {

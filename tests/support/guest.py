@@ -93,6 +93,7 @@ class Guest:
         self.run("berth", "inventory")
         self.shell(f"cat {BIN}/berth-{{keeper,probe,agent}} >/dev/null")
         self.run("srun", "true", user=True)
+        self.shell("while pgrep ^berth >/dev/null; do sleep 0.2; done")
 
     def assert_running(self):
         assert self._machine.running(), f"the guest has stopped:\n{self._machine.stderr}"

@@ -143,9 +143,11 @@ class TestABridgeWithOneAddressOnAllNodes:
         words = (*STEP, "--mpi=pmix", MPI_ALLREDUCE)
         assert self.sockets_on_the_bridge(lab, *words) == 0
 
-    def test_a_wrapper_with_its_own_list_still_runs(self, lab):
-        text = f"#!/bin/sh\nOMPI_MCA_btl_tcp_if_include=eth0 exec {MPI_ALLREDUCE}\n"
-        done = lab.run(*STEP, "--mpi=pmix", lab.write("wrapper", text))
+    @pytest.mark.parametrize("launcher", ["srun --mpi=pmix", "mpirun.openmpi --bind-to none"])
+    def test_a_wrapper_with_its_own_list_still_runs(self, lab, launcher):
+        lab.write("module", "export OMPI_MCA_btl_tcp_if_include=eth0\n")
+        lab.write("wrapper", f"#!/bin/sh\n. {lab.folder}/module\nexec {MPI_ALLREDUCE}\n")
+        done = lab.sbatch(f"PATH={lab.folder}:$PATH {launcher} wrapper", *JOB)
         assert done.stdout == "ok ranks=4 sum=10\n"
 
     @pytest.mark.parametrize("netmod", ["ofi", "ucx"])

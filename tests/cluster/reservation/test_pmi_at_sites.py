@@ -13,11 +13,31 @@ def test_a_step_waits_for_a_node_whose_prolog_outlasts_the_vote(start_lab, share
     prolog.write_text(f"#!/bin/sh\n{wait}\n")
     prolog.chmod(0o755)
     lab = start_lab(conf=f"Prolog={prolog}")
-    step = lab.start("srun", "--berth-pmi", "-N2", "-n2", MPI_ALLREDUCE)
-    step.wait_for_output("waits for Slurm to start it on n1")
+    plain = ("-N2", "-n2", MPI_ALLREDUCE)
+    heterogeneous = ("-n1", "-wn0", MPI_ALLREDUCE, ":", "-n1", "-wn1", MPI_ALLREDUCE)
+    job = ("salloc", "-Q", "-N2", "--ntasks-per-node=2")
+    steps = [
+        lab.start("srun", "--berth-pmi", *plain),
+        lab.start(*job, "srun", "--berth-pmi", *heterogeneous),
+    ]
+    for step in steps:
+        step.wait_for_output("waits for Slurm to start it on")
     release.touch()
-    done = step.wait(check=True)
-    assert ("ok ranks=2" in done.stdout, len(said(done))) == (True, 1)
+    for step in steps:
+        done = step.wait(check=True)
+        assert ("ok ranks=2" in done.stdout, len(said(done))) == (True, 1)
+
+
+def test_as_the_sites_default_it_serves_every_mpi_program_that_does_not_decline(start_lab):
+    lab = start_lab(plugin="pmi=berth")
+    for shape in (("-N1", "-n2"), ("-N2", "-n2")):
+        done = lab.run("srun", *shape, MPI_ALLREDUCE)
+        assert (done.stdout, done.stderr) == ("ok ranks=2 sum=3\n", "")
+    show = ("sh", "-c", "echo ${PMI_SIZE-none}")
+    four = ("srun", "-N2", "--ntasks-per-node=2")
+    assert lab.run(*four, *show).stdout.split() == ["4"] * 4
+    assert lab.run(*four, "--mpi=none", *show).stdout.split() == ["none"] * 4
+    assert lab.run("srun", "-N2", "-n2", *show).stdout.split() == ["none"] * 2
 
 
 @needs_root

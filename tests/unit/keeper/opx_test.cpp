@@ -97,7 +97,8 @@ TEST(Opx, TheOfiBtlIsLeftOutUnlessEachRankCanHaveTwoContexts) {
     for (const int count : {3, 4}) {
         SimulatedNode node;
         SimulatedStep& batch = node.start({});
-        const Ranks ranks = start_opx(batch, batch.mpirun(count), Opx::before_2_2, BERTH_CALLER_OFI_BTL);
+        const Ranks ranks =
+            start_opx(batch, batch.mpirun(count), Opx::before_2_2, BERTH_CALLER_OFI_BTL);
         for (const char* caller : {BERTH_CALLER_OFI_BTL, BERTH_CALLER_LIBFABRIC}) {
             for (Rank* rank : ranks) batch.ask(*rank, BERTH_CALL_OPEN, caller);
         }

@@ -287,7 +287,8 @@ void SimulatedStep::act_on(Rank& rank, const ClaimAnswer& answer) {
 }
 
 // It joins the first group that has room.
-SimulatedEndpoint SimulatedStep::opx_endpoint(const Rank& rank, const Environment& environment) const {
+SimulatedEndpoint SimulatedStep::opx_endpoint(const Rank& rank,
+                                              const Environment& environment) const {
     const OpxSettings settings = opx_settings_in(environment);
     SimulatedEndpoint endpoint{.units = {settings.unit.value_or(0)}};
     if (settings.sharing != true || environment.at(BERTH_FIELD_SHARES) == "0") return endpoint;
@@ -295,7 +296,8 @@ SimulatedEndpoint SimulatedStep::opx_endpoint(const Rank& rank, const Environmen
     std::map<int, int> members;
     for (const Rank& other : ranks) {
         for (const SimulatedEndpoint& its : other.endpoints) {
-            if (other.key == rank.key && its.units == endpoint.units && its.group) ++members[*its.group];
+            if (other.key == rank.key && its.units == endpoint.units && its.group)
+                ++members[*its.group];
         }
     }
     endpoint.group = 0;
