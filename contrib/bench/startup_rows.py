@@ -106,12 +106,19 @@ def pmi(bench: Bench) -> None:
 def psm2_start(bench: Bench) -> None:
     """The peer's ranks get every variable of another library that Berth gives its own."""
     with labs(bench, "--nodes=16", "--cpus=4") as pair:
-        shown = pair.berth.run("srun", "-N16", "--ntasks-per-node=4", "--berth-pmi", "env")
+        shape = ("-N16", "--ntasks-per-node=4")
+        shown = pair.berth.run("srun", *shape, "--berth-pmi", "env")
         prefixes = ("OMPI_MCA_", "PSM2_", "HFI_", "FI_", "UCX_", "HWLOC_", "PMIX_MCA_ptl_")
         given = {line for line in shown.splitlines() if line.startswith(prefixes)}
-        over_psm2 = ("OMPI_MCA_pml=cm", "OMPI_MCA_mtl=psm2", OPEN_MPI_HELLO)
-        ours, theirs = ("--berth-pmi", "env", *over_psm2), ("--mpi=pmix", "env", *given, *over_psm2)
-        pair.row("Open MPI hello over PSM2", (16, 4), ours, theirs, "--mpi=pmix", 0.90, 5)
+        over_psm2 = ["env", "OMPI_MCA_pml=cm", "OMPI_MCA_mtl=psm2"]
+
+        def hello_on(cluster: Lab, srun: list[str]) -> float:
+            return cluster.milliseconds(*srun, *shape, OPEN_MPI_HELLO, expect="ok ranks=64")
+
+        ours = partial(hello_on, pair.berth, [*over_psm2, "srun", "--berth-pmi"])
+        theirs = partial(hello_on, pair.stock, [*over_psm2, *given, "srun", "--mpi=pmix"])
+        work = "Open MPI hello over PSM2, 16 x 4"
+        bench.compare(work, "ms", ours, {"--mpi=pmix": (theirs, 0.90)}, 5)
 
 
 def spawn(bench: Bench) -> None:

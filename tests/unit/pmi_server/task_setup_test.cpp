@@ -30,13 +30,14 @@ TEST(StepSettingsFromTheEnvironment, FallBackToTheirDefaultsAloud) {
         const StepSettings settings = read_settings({{"BERTH_STALL_SECONDS", bad},
                                                      {"BERTH_ON_RANK_DEATH", bad},
                                                      {"BERTH_PMIX_TAP", bad},
+                                                     {"BERTH_PMIX_TABLE_RANKS", bad},
                                                      {"BERTH_SILENCE_SECONDS", bad},
                                                      {"BERTH_PMIX_GRANT_RANKS", bad},
                                                      {"BERTH_PMIX_MAP_RANKS", bad}},
                                                     complaints);
-        EXPECT_EQ(encode(settings), encode(StepSettings{60'000, false, 4096, 256, 300, true}))
+        EXPECT_EQ(encode(settings), encode(StepSettings{60'000, false, 4096, 256, 300, 16, true}))
             << bad;
-        EXPECT_EQ(complaints.size(), 6U) << bad;
+        EXPECT_EQ(complaints.size(), 7U) << bad;
     }
 }
 
