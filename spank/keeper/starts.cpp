@@ -32,6 +32,13 @@ bool starts_container(const Step& step) {
     return std::ranges::any_of(step.facts.environment, names_image);
 }
 
+bool keeps_ucx_off_tcp(const Environment& user) {
+    const std::string list = lower_case(lookup(user, "UCX_TLS").value_or("all"));
+    const auto names = split(list, "^, ");
+    const bool has_tcp = std::ranges::count(names, "tcp") + std::ranges::count(names, "all") > 0;
+    return has_tcp == list.starts_with('^');
+}
+
 Audience audience_of(const Step& step) {
     const std::string& command = step.shape.command;
     if (!may_start_ranks(step.shape) || !step.job.several_nodes || is_hydra_proxy(command))
@@ -52,6 +59,8 @@ NetworkAdvice network_advice(const Step& step, const RankGrant* grant, int index
                                        : !may_start_ranks(step.shape) &&
                                              (step.shape.has_mpi_type || step.pmi) &&
                                              !starts_container(step);
+    const bool several_nodes =
+        may_start_ranks(step.shape) ? step.job.several_nodes : step.shape.nodes > 1;
     NetworkAdvice advice =
         advise_networks({.inventory = step.inventory,
                          .policy = step.policy,
@@ -59,13 +68,15 @@ NetworkAdvice network_advice(const Step& step, const RankGrant* grant, int index
                          .fabric = step.fabric,
                          .audience = audience,
                          .starts_ranks = may_start_ranks(step.shape),
-                         .several_nodes = may_start_ranks(step.shape) ? step.job.several_nodes
-                                                                      : step.shape.nodes > 1,
+                         .several_nodes = several_nodes,
                          .may_tell_open_mpi = may_tell_open_mpi,
                          .srun_address = lookup(user, "SLURM_SRUN_COMM_HOST").value_or(""),
                          .has_contexts = step.options.sizes_contexts()},
                         grant, index);
     advice.variables = yielding_to(user, std::move(advice.variables));
+    // With no vote, a port that is bad here may be all that another node has.
+    if (several_nodes && !step.declared && keeps_ucx_off_tcp(user))
+        advice.variables = yielding_to({{"UCX_NET_DEVICES", ""}}, std::move(advice.variables));
     advice.rails = yielding_to(user, std::move(advice.rails));
     return advice;
 }

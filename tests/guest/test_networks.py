@@ -19,6 +19,7 @@ SETTINGS = {
         "OMPI_MCA_mpi_yield_when_idle": 1,
         "UCX_TLS": "rc_verbs,ud_verbs,self",
         "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+        "UCX_UD_TIMEOUT": "10m",  # An emulated CPU may take longer than UCX's 30 s.
     },
     "libfabric": {
         "MPIR_CVAR_CH4_NETMOD": "ofi",

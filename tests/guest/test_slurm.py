@@ -27,6 +27,8 @@ UCX_ON_SOFT_ROCE = {
     "UCX_TLS": "rc_verbs,ud_verbs,self",
     "UCX_NET_DEVICES": "rxe0:1",
     "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+    # Ranks take turns on one emulated CPU, where UCX's 30 s do not show that a peer is dead.
+    "UCX_UD_TIMEOUT": "10m",
 }
 
 # Prints RANK, the CPUs that the kernel allows it, and each of its arguments as a variable.

@@ -94,6 +94,13 @@ class TestVerbsDevices:
             "n1 UCX_NET_DEVICES=mlx5_1:1,eth0",
         }
 
+    def test_with_no_vote_a_ucx_that_cannot_fall_back_to_tcp_keeps_its_slow_port(self, lab):
+        set_cards(lab, "n0", mlx5_0=self.FAST, mlx5_1=self.SLOW)
+        set_cards(lab, "n1", mlx5_0=self.SLOW)
+        for transports, told in {"rc,sm": None, "^tcp": None, "rc,tcp": "mlx5_0:1,eth0"}.items():
+            first, *_ = environments(lab, "env", f"UCX_TLS={transports}", *STEP)
+            assert first.get("UCX_NET_DEVICES") == told
+
     def test_a_users_variable_and_a_sites_file_stand(self, lab):
         set_cards(lab, "n0", mlx5_0=self.FAST, mlx5_1=self.SLOW)
         lab.on("n0", "tee", "/etc/nccl.conf", input="NCCL_IB_HCA=mlx5_1\n")

@@ -56,6 +56,7 @@ def test_the_troubleshooting_page_has_the_real_error_texts():
     elsewhere = {
         "assign_context command failed: Device or resource busy",
         "unrecognized option '--hfi-contexts",
+        "PML cm cannot be selected",
         "refused after",
         "refused:",
         "hfp_gen1_context_open",
