@@ -21,7 +21,7 @@ std::string list_of(NodeList nodes) {
     std::sort(nodes.begin(), nodes.end(), [](const std::string& a, const std::string& b) {
         return a.size() != b.size() ? a.size() < b.size() : a < b;
     });
-    const std::string all = compress_hostlist(nodes);
+    std::string all = compress_hostlist(nodes);
     if (all.size() <= kMostBytes) return all;
     return fmt::format("{}... ({} nodes)", all.substr(0, all.rfind(',', kMostBytes)), nodes.size());
 }
@@ -46,14 +46,14 @@ struct Aspect {
     // since a node that lacks one has been named for that.
     size_t index = 0;
 
-    auto operator<=>(const Aspect&) const = default;
+    auto operator<=>(const Aspect&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Trait {
     std::string text;
     std::optional<int> amount;  // Of what a node is better for having more.
 
-    auto operator<=>(const Trait&) const = default;
+    auto operator<=>(const Trait&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Holders {

@@ -20,7 +20,7 @@ struct Fabric {
     std::string link_layer;  // "Omni-Path", "InfiniBand" or "Ethernet".
     std::string subnet;      // The GID prefix, or on Ethernet the IP network. Empty: not known.
 
-    auto operator<=>(const Fabric&) const = default;
+    auto operator<=>(const Fabric&) const = default;  // NOLINT(modernize-use-nullptr)
     BERTH_FIELDS(driver, link_layer, subnet)
 };
 

@@ -19,7 +19,7 @@ struct Offer {
     Fabric fabric;
     int gbps = 0;
 
-    auto operator<=>(const Offer&) const = default;
+    auto operator<=>(const Offer&) const = default;  // NOLINT(modernize-use-nullptr)
     BERTH_FIELDS(fabric, gbps)
 };
 using Offers = std::vector<Offer>;

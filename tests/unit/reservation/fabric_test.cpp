@@ -21,7 +21,8 @@ class FabricTest : public testing::Test {
         TestNode node(make_topology(2, 2), {});
         node.inventory.devices = nodes.at(index);
         for (size_t d = 0; d < nodes[index].size(); ++d)
-            node.inventory.devices[d].cpus = package_cpus(node.inventory.topology, d % 2);
+            node.inventory.devices[d].cpus =
+                package_cpus(node.inventory.topology, static_cast<int>(d % 2));
         mark_outclassed(node.inventory.devices);
         StepRequest request = node.request(4);
         request.options = std::move(options);
