@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support.lab")
 
+from support import guest  # noqa: E402
 from support.lab import ROOT, Lab, make_shared_folder  # noqa: E402
 
 MARKERS = {
@@ -39,6 +40,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if first_holding(item, EXTRA):
             item.add_marker(pytest.mark.extra)
+        if item.get_closest_marker("guest") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(guest.TIMEOUT + 300))
         # A file's tests share labs, so they stay on one worker.
         group = first_holding(item, ON_ONE_WORKER) or f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group.replace("/", ".")))

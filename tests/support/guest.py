@@ -25,7 +25,7 @@ from support.lab import BIN, BUILD, ROOT, Background, make_shared_folder, wait_u
 GUEST = ROOT / "contrib/lab/guest"
 
 # Seconds. Emulation is slow, and only a failing test waits this long.
-TIMEOUT = 280
+TIMEOUT = 600
 
 # Runs each script whose name it reads, in the background.
 SERVER = """while read -r stem; do
