@@ -35,6 +35,7 @@ class Libberth(CMakePackage):
         "cli11",
         "elfutils",
         "hwloc@2:",
+        "libfabric",
         "libsodium",
         "nlohmann-json@3.9:",
         "slurm",
