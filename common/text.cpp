@@ -18,6 +18,10 @@ std::string lower_case(std::string_view text) {
     return lower;
 }
 
+bool comes_before(std::string_view a, std::string_view b) {
+    return a.size() != b.size() ? a.size() < b.size() : a < b;
+}
+
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
     std::vector<std::string_view> pieces;
     for (size_t at = 0; at < text.size();) {

@@ -24,6 +24,9 @@ std::optional<T> parse_number(std::string_view text, int base = 10) {
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 
+// Orders names by length and then by text, so that mlx5_10 follows mlx5_9.
+bool comes_before(std::string_view a, std::string_view b);
+
 // The non-empty pieces of `text` between any of `separators`.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);

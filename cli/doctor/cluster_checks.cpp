@@ -18,9 +18,7 @@ constexpr size_t kMostFindingsOfAKind = 8;
 // "n[0-3]", or its start if that is long.
 std::string list_of(NodeList nodes) {
     constexpr size_t kMostBytes = 200;
-    std::sort(nodes.begin(), nodes.end(), [](const std::string& a, const std::string& b) {
-        return a.size() != b.size() ? a.size() < b.size() : a < b;
-    });
+    std::sort(nodes.begin(), nodes.end(), comes_before);
     std::string all = compress_hostlist(nodes);
     if (all.size() <= kMostBytes) return all;
     return fmt::format("{}... ({} nodes)", all.substr(0, all.rfind(',', kMostBytes)), nodes.size());

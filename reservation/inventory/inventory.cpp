@@ -16,11 +16,6 @@ std::string attribute(const std::filesystem::path& file) {
     return std::string(trim(read_file(file, 65536).value_or("")));
 }
 
-// So that mlx5_10 follows mlx5_9.
-bool comes_before(const std::string& a, const std::string& b) {
-    return a.size() != b.size() ? a.size() < b.size() : a < b;
-}
-
 std::vector<std::string> names_in(const std::filesystem::path& folder) {
     auto names = list_folder(folder).value_or(std::vector<std::string>{});
     std::sort(names.begin(), names.end(), comes_before);

@@ -138,9 +138,8 @@ Device device_of(const Hwloc& machine, hwloc_obj_t os) {
 
 // Into the order in which a node lists them, which settles ties and numbers the HFIs.
 void arrange(std::vector<Device>& devices) {
-    std::sort(devices.begin(), devices.end(), [](const Device& a, const Device& b) {
-        return std::pair(a.name.size(), a.name) < std::pair(b.name.size(), b.name);
-    });
+    std::sort(devices.begin(), devices.end(),
+              [](const Device& a, const Device& b) { return comes_before(a.name, b.name); });
     int units = 0;
     for (Device& device : devices) {
         if (device.hfi) device.unit = units++;

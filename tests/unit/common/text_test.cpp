@@ -11,6 +11,12 @@ TEST(Text, ANumberMustFillItsText) {
     for (const char* bad : {"", "4x", " 4", "99999999999"}) EXPECT_FALSE(parse_number<int>(bad));
 }
 
+TEST(Text, NamesAreOrderedByLengthAndThenByText) {
+    EXPECT_TRUE(comes_before("mlx5_9", "mlx5_10"));
+    EXPECT_TRUE(comes_before("hfi1_1", "mlx5_0"));
+    EXPECT_FALSE(comes_before("n1", "n1"));
+}
+
 TEST(Text, RangesRoundTrip) {
     const std::vector<int> numbers{0, 1, 2, 5, 9, 10, 3};
     EXPECT_EQ(format_ranges(numbers), "0-2,5,9-10,3");
