@@ -9,9 +9,11 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <memory>
 
 #include "common/fd.hpp"
+#include "common/text.hpp"
 
 namespace berth {
 namespace {
@@ -143,6 +145,22 @@ Result<pid_t> start_helper(const Helper& helper) {
     if (child < 0) return fail_errno("cannot start {}", helper.argv[0]);
     if (child == 0) exec();
     return child;
+}
+
+bool is_runnable(const std::string& file) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(file, ignored) && ::access(file.c_str(), X_OK) == 0;
+}
+
+std::string find_program(const std::string& command, std::string_view path,
+                         const std::string& folder) {
+    const std::filesystem::path base = folder;
+    if (command.find('/') != std::string::npos) return base / command;
+    for (const std::string_view entry : split(path, ":")) {
+        std::string program = base / entry / command;
+        if (is_runnable(program)) return program;
+    }
+    return base / command;
 }
 
 Result<pid_t> start_command(const Command& command) {

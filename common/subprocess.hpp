@@ -46,6 +46,14 @@ struct Command {
     bool reset_signals = false;  // None is blocked or ignored, whatever the caller does with them.
 };
 
+// Whether it is a regular file that this process may execute.
+bool is_runnable(const std::string& file);
+
+// The file that a shell in `folder` would run for `command`, with `path` as its PATH. One that is
+// not on the path is taken to be in the folder, where Slurm looks too. It may not exist.
+std::string find_program(const std::string& command, std::string_view path,
+                         const std::string& folder = "");
+
 // Fails, with the system's reason alone, if it cannot be run. The caller reaps it.
 Result<pid_t> start_command(const Command& command);
 

@@ -10,9 +10,6 @@ namespace berth::spank {
 // library of Slurm's, which needs no server. A script, or a file that cannot be read, is not.
 bool needs_pmi_server(const std::string& command, const std::string& path);
 
-// The file that a shell would run for `command`, with that PATH.
-std::string find_program(const std::string& command, const std::string& path);
-
 // Whether an mpirun with these arguments starts an MPI program, and not a script around one.
 bool starts_mpi_program(const std::vector<std::string>& arguments, const std::string& path);
 

@@ -19,7 +19,6 @@
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
 #include "spank/library_files.hpp"
-#include "spank/mpi_program.hpp"
 #include "spank/say.hpp"
 #include "spank/settings.hpp"
 #include "spank/slurm_text.hpp"

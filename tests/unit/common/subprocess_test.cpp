@@ -8,6 +8,7 @@
 
 #include "common/fd.hpp"
 #include "common/file.hpp"
+#include "tests/unit/scratch_folder.hpp"
 
 namespace berth {
 namespace {
@@ -65,6 +66,18 @@ TEST(Commands, IgnoreWhatTheCallerIgnoresUnlessSignalsAreReset) {
     command.reset_signals = true;
     EXPECT_EQ(output_of(command), "");
     std::signal(SIGUSR1, before);
+}
+
+TEST(Programs, AreFoundOnThePathOrElseInTheFolder) {
+    const ScratchFolder root;
+    root.write("plain/app", "");
+    root.write("folder/app/file", "");
+    const std::string program = root.write("bin/app", "");
+    std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+    EXPECT_EQ(find_program("app", "plain:folder:bin", root.path()), program);
+    EXPECT_EQ(find_program("app", root.path() + "/bin"), program);
+    EXPECT_EQ(find_program("app", "plain", root.path()), root.path() + "/app");
+    EXPECT_EQ(find_program("./app", root.path() + "/bin"), "./app");
 }
 
 }  // namespace
