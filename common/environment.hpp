@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,6 +30,17 @@ inline std::optional<std::string> lookup(const Environment& environment, std::st
     const auto found = environment.find(name);
     if (found == environment.end()) return std::nullopt;
     return found->second;
+}
+
+// Whether a step with this environment runs in a container: Slurm's own, or that of a plugin such
+// as Pyxis, whose options Slurm passes on as variables.
+inline bool asks_for_container(const Environment& step) {
+    return std::any_of(step.begin(), step.end(), [](const auto& variable) {
+        const std::string& name = variable.first;
+        return name == "SLURM_CONTAINER" || name.ends_with("_container_image") ||
+               name.find("pyxis_container") != std::string::npos ||
+               name.starts_with("PYXIS_CONTAINER");
+    });
 }
 
 }  // namespace berth

@@ -37,13 +37,12 @@ std::string make_table(int ranks, const std::string& key, const FindValue& find)
 // Another loader has another C library, a container has other files, and a sanitizer's runtime
 // insists on being loaded first.
 bool may_preload(const Linkage& program, const std::string& own_loader, const Environment& step) {
-    const auto forbids = [](const auto& variable) {
-        const std::string name = lower_case(variable.first);
-        return name.ends_with("ld_preload") || name == "slurm_container" ||
-               name.find("pyxis_container") != std::string::npos;
+    const auto preloads = [](const auto& variable) {
+        return lower_case(variable.first).ends_with("ld_preload");
     };
     return (program.needs_mpi() || program.needs({"libpmix.", "liboshmem."})) &&
-           program.loader == own_loader && std::none_of(step.begin(), step.end(), forbids) &&
+           program.loader == own_loader && std::none_of(step.begin(), step.end(), preloads) &&
+           !asks_for_container(step) &&
            !program.needs({"libasan.", "libtsan.", "liblsan.", "libhwasan.", "libclang_rt."});
 }
 

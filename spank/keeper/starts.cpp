@@ -24,14 +24,6 @@ Exports exports_of(const Step& step, const LauncherCap& cap, int index) {
                             step.facts.environment);
 }
 
-// Its Open MPI has files that cannot be seen from outside.
-bool starts_container(const Step& step) {
-    const auto names_image = [](const auto& variable) {
-        return variable.first == "SLURM_CONTAINER" || variable.first.ends_with("_container_image");
-    };
-    return std::ranges::any_of(step.facts.environment, names_image);
-}
-
 bool keeps_ucx_off_tcp(const Environment& user) {
     const std::string list = lower_case(lookup(user, "UCX_TLS").value_or("all"));
     const auto names = split(list, "^, ");
@@ -53,12 +45,12 @@ NetworkAdvice network_advice(const Step& step, const RankGrant* grant, int index
     const Audience audience = audience_of(step);
     const Environment& user = step.facts.environment;
     // mpirun's own node is not told, as its command line is still to come. One node with such an
-    // address does no harm.
+    // address does no harm. A container's Open MPI has files that cannot be seen from outside.
     const bool may_tell_open_mpi = audience == Audience::open_mpi_daemon
                                        ? !step.invitation.mpirun_names_interfaces
                                        : !may_start_ranks(step.shape) &&
                                              (step.shape.has_mpi_type || step.pmi) &&
-                                             !starts_container(step);
+                                             !asks_for_container(user);
     const bool several_nodes =
         may_start_ranks(step.shape) ? step.job.several_nodes : step.shape.nodes > 1;
     NetworkAdvice advice =

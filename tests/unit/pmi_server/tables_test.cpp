@@ -50,6 +50,8 @@ TEST(ValueTables, AreReadOnlyByProgramsThatCannotBeHarmed) {
     EXPECT_FALSE(may_preload(mpi, loader, {{"LD_PRELOAD", "libdarshan.so"}}));
     EXPECT_FALSE(may_preload(mpi, loader, {{"SLURM_CONTAINER", "/bundle"}}));
     EXPECT_FALSE(may_preload(mpi, loader, {{"_SLURM_SPANK_OPTION_pyxis_container_image", "x"}}));
+    EXPECT_FALSE(may_preload(mpi, loader, {{"_SLURM_SPANK_OPTION_pyxis_container_name", "x"}}));
+    EXPECT_FALSE(may_preload(mpi, loader, {{"PYXIS_CONTAINER_IMAGE", "x"}}));
 }
 
 }  // namespace
