@@ -7,6 +7,7 @@ add_library(berth_pmi_protocol STATIC
   protocol/layout.cpp
   protocol/mailbox.cpp
   protocol/reports.cpp
+  protocol/versions.cpp
   wire/codec.cpp
   wire/fence_replies.cpp
   wire/pmix_faults.cpp

@@ -38,8 +38,13 @@ void FinishedMembers::answer_undeliverable(const Header& header, const Message& 
 
 Reply FinishedMembers::answer(const Leave& final_state, const Query& query) {
     const HandOver& kept = final_state.kept;
-    if (query.subject != Query::Subject::data) return {Status::not_found};
-    if (kept.data.contains(query.rank)) return {Status::ok, kept.data.at(query.rank)};
+    if (!query.wants_data()) return {Status::not_found};
+    if (const auto data = kept.data.find(query.rank); data != kept.data.end()) {
+        if (query.subject == Query::Subject::data) return {Status::ok, data->second};
+        // Only an agent's PMIx library could add the grant.
+        std::string committed = decode<RankData>(data->second).value_or(RankData()).committed;
+        return {committed.empty() ? Status::not_found : Status::ok, std::move(committed)};
+    }
     if (!kept.too_large.contains(query.rank)) return {Status::not_found};
     mail_.send(mail_.self(), refuse_get(query, kept.too_large.at(query.rank)));
     return {Status::too_large};

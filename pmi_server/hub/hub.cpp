@@ -116,7 +116,7 @@ class StepHub final : public Hub, private SpawnHost {
 
     Mailbox::Transmit transmitter() {
         return [this](const Header& header, Message message) {
-            if (Link* link = link_toward(header.to)) return link->send(message.type, message.body);
+            if (forward(header.to, message)) return;
             undelivered_.push_back(std::move(message));
             if (delivery_.pending()) return;
             delivery_ = Timer(loop_, 0ms, [this] {
@@ -125,10 +125,15 @@ class StepHub final : public Hub, private SpawnHost {
         };
     }
 
-    Link* link_toward(const Address& to) const {
-        if (to.step != mail_.self().step) return peers_.link_to(to.step);
-        return is_lost(to.member) || finished_.has(to.member) ? nullptr : members_[to.member].get();
+    // False if no link can take it there.
+    bool forward(const Address& to, const Message& message) {
+        if (to.step != mail_.self().step) return peers_.send(to.step, message);
+        if (!is_serving(to.member)) return false;
+        members_[to.member]->send(message.type, message.body);
+        return true;
     }
+
+    bool is_serving(int member) const { return !is_lost(member) && !finished_.has(member); }
 
     bool is_lost(int member) const {
         return static_cast<size_t>(member) >= members_.size() || !members_[member];
@@ -137,11 +142,7 @@ class StepHub final : public Hub, private SpawnHost {
     void route(const Message& message) {
         const auto routed = header_of(message).and_then([&](const Header& header) -> Result<> {
             if (header.to == mail_.self()) return mail_.deliver(message);
-            if (Link* link = link_toward(header.to)) {
-                link->send(message.type, message.body);
-            } else {
-                finished_.answer_undeliverable(header, message);
-            }
+            if (!forward(header.to, message)) finished_.answer_undeliverable(header, message);
             return {};
         });
         if (!routed) notify({"srun's PMI hub got " + routed.error().message + ".", 1});
@@ -268,7 +269,7 @@ class StepHub final : public Hub, private SpawnHost {
     void spread(const T& news, const Address& origin, bool to_other_steps) {
         for (int member = 0; member < std::ssize(members_); ++member) {
             const Address agent{mail_.self().step, member};
-            if (agent != origin && link_toward(agent) != nullptr) mail_.send(agent, news);
+            if (agent != origin && is_serving(member)) mail_.send(agent, news);
         }
         if (!to_other_steps || origin.step != mail_.self().step) return;
         for (const StepId step : peers_.present()) mail_.send({step, kHub}, news);

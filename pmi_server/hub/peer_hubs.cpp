@@ -24,6 +24,12 @@ struct ContactFile {
     BERTH_FIELDS(version, host, port, secret)
 };
 
+// From a name such as "00000000000000ff.v3.card".
+std::optional<uint32_t> version_in_name(const std::filesystem::path& contact) {
+    const std::string tag = contact.stem().extension();
+    return tag.starts_with(".v") ? parse_number<uint32_t>(tag.substr(2)) : std::nullopt;
+}
+
 std::string own_host_name() {
     std::array<char, HOST_NAME_MAX + 1> name{};
     gethostname(name.data(), name.size() - 1);
@@ -59,8 +65,8 @@ PeerHubs::PeerHubs(Loop& loop, Address self, Setup setup)
 
 void PeerHubs::join(const Layout& own, Task done) {
     joining_.push_back(std::move(done));
-    if (hello_.empty()) {
-        hello_ = encode(Header{self_}, PeerHello{own});
+    if (!own_) {
+        own_ = own;
         if (const auto left = write_contact()) {
             connect_to_all();
         } else {
@@ -83,7 +89,7 @@ Result<> PeerHubs::write_contact() {
     if (!listener) return pass_on(listener);
     listener_ = std::move(*listener);
 
-    contact_path_ = fmt::format("{}/{:016x}.card", setup_.folder, self_.step);
+    contact_path_ = fmt::format("{}/{:016x}.v{}.card", setup_.folder, self_.step, kPeerVersion);
     const std::string contact =
         encode(ContactFile{.host = setup_.other_hosts ? own_host_name() : kLoopback,
                            .port = listener_->port(),
@@ -113,29 +119,38 @@ void PeerHubs::connect_to_all() {
         const auto contact =
             read_file(entry.path(), kMaxContactBytes).and_then(decode<ContactFile>);
         if (!contact || contact->version != kContactVersion) continue;
-        if (const auto secret = Secret::from_hex(contact->secret)) {
-            adopt(Link::connect(loop_, contact->host, contact->port, *secret), true);
-        }
+        const auto secret = Secret::from_hex(contact->secret);
+        if (!secret) continue;
+        const auto peer = adopt(Link::connect(loop_, contact->host, contact->port, *secret), true);
+        if (const auto version = version_in_name(entry.path()))
+            greet(*peer, std::min(*version, kPeerVersion));
     }
 }
 
-void PeerHubs::adopt(const LinkPtr& link, bool called) {
+PeerHubs::Peers::iterator PeerHubs::adopt(const LinkPtr& link, bool called) {
     const auto peer = peers_.insert(peers_.end(), {link, std::nullopt, called});
     link->on_message([this, peer](const Message& message) { hear(peer, message); });
     link->on_lost([this, peer](const Error&) { drop(peer); });
-    link->send(PeerHello::kType, hello_);
+    return peer;
+}
+
+void PeerHubs::greet(Peer& peer, uint32_t version) {
+    if (std::exchange(peer.greeted, true)) return;
+    const Message hello = write_hello({version, self_.step, own_.value()});
+    peer.link->send(hello.type, hello.body);
 }
 
 void PeerHubs::hear(Peers::iterator peer, const Message& message) {
-    if (peer->step) return setup_.on_message(message);
-    Reader reader(message.body);
-    const StepId step = reader.get<Header>().from.step;
-    auto hello = decode<PeerHello>(reader.rest());
-    if (message.type != PeerHello::kType || !hello || !hello->layout.index_ranks()) {
-        return drop(peer);
+    if (peer->step) {
+        const auto translated = known_.at(*peer->step).translator.translate(message);
+        return setup_.on_message(translated ? *translated : message);
     }
-    peer->step = step;
-    if (layouts_.emplace(step, std::move(hello->layout)).second) setup_.on_joined(step);
+    auto hello = read_hello(message);
+    if (!hello) return drop(peer);
+    greet(*peer, hello->version);
+    peer->step = hello->step;
+    KnownPeer met{std::move(hello->layout), Translator(hello->version)};
+    if (known_.emplace(hello->step, std::move(met)).second) setup_.on_joined(hello->step);
     complete_joins();
 }
 
@@ -163,7 +178,14 @@ void PeerHubs::leave(Task done) {
 }
 
 const Layout* PeerHubs::layout_of(StepId step) const {
-    return layouts_.contains(step) ? &layouts_.at(step) : nullptr;
+    return known_.contains(step) ? &known_.at(step).layout : nullptr;
+}
+
+bool PeerHubs::send(StepId step, const Message& message) {
+    Link* link = link_to(step);
+    if (link == nullptr || !known_.at(step).translator.may_send(message)) return false;
+    link->send(message.type, message.body);
+    return true;
 }
 
 // Two hubs that called each other at once have two links, and each keeps to its first.
@@ -175,7 +197,7 @@ Link* PeerHubs::link_to(StepId step) const {
 
 std::vector<StepId> PeerHubs::present() const {
     std::vector<StepId> steps;
-    for (const auto& [step, layout] : layouts_) {
+    for (const auto& [step, known] : known_) {
         if (link_to(step) != nullptr) steps.push_back(step);
     }
     return steps;

@@ -60,7 +60,7 @@ void ModexServer::try_to_answer(const HeldId& id) {
         return;
     }
     held.reading = true;
-    store_.read(rank.rank, committed, query.key, [this, id, query](const Reply& reply) {
+    store_.read(query, committed, [this, id, query](const Reply& reply) {
         if (reply.bytes.size() <= kMaxExchangeBytes) return answer(id, reply);
         mail_.send(mail_.hub(), refuse_get(query, reply.bytes.size()));
         answer(id, {Status::too_large});
@@ -87,7 +87,7 @@ void ModexServer::hand_over(bool everything, const std::function<void(HandOver)>
     if (ranks.empty()) return done({});
     const auto batch = std::make_shared<Batch>(Batch{.unread = ranks.size()});
     for (const int rank : ranks) {
-        store_.read(rank, true, "", [batch, rank, done](Reply reply) {
+        store_.read({.rank = rank}, true, [batch, rank, done](Reply reply) {
             if (batch->bytes + reply.bytes.size() > kMaxExchangeBytes) {
                 batch->kept.too_large[rank] = reply.bytes.size();
             } else if (reply.ok()) {

@@ -9,9 +9,9 @@ class ModexServer {
   public:
     // The PMIx library's copy of what the ranks have committed.
     struct Store {
-        // Gets a RankData, whose data is empty unless `committed`. Each answer has the grant too,
-        // because the asker's library shares it among all who want anything of that rank.
-        std::function<void(int rank, bool committed, const std::string& key, OnReply)> read;
+        // Gets the query's reply, which has the rank's data only if `committed`. Each has the
+        // grant, because the asker's library shares it among all who want anything of that rank.
+        std::function<void(const Query& query, bool committed, OnReply)> read;
         std::function<bool(int rank, const std::string& key)> holds;
     };
     ModexServer(Scheduler& scheduler, Mailbox& mail, const LocalRanks& ranks, Store store);

@@ -70,8 +70,8 @@ class NodeService final : public Service, private Node {
           node_values_(scheduler_, mail(), monitor_.ranks(), setup_.node, settings_),
           tasks_(mail(), monitor_.ranks()),
           modex_(scheduler_, mail(), monitor_.ranks(),
-                 {[this](int rank, bool committed, const std::string& key, OnReply done) {
-                      pmix_->read_data(rank, committed, key, std::move(done));
+                 {[this](const Query& query, bool committed, OnReply done) {
+                      pmix_->read_data(query, committed, std::move(done));
                   },
                   [this](int rank, const std::string& key) { return pmix_->holds(rank, key); }}) {
         mail().on<Start>(
@@ -260,7 +260,7 @@ class NodeService final : public Service, private Node {
     void serve(const Header& request, const Query& query) {
         if (!monitor_.ranks().contains(query.rank))
             return mail().answer(request, {Status::invalid});
-        if (query.subject == Query::Subject::data) return modex_.serve(request, query);
+        if (query.wants_data()) return modex_.serve(request, query);
         if (query.subject == Query::Subject::grant_keys) {
             return mail().answer(request, {Status::ok, pmix_->keys_of(query.rank).grant});
         }

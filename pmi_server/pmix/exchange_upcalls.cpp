@@ -139,6 +139,7 @@ void deliver_rank(const pmix_proc_t& owner, const Reply& reply, pmix_modex_cbfun
         bytes->append(keys);
         done(PMIX_SUCCESS, bytes->data(), bytes->size(), context, release_kept, keep(bytes));
     };
+    if (decoded->keys.grant.empty()) return deliver("");  // From a step of version 1.
     if (owner.nspace != pmix_host.name && pmix_host.faults.ignores_foreign_keys)
         return export_keys(decoded->keys, deliver);
     store_remote_keys(owner, decoded->keys);

@@ -69,6 +69,16 @@ void on_first_commit(pmix_status_t, char*, size_t, void* rank) {
         [rank = *static_cast<const int*>(rank)] { pmix_host.node->note_commit(rank); });
 }
 
+// For a step of version 1, whose agent hands the reply to its library as it is. Not on the
+// library's thread.
+void answer_plainly(RankData data, const OnReply& done) {
+    const auto reply = std::make_shared<Reply>(Reply{Status::ok, std::move(data.committed)});
+    export_keys(data.keys, [reply, done](const std::string& keys) {
+        reply->bytes += keys;
+        pmix_host.node->post([reply, done] { done(std::move(*reply)); });
+    });
+}
+
 class OpenPmixServer final : public PmixServer {
   public:
     OpenPmixServer(Node& node, const ServiceSetup& setup, const StepSettings& settings)
@@ -160,22 +170,28 @@ class OpenPmixServer final : public PmixServer {
         return register_placement(layout, here - layout.members.begin(), 0);
     }
 
-    void read_data(int rank, bool committed, const std::string& key, OnReply done) override {
+    void read_data(const Query& query, bool committed, OnReply done) override {
         struct Read {
-            RankKeys keys;
+            RankData data;
+            bool plain;
             OnReply done;
         };
-        Read read{keys_.at(rank), std::move(done)};
+        Read read{
+            {keys_.at(query.rank)}, query.subject == Query::Subject::plain_data, std::move(done)};
         // The library never asks its host for the standard's keys, so they come with Berth's own.
         // Not with every key: a client older than PMIx 4 does not know their types.
-        if (!key.starts_with("berth.")) read.keys.standard.clear();
-        const pmix_proc_t owner = to_proc(pmix_host.name, rank);
+        if (!query.key.starts_with("berth.")) read.data.keys.standard.clear();
+        const pmix_proc_t owner = to_proc(pmix_host.name, query.rank);
         // A rank that has committed nothing for other nodes is "not found", and still has a grant.
         const auto on_data = [](pmix_status_t, char* data, size_t size, void* context) {
             const std::shared_ptr<Read> begun(static_cast<Read*>(context));
-            const auto reply = std::make_shared<Reply>(Reply{
-                Status::ok,
-                encode(RankData{begun->keys, data == nullptr ? "" : std::string(data, size)})});
+            if (data != nullptr) begun->data.committed.assign(data, size);
+            if (begun->plain) {
+                return pmix_host.node->post(
+                    [begun] { answer_plainly(std::move(begun->data), begun->done); });
+            }
+            const auto reply =
+                std::make_shared<Reply>(Reply{Status::ok, encode(std::exchange(begun->data, {}))});
             pmix_host.node->post([begun, reply] { begun->done(std::move(*reply)); });
         };
         void* context = new Read(std::move(read));

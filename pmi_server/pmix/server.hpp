@@ -27,7 +27,7 @@ class PmixServer {
 
     virtual Result<> add_foreign_step(const Layout& layout) = 0;
     // As ModexServer::Store has them.
-    virtual void read_data(int rank, bool committed, const std::string& key, OnReply done) = 0;
+    virtual void read_data(const Query& query, bool committed, OnReply done) = 0;
     virtual bool holds(int rank, const std::string& key) const = 0;
     // Absent unless the library has it, as text or as bytes.
     virtual TableValue value_of(int rank, const std::string& key) const = 0;

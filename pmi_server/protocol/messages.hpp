@@ -1,4 +1,5 @@
-// Every message of the PMI server, but for Reply.
+// Every message of the PMI server, but for Reply and the hello between hubs. That has the types 73
+// and 97, and is in versions.hpp, which says how to change a message that goes between steps.
 #pragma once
 
 #include "common/environment.hpp"
@@ -172,13 +173,6 @@ struct CleanExit {
     BERTH_FIELDS()
 };
 
-// Hub to hub, first of all.
-struct PeerHello {
-    static constexpr uint16_t kType = 73;
-    Layout layout;
-    BERTH_FIELDS(layout)
-};
-
 // --- Exchange
 
 // Up a collective's tree, with the data of the sender's subtree.
@@ -204,12 +198,15 @@ struct Query {
         data,        // The reply is a RankData.
         grant_keys,  // The reply is its grant's keys and values.
         key,         // The reply is a value from the step's PMI key space.
+        plain_data,  // The reply is the PMIx library's data alone, for a step of version 1.
     };
     Subject subject = Subject::data;
     int rank = 0;
     std::string key;
     int timeout = 0;  // Seconds to wait for `key` to be committed.
     BERTH_FIELDS(subject, rank, key, timeout)
+
+    bool wants_data() const { return subject == Subject::data || subject == Subject::plain_data; }
 };
 
 // --- Slow waits

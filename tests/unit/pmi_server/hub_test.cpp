@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "common/file.hpp"
 #include "pmi_server/hub/finished_members.hpp"
 #include "pmi_server/hub/peer_hubs.hpp"
 #include "pmi_server/protocol/reports.hpp"
@@ -45,6 +46,22 @@ TEST_F(FinishedNodes, StillGiveTheirData) {
     EXPECT_EQ(ask(3, Query{.rank = 7}).status, Status::not_found);
 }
 
+TEST(FinishedNode, GivesAStepOfVersion1OnlyWhatWasCommitted) {
+    std::vector<std::string> replies;
+    FinishedMembers finished({1, kHub}, [&](const Header& header, const Message& message) {
+        const auto reply = decode<Reply>(message.body.substr(encode(header).size())).value();
+        replies.emplace_back(reply.ok() ? std::string_view(reply.bytes) : describe(reply.status));
+    });
+    const RankKeys keys{"grant"};
+    finished.add(0, {.kept = {{{0, encode(RankData{keys, "data"})}, {1, encode(RankData{keys})}}}});
+    const Header header{{2, 0}, {1, 0}, 1};
+    for (const int rank : {0, 1}) {
+        const Query query{Query::Subject::plain_data, rank};
+        finished.answer_undeliverable(header, {Query::kType, encode(header, query)});
+    }
+    EXPECT_THAT(replies, testing::ElementsAre("data", "not found"));
+}
+
 TEST_F(FinishedNodes, RefuseWhatCouldNotBeKeptWithItsRankAndSize) {
     finished.add(5, {.kept = {{{1, "too much"}, {2, "little"}}, {{3, kMaxExchangeBytes + 1}}}});
     EXPECT_EQ(ask(5, Query{.rank = 1, .key = "k"}).status, Status::too_large);
@@ -81,12 +98,41 @@ class Discovery : public testing::Test {
                             .on_joined = [](StepId) {},
                             .on_gone = [](StepId) {},
                             .say = [this](const std::string& text) { said += text; }});
-        peers->join({"name", {{"n0", {{0, 1}}}}, {1}}, [this] { loop->stop(); });
+        peers->join(layout, [this] { loop->stop(); });
         EXPECT_TRUE(loop->run());
         return peers;
     }
 
+    // Plays the hub of step 9, which says hello in `version`, at once or else in answer.
+    void play_hub(const LinkPtr& link, uint32_t version, bool speaks_first) {
+        const auto greet = [this, version] {
+            const Message hello = write_hello({version, 9, layout});
+            played->send(hello.type, hello.body);
+        };
+        played = link;
+        link->on_lost([](const Error&) {});
+        link->on_message([this, greet, speaks_first](const Message& message) {
+            heard_version = read_hello(message).value().version;
+            speaks_first ? loop->stop() : greet();
+        });
+        if (speaks_first) greet();
+    }
+
+    // With the contact file that every release writes.
+    std::unique_ptr<Listener> listen_as(const std::string& name, Listener::OnLink on_link) {
+        const Secret secret = Secret::generate().value();
+        auto listener = Listener::open(*loop, secret, {}, std::move(on_link), loopback).value();
+        ::mkdir(folder.c_str(), 0700);
+        scratch.write("contacts/" + name,
+                      encode(uint32_t{1}, loopback, listener->port(), secret.hex()));
+        return listener;
+    }
+
+    const std::string loopback = "127.0.0.1";
+    const Layout layout{"name", {{"n0", {{0, 1}}}}, {1}};
     std::unique_ptr<Loop> loop = Loop::create().value();
+    LinkPtr played;
+    uint32_t heard_version = 0;
     ScratchFolder scratch;
     std::string folder = scratch.path() + "/contacts";
     std::string said;
@@ -102,10 +148,45 @@ TEST_F(Discovery, ANewcomerKnowsThoseWhoCameFirstAndTheLastToLeaveRemovesTheFold
 
 TEST_F(Discovery, TheContactFileOfAStepThatWasKilledIsPassedOver) {
     auto killed = join(1);
-    std::filesystem::copy(folder + "/0000000000000001.card", folder + "/stale.card");
+    std::filesystem::copy(folder + "/0000000000000001.v3.card", folder + "/stale.card");
     killed.reset();
     EXPECT_TRUE(join(2)->present().empty());
     EXPECT_EQ(said, "");
+}
+
+TEST_F(Discovery, AHubOfAnEarlierReleaseThatCameFirstIsAnsweredInItsVersion) {
+    for (const uint32_t version : {1, 2}) {
+        const auto earlier = listen_as("0000000000000009.card",
+                                       [&](const LinkPtr& link) { play_hub(link, version, true); });
+        const auto peers = join(1);
+        EXPECT_THAT(peers->present(), testing::ElementsAre(9));
+        ASSERT_TRUE(loop->run());
+        EXPECT_EQ(heard_version, version);
+    }
+}
+
+TEST_F(Discovery, AHubOfAnEarlierReleaseThatCallsIsAnsweredInItsVersion) {
+    for (const uint32_t version : {1, 2}) {
+        const auto peers = join(1);
+        const std::string contact = read_file(folder + "/0000000000000001.v3.card", 4096).value();
+        Reader reader(contact);
+        EXPECT_EQ(reader.get<uint32_t>(), 1U);
+        const auto host = reader.get<std::string>();
+        const auto port = reader.get<uint16_t>();
+        const Secret secret = Secret::from_hex(reader.get<std::string>()).value();
+        EXPECT_EQ(reader.rest(), "");
+        play_hub(Link::connect(*loop, host, port, secret), version, true);
+        ASSERT_TRUE(loop->run());
+        EXPECT_EQ(heard_version, version);
+        EXPECT_THAT(peers->present(), testing::ElementsAre(9));
+    }
+}
+
+TEST_F(Discovery, AHubOfALaterReleaseIsGreetedInThisVersion) {
+    const auto later = listen_as("0000000000000009.v99.card",
+                                 [&](const LinkPtr& link) { play_hub(link, kPeerVersion, false); });
+    EXPECT_THAT(join(1)->present(), testing::ElementsAre(9));
+    EXPECT_EQ(heard_version, kPeerVersion);
 }
 
 TEST_F(Discovery, AFolderThatOthersCanUseIsRefused) {

@@ -42,7 +42,8 @@ class ModexServers : public testing::Test {
         job,
         job.mailbox({kStep, 0}),
         ranks,
-        {[this](int rank, bool committed, const std::string&, const OnReply& done) {
+        {[this](const Query& query, bool committed, const OnReply& done) {
+             const int rank = query.rank;
              done({Status::ok, rank == oversized ? std::string(kMaxExchangeBytes + 1, 'x')
                                                  : grant + (committed ? data[rank] : "")});
          },
