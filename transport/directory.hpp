@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "transport/missing.hpp"
 #include "transport/transport.hpp"
 
 namespace berth::transport {
@@ -22,6 +23,11 @@ class Directory {
 
     // Every rank that the launcher has said is dead.
     virtual std::vector<int> dead_ranks() const = 0;
+
+    // For a person.
+    virtual std::string name(std::vector<int> ranks) const {
+        return name_ranks(std::move(ranks), [this](int each) { return node_of(each); });
+    }
 };
 
 }  // namespace berth::transport

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "transport/missing.hpp"
-
 namespace berth::transport {
 namespace {
 
@@ -11,6 +9,10 @@ namespace {
 constexpr int kMaxDrainingPolls = 100'000;
 // Peers to look at in one check. Successive checks take turns, and a node's ranks share findings.
 constexpr size_t kPeersPerCheck = 32;
+// Enough for a newcomer to connect and greet.
+constexpr int kDormantPolls = 16;
+// A mailbox's worth.
+constexpr int kProbingPolls = 512;
 
 }  // namespace
 
@@ -21,6 +23,7 @@ void RankEndpoint::start(Transports transports, std::unique_ptr<Directory> direc
     options_ = options;
     check_cursor_ = static_cast<size_t>(rank());
 
+    if (is_alone()) size_ = 1;
     std::array<bool, kSelf + 1> used{};
     routes_.resize(static_cast<size_t>(size()));
     for (int peer = 0; peer < size(); ++peer) {
@@ -29,7 +32,7 @@ void RankEndpoint::start(Transports transports, std::unique_ptr<Directory> direc
         routes_[static_cast<size_t>(peer)] = route;
         used[route] = true;
     }
-    const auto unused = [&](Kind kind) { return !used[static_cast<size_t>(kind)]; };
+    const auto unused = [&](Kind kind) { return !is_alone() && !used[static_cast<size_t>(kind)]; };
     if (unused(Kind::kShm)) transports_.shm.reset();
     if (unused(Kind::kPsm2)) transports_.psm2.reset();
     if (unused(Kind::kVerbs)) transports_.verbs.reset();
@@ -38,7 +41,67 @@ void RankEndpoint::start(Transports transports, std::unique_ptr<Directory> direc
     std::ranges::copy(transports_.all(), carriers_.begin());
     carriers_[kSelf] = &loopback_;
 
+    if (is_alone()) return;
+    for (const Kind kind : {Kind::kPsm2, Kind::kVerbs, Kind::kTcp}) use(kind);
     if (transports_.psm2) any_route_ = static_cast<uint8_t>(Kind::kPsm2);
+}
+
+void RankEndpoint::use(Kind kind) {
+    if (kind == Kind::kPsm2) psm2_ = transports_.psm2.get();
+    if (kind == Kind::kVerbs) verbs_ = transports_.verbs.get();
+    if (kind == Kind::kTcp) tcp_ = transports_.tcp.get();
+}
+
+bool RankEndpoint::is_dormant(const Transport* transport) const {
+    return transport != nullptr && transport != shm() && transport != psm2_ &&
+           transport != verbs_ && transport != tcp_;
+}
+
+bool RankEndpoint::poll_dormant() {
+    bool moved = false;
+    for (Transport* transport : transports_.all()) {
+        for (int polls = 0; polls < kDormantPolls && is_dormant(transport) && transport->progress(); ++polls)
+            moved = true;
+    }
+    return moved;
+}
+
+int RankEndpoint::add_peer(Kind kind) {
+    routes_.push_back(static_cast<uint8_t>(kind));
+    use(kind);
+    carriers_[static_cast<size_t>(kind)]->add_peer(size_);
+    return size_++;
+}
+
+Inbox::Waiting* RankEndpoint::probe(const MessageRequest& receive) {
+    Inbox::Waiting* found = inbox_.find(receive);
+    if (found != nullptr) return found;
+    // With no receive posted, a transport hands over one message at a time.
+    for (int polls = 0; polls < kProbingPolls && (progress() || (psm2_ != nullptr && psm2_->pull_one()));)
+        ++polls;
+    return inbox_.find(receive);
+}
+
+void RankEndpoint::for_each_pending(Kind kind, const std::function<void(MessageRequest&)>& action) {
+    pool_.for_each_pending([&](MessageRequest& request) {
+        if (!request.one_sided && request.peer != kAnySource && reached_by(request.peer, kind))
+            action(request);
+    });
+}
+
+std::vector<int> RankEndpoint::awaited_peers() {
+    std::vector<int> ranks;
+    if (polling_.refused_by != kAnySource) ranks.push_back(polling_.refused_by);
+    pool_.for_each_pending([&](const MessageRequest& request) { ranks.push_back(request.peer); });
+    std::ranges::sort(ranks);
+    ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+    return ranks;
+}
+
+void RankEndpoint::say_goodbye() {
+    for (Transport* transport : transports_.all()) {
+        if (transport != nullptr) transport->say_goodbye();
+    }
 }
 
 void RankEndpoint::cancel(MessageRequest& request) {
@@ -71,7 +134,7 @@ void RankEndpoint::report_closed(int rank) {
 
 void RankEndpoint::check_peers(std::vector<int> ranks) {
     // For a receive from any source, only the node's ranks are cheap enough to look at.
-    if (std::erase(ranks, kAnySource) != 0 && shm() != nullptr) {
+    if (std::erase(ranks, kAnySource) != 0 && shm() != nullptr && !is_alone()) {
         ranks.insert(ranks.end(), shm()->ranks().begin(), shm()->ranks().end());
     }
     for (size_t count = std::min(ranks.size(), kPeersPerCheck); count > 0; --count) {
@@ -103,13 +166,15 @@ void RankEndpoint::remove_peer(const Loss& loss) {
     carriers_[route]->abandon(loss.rank);
     if (route == static_cast<uint8_t>(Kind::kPsm2)) {
         pool_.for_each_pending([&](MessageRequest& request) {
-            if (request.peer == loss.rank) transports_.psm2->forget(request);
+            if (request.peer == loss.rank && !request.one_sided) transports_.psm2->forget(request);
         });
     }
+    // Others may yet come to an endpoint that opened alone.
+    if (is_alone()) return;
     if (loss.died && !first_death_) first_death_ = loss.rank;
-    const bool alone = losses_.size() + 1 == routes_.size();
-    if (alone) any_route_ = kGone;
-    if (alone || loss.died) inbox_.abandon(kAnySource);
+    const bool last = losses_.size() + 1 == routes_.size();
+    if (last) any_route_ = kGone;
+    if (last || loss.died) inbox_.abandon(kAnySource);
 }
 
 std::string RankEndpoint::explain_loss(int rank) const {
@@ -120,11 +185,11 @@ std::string RankEndpoint::explain_loss(int rank) const {
 }
 
 std::string RankEndpoint::name(std::vector<int> ranks) const {
-    return name_ranks(std::move(ranks), [&](int each) { return directory_->node_of(each); });
+    return directory_->name(std::move(ranks));
 }
 
 bool RankEndpoint::settled() const {
-    return std::ranges::all_of(transports_.all(), [](const Transport* each) {
+    return one_sided_.settled() && std::ranges::all_of(transports_.all(), [](const Transport* each) {
         return each == nullptr || each->settled();
     });
 }

@@ -24,6 +24,7 @@ enum class Code : int {
     kTruncated = 9,  // The message was longer than the buffer, which holds its beginning.
     kCancelled = 10,
     kSystem = 11,  // Any other failure of a system call or library.
+    kDenied = 12,  // The target of a one-sided request has no such region, or forbids that use.
 };
 
 enum class Resource : int {

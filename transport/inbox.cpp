@@ -14,7 +14,9 @@ constexpr size_t kMaxSpareBytes = size_t{512} << 10;
 }  // namespace
 
 Inbox::~Inbox() {
-    while (Waiting* message = waiting_.pop()) ::operator delete(message);
+    for (Queue<Waiting>* queue : {&waiting_, &commands_, &set_aside_}) {
+        while (Waiting* message = queue->pop()) ::operator delete(message);
+    }
     for (Waiting* block : spare_) {
         while (block != nullptr) ::operator delete(std::exchange(block, block->next));
     }
@@ -32,14 +34,36 @@ bool Inbox::match_waiting(MessageRequest& receive) {
     Waiting* message =
         waiting_.take_first([&](const Waiting& each) { return matches(receive, each.envelope); });
     if (message == nullptr) return false;
-    bind(receive, message->envelope);
-    if (message->carrier == nullptr) {
-        fill(receive, message->bytes());
-    } else {
-        message->carrier->fetch(receive, message->cookie);
-    }
-    recycle(*message);
+    hand_over(*message, receive);
     return true;
+}
+
+void Inbox::hand_over(Waiting& message, MessageRequest& receive) {
+    bind(receive, message.envelope);
+    if (message.lost) {
+        receive.fail(Code::kPeerDead);
+    } else if (message.carrier == nullptr) {
+        fill(receive, message.bytes());
+    } else {
+        message.carrier->fetch(receive, message.cookie);
+    }
+    recycle(message);
+}
+
+Inbox::Waiting* Inbox::find(const MessageRequest& receive) const {
+    Waiting* message = waiting_.front();
+    while (message != nullptr && !matches(receive, message->envelope)) message = message->next;
+    return message;
+}
+
+void Inbox::set_aside(Waiting& message) {
+    set_aside_.push(*waiting_.take_first([&](const Waiting& each) { return &each == &message; }));
+}
+
+bool Inbox::receive_set_aside(const Waiting* message, MessageRequest& receive) {
+    Waiting* found = set_aside_.take_first([&](const Waiting& each) { return &each == message; });
+    if (found != nullptr) hand_over(*found, receive);
+    return found != nullptr;
 }
 
 bool Inbox::withdraw(MessageRequest& receive) {
@@ -50,15 +74,19 @@ bool Inbox::withdraw(MessageRequest& receive) {
 void Inbox::abandon(int rank) {
     posted_.take_all([&](const MessageRequest& receive) { return receive.peer == rank; },
                      [](MessageRequest& receive) { receive.fail(Code::kPeerDead); });
-    waiting_.take_all(
-        [&](const Waiting& each) { return each.envelope.source == rank && each.carrier; },
-        [&](Waiting& message) { recycle(message); });
+    const auto unfetched = [&](const Waiting& each) {
+        return each.envelope.source == rank && each.carrier != nullptr;
+    };
+    for (Queue<Waiting>* queue : {&waiting_, &commands_})
+        queue->take_all(unfetched, [&](Waiting& message) { recycle(message); });
+    for (Waiting* each = set_aside_.front(); each != nullptr; each = each->next)
+        each->lost |= unfetched(*each);
 }
 
 bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
                  uint64_t cookie, WhenFull when_full) {
     if (full() && when_full == WhenFull::kRefuse) return false;
-    const size_t size_class = std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock);
+    const auto size_class = static_cast<uint32_t>(std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock));
     const size_t block_bytes = kSmallestBlock << size_class;
     void* block = spare_.at(size_class);
     if (block != nullptr) {
@@ -68,9 +96,9 @@ bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Tra
         block = ::operator new(block_bytes, std::nothrow);
         if (block == nullptr) return false;
     }
-    auto* message = new (block) Waiting{nullptr, envelope, carrier, cookie, size_class};
+    auto* message = new (block) Waiting{nullptr, envelope, carrier, cookie, size_class, false};
     if (!bytes.empty()) std::memcpy(message->bytes(), bytes.data(), bytes.size());
-    waiting_.push(*message);
+    (envelope.extras.lane == lanes::kCommand ? commands_ : waiting_).push(*message);
     set_waiting_bytes(waiting_bytes_ + block_bytes);
     ++waiting_messages_;
     return true;

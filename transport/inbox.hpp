@@ -23,6 +23,18 @@ class Inbox {
     // senders are held back and nothing is lost.
     static constexpr size_t kMaxWaitingBytes = size_t{256} << 20;
 
+    // A message that came before its receive. Its bytes, if they came too, follow it in memory.
+    struct Waiting {
+        Waiting* next;
+        Envelope envelope;
+        Transport* carrier;  // Null when the bytes are here.
+        uint64_t cookie;
+        uint32_t size_class;
+        bool lost;  // It is set aside, and its bytes have gone with their sender.
+
+        std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
+    };
+
     explicit Inbox(size_t max_waiting_bytes = kMaxWaitingBytes) : limit_(max_waiting_bytes) {}
     Inbox(const Inbox&) = delete;
     Inbox& operator=(const Inbox&) = delete;
@@ -34,12 +46,12 @@ class Inbox {
 
     // A whole message has arrived, and is copied. False if no receive wants it and the inbox is
     // full: the transport offers it again later, before any other from that peer.
-    [[nodiscard]] bool deliver(int source, uint64_t tag, std::span<const std::byte> bytes,
+    [[nodiscard]] bool deliver(const Envelope& envelope, const std::byte* bytes,
                                WhenFull when_full = WhenFull::kRefuse) {
-        const Envelope envelope{source, tag, bytes.size()};
         MessageRequest* receive = claim(envelope);
-        if (receive == nullptr) return keep(envelope, bytes, nullptr, 0, when_full);
-        fill(*receive, bytes.data());
+        if (receive == nullptr)
+            return keep(envelope, {bytes, envelope.length}, nullptr, 0, when_full);
+        fill(*receive, bytes);
         return true;
     }
 
@@ -59,6 +71,27 @@ class Inbox {
     // Matches a receive with a waiting message, if there is one.
     bool match_waiting(MessageRequest& receive);
 
+    // For a receive that is older than all that are posted, and that no waiting message matches.
+    void post_first(MessageRequest& receive) { posted_.push_front(receive); }
+
+    // The message that match_waiting() would take, or null.
+    Waiting* find(const MessageRequest& receive) const;
+    // Hides that message from all receives, until one takes it with receive_set_aside().
+    void set_aside(Waiting& message);
+    // False if it is not set aside here.
+    bool receive_set_aside(const Waiting* message, MessageRequest& receive);
+
+    // Messages of the lane kCommand match no receive. This sets aside the oldest whose source
+    // `wanted` accepts, or returns null.
+    template <class Predicate>
+    Waiting* take_command(Predicate wanted) {
+        Waiting* command =
+            commands_.take_first([&](const Waiting& each) { return wanted(each.envelope.source); });
+        if (command != nullptr) set_aside_.push_front(*command);
+        return command;
+    }
+    bool has_commands() const { return !commands_.empty(); }
+
     // Takes back a receive that has not been matched. False if it has.
     bool withdraw(MessageRequest& receive);
 
@@ -73,19 +106,9 @@ class Inbox {
     size_t memory_bytes() const { return waiting_bytes_ + spare_bytes_; }
 
   private:
-    // A message that came before its receive. Its bytes, if they came too, follow it in memory.
-    struct Waiting {
-        Waiting* next;
-        Envelope envelope;
-        Transport* carrier;  // Null when the bytes are here.
-        uint64_t cookie;
-        size_t size_class;
-
-        std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
-    };
-
     static bool matches(const MessageRequest& receive, const Envelope& envelope) {
         return ((receive.tag ^ envelope.tag) & receive.mask) == 0 &&
+               ((receive.extras.lane ^ envelope.extras.lane) & receive.lane_mask) == 0 &&
                (receive.peer == envelope.source || receive.peer == kAnySource);
     }
 
@@ -93,6 +116,7 @@ class Inbox {
         receive.peer = envelope.source;
         receive.tag = envelope.tag;
         receive.length = envelope.length;
+        receive.extras = envelope.extras;
     }
 
     static void fill(MessageRequest& receive, const std::byte* bytes) {
@@ -109,11 +133,14 @@ class Inbox {
 
     bool keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
               uint64_t cookie, WhenFull when_full);
+    void hand_over(Waiting& message, MessageRequest& receive);
     void recycle(Waiting& message);
     void set_waiting_bytes(size_t bytes);
 
     Queue<MessageRequest> posted_;
     Queue<Waiting> waiting_;
+    Queue<Waiting> commands_;
+    Queue<Waiting> set_aside_;
     std::array<Waiting*, 12> spare_{};  // A stack of free blocks for each size class.
     std::atomic<bool>* fullness_ = nullptr;
     size_t limit_;

@@ -10,14 +10,17 @@ class Loopback final : public Transport {
     explicit Loopback(Inbox& inbox) : inbox_(inbox) {}
 
     void send(MessageRequest& request) override {
-        if (request.size <= Inbox::kMaxEagerBytes) {
-            const bool taken =
-                inbox_.deliver(request.peer, request.tag, {request.data, request.size});
-            request.code = taken ? Code::kOk : Code::kExhausted;
-        } else if (!inbox_.announce({request.peer, request.tag, request.size}, *this,
-                                    reinterpret_cast<uint64_t>(&request))) {
+        const Envelope envelope = request.envelope(request.peer);
+        if (request.is_eager(Inbox::kMaxEagerBytes)) {
+            request.finish(inbox_.deliver(envelope, request.data) ? Code::kOk : Code::kExhausted);
+        } else if (!inbox_.announce(envelope, *this, reinterpret_cast<uint64_t>(&request))) {
             request.fail(Code::kExhausted);
         }
+    }
+
+    bool try_send(int peer, uint64_t tag, const Extras& extras,
+                  std::span<const std::byte> bytes) override {
+        return inbox_.deliver({peer, tag, bytes.size(), extras}, bytes.data());
     }
 
     void fetch(MessageRequest& receive, uint64_t cookie) override {

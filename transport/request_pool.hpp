@@ -16,10 +16,15 @@ class RequestPool {
 
     // Null at the limit.
     MessageRequest* take() {
-        if (free_ == nullptr && !grow()) [[unlikely]] {
+        if (free_ == nullptr && !grow(kMaxRequests)) [[unlikely]] {
             return nullptr;
         }
         return std::exchange(free_, free_->next);
+    }
+
+    MessageRequest& take_past_limit() {
+        if (free_ == nullptr) grow(SIZE_MAX);
+        return *std::exchange(free_, free_->next);
     }
 
     // The request must have finished.
@@ -39,8 +44,8 @@ class RequestPool {
   private:
     using Block = std::array<MessageRequest, 64>;
 
-    [[gnu::noinline]] bool grow() {
-        if (blocks_.size() * std::tuple_size_v<Block> >= kMaxRequests) return false;
+    [[gnu::noinline]] bool grow(size_t limit) {
+        if (blocks_.size() * std::tuple_size_v<Block> >= limit) return false;
         for (MessageRequest& request : *blocks_.emplace_back(std::make_unique<Block>())) {
             request.code = Code::kOk;
             give_back(request);

@@ -9,6 +9,9 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -42,6 +45,28 @@ class Peers {
 
     // The same for a peer that has closed its endpoint in good order.
     virtual void report_closed(int rank) { report_dead(rank, "it has closed its endpoint"); }
+
+    // Every unfinished request that names a peer of this transport.
+    virtual void for_each_pending(Kind /*kind*/,
+                                  const std::function<void(MessageRequest&)>& /*action*/) {}
+};
+
+// How endpoints that opened alone come to know each other. Each numbers its peers for itself, so a
+// sender first sends a greeting: its own address, and proof that it was given the receiver's.
+class Introductions {
+  public:
+    static constexpr size_t kMaxGreetingBytes = 96;
+
+    virtual ~Introductions() = default;
+
+    virtual std::string greeting_for(int peer) const = 0;
+    // The peer that has sent this greeting by that transport, which is added if it is new. Nothing
+    // for a stranger, or for a peer that is gone.
+    virtual std::optional<int> admit(std::span<const std::byte> greeting, Kind kind) = 0;
+
+    // A secret of this endpoint and one peer. Both arrive at the same one.
+    virtual uint64_t key_with(int peer) const = 0;
+    virtual std::optional<int> peer_with_key(uint64_t key, Kind kind) const = 0;
 };
 
 // What a transport is opened with. The references outlive it.
@@ -52,6 +77,8 @@ struct Wiring {
     Budget& budget;
     Inbox& inbox;
     Peers& peers;
+    // Only for an endpoint that opened alone. It is its own rank 0, and `size` is a mere guess.
+    Introductions* introductions = nullptr;
 };
 
 // What is in use now, and two running totals. Budget counts the rest.
@@ -73,6 +100,9 @@ struct Sleep {
 
 class Transport {
   public:
+    // What fits one packet of the smallest MTU.
+    static constexpr size_t kMaxImmediateBytes = 192;
+
     Transport() = default;
     Transport(const Transport&) = delete;
     Transport& operator=(const Transport&) = delete;
@@ -85,6 +115,15 @@ class Transport {
     // Starts sending `size` bytes at `data` to `peer`, or queues them. Finishes the request, in
     // this call or a later one, as soon as the buffer may be reused.
     virtual void send(MessageRequest& request) = 0;
+
+    // The same with no request, for at most kMaxImmediateBytes. False if the message cannot leave
+    // now. It is then not sent, but whatever it would have waited for is begun.
+    virtual bool try_send(int peer, uint64_t tag, const Extras& extras,
+                          std::span<const std::byte> bytes) = 0;
+
+    // An endpoint that opened alone has a new peer on this transport. It may be called from inside
+    // Introductions::admit().
+    virtual void add_peer(int /*rank*/) {}
 
     // A receive has matched the message that Inbox::announce() was told of with `cookie`. Moves
     // its first wanted() bytes, which may be none, then finishes this request and the sender's.
@@ -109,6 +148,9 @@ class Transport {
     // Whether every finished send has safely left this process. Closing calls progress() until
     // this holds, and then until it holds in every rank.
     virtual bool settled() const = 0;
+
+    // An endpoint that opened alone is about to close, and no fence will tell its peers.
+    virtual void say_goodbye() {}
 
     virtual void add_usage(Usage& usage) const = 0;
 };

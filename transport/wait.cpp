@@ -14,7 +14,9 @@ using namespace std::chrono_literals;
 
 // Reading the clock costs as much as tens of polls of shared memory.
 constexpr int kPollsPerClockReading = 64;
-constexpr auto kCheckInterval = 1s;
+// A newcomer on a dormant transport waits this long, or a nap, to be noticed.
+constexpr auto kGlanceInterval = 1ms;
+constexpr auto kLongestDeafSleep = 50ms;
 // A spinning rank yields this often. If yields keep taking long, the CPU is wanted by others.
 constexpr auto kYieldInterval = 30us;
 constexpr auto kSlowYield = 15us;
@@ -53,6 +55,23 @@ class RequestsGoal final : public Goal {
     std::span<MessageRequest* const> left_;
 };
 
+class AnyRequestGoal final : public Goal {
+  public:
+    explicit AnyRequestGoal(RankEndpoint& endpoint) : endpoint_(endpoint) {}
+
+    bool reached() override { return endpoint_.next_finished() != nullptr; }
+    std::vector<int> missing() const override { return endpoint_.awaited_peers(); }
+
+    // A server may wait for its next client for any time.
+    std::string stall_text(const std::string& names) const override {
+        const std::vector<int> ranks = missing();
+        return ranks.empty() || ranks.back() == kAnySource ? "" : "for " + names;
+    }
+
+  private:
+    RankEndpoint& endpoint_;
+};
+
 }  // namespace
 
 std::vector<int> RankEndpoint::pending_peers(std::span<MessageRequest* const> requests) {
@@ -70,7 +89,7 @@ bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
     Clock::time_point deadline;
     Clock::time_point report;
     Clock::time_point idle_since;
-    for (bool spinning = timeout > 0us && !sleeps() && slow_yields_ < kSlowYieldsOfContention;;) {
+    for (bool spinning = timeout > 0us && !is_crowded();;) {
         bool moved = false;
         for (int polls = 0; polls < kPollsPerClockReading; ++polls) {
             if (goal.reached()) return true;
@@ -89,7 +108,8 @@ bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
             deadline = now + std::clamp(timeout, 0us, kLongestTimeout);
             report = now + (options_.stall == 0s ? kLongestTimeout : options_.stall);
         }
-        if (look_after(goal, now)) return true;
+        look_after(now, [&] { return goal.missing(); });
+        if (goal.reached()) return true;
         if (now >= report) {
             report_stall(goal, now - start);
             report = now + (now - start);
@@ -102,9 +122,9 @@ bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
         if (moved) {
             idle_since = now;
         } else {
-            idle(goal, now, now - idle_since, std::min({deadline, report, next_check_}));
+            idle(goal.fd(), now, now - idle_since, std::min({deadline, report, next_check_}));
         }
-        spinning = !sleeps() && slow_yields_ < kSlowYieldsOfContention;
+        spinning = !is_crowded();
     }
 }
 
@@ -117,6 +137,11 @@ bool RankEndpoint::wait_all(std::span<MessageRequest* const> requests, Timeout t
     return progress_until(goal, timeout);
 }
 
+bool RankEndpoint::wait_any(Timeout timeout) {
+    AnyRequestGoal goal(*this);
+    return progress_until(goal, timeout);
+}
+
 bool RankEndpoint::wait_longer(MessageRequest& request, Timeout timeout) {
     progress();
     if (request.code != Code::kPending) return true;
@@ -125,32 +150,31 @@ bool RankEndpoint::wait_longer(MessageRequest& request, Timeout timeout) {
 }
 
 void RankEndpoint::report_stall(const Goal& goal, Clock::duration waited) const {
-    const std::string stall_text = goal.stall_text(name(goal.missing()));
+    say_stalled(waited, goal.stall_text(name(goal.missing())));
+}
+
+void RankEndpoint::say_stalled(Clock::duration waited, const std::string& stall_text) const {
     if (stall_text.empty()) return;
     tell_user(fmt::format("{} has waited {} s {}", name({rank()}),
                           std::chrono::floor<std::chrono::seconds>(waited).count(), stall_text),
               options_.stall_advice);
 }
 
-// Returns whether the goal has been reached, which a death may bring about.
-bool RankEndpoint::look_after(Goal& goal, Clock::time_point now) {
-    if (now >= next_check_) {
-        // The first wait only starts the clock.
-        if (next_check_ != Clock::time_point()) check_peers(goal.missing());
-        next_check_ = now + kCheckInterval;
-    }
-    if (reported_.empty()) return false;
-    remove_lost_peers();
-    return goal.reached();
+void RankEndpoint::glance(Clock::time_point now) {
+    next_glance_ = now + kGlanceInterval;
+    poll_dormant();
+    if (psm2_ != nullptr) psm2_->look_for_lanes();
+    if (options_.observer != nullptr) options_.observer->tick(now, polled_in_vain(now));
 }
 
-void RankEndpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration idle_for,
+bool RankEndpoint::is_crowded() const {
+    return sleeps() || slow_yields_ >= kSlowYieldsOfContention;
+}
+
+void RankEndpoint::idle(int fd, Clock::time_point now, Clock::duration idle_for,
                         Clock::time_point until) {
     if (slow_yields_ >= kSlowYieldsOfContention && now >= contended_until_) --slow_yields_;
-    if (sleeps() || slow_yields_ >= kSlowYieldsOfContention) {
-        sleep(goal.fd(), std::chrono::ceil<Timeout>(until - now));
-        return;
-    }
+    if (is_crowded()) return sleep(fd, std::chrono::ceil<Timeout>(until - now));
     if (options_.idling == Idling::kSpin || idle_for < kYieldInterval || now < next_yield_) return;
     ::sched_yield();
     const auto after = Clock::now();
@@ -159,23 +183,36 @@ void RankEndpoint::idle(const Goal& goal, Clock::time_point now, Clock::duration
     next_yield_ = after + kYieldInterval;
 }
 
-void RankEndpoint::sleep(int fd, Timeout at_most) {
-    const bool networked = transports_.psm2 || transports_.verbs || transports_.tcp;
-    if (shm() != nullptr && !networked && fd < 0) return shm()->sleep(at_most);
-    std::array<pollfd, 5> fds{{{fd, POLLIN, 0}}};
-    size_t count = 1;
-    for (Transport* transport : transports_.all()) {
-        if (transport == nullptr) continue;
-        const Sleep plan = transport->prepare_sleep();
+Timeout RankEndpoint::prepare_sleep(std::array<int, 4>& fds) {
+    Timeout at_most = kForever;
+    const auto transports = transports_.all();
+    for (size_t kind = 0; kind < transports.size(); ++kind) {
+        const Sleep plan = transports[kind] != nullptr ? transports[kind]->prepare_sleep() : Sleep{};
         at_most = std::min(at_most, plan.at_most);
-        fds[count++] = {plan.fd, POLLIN, 0};
+        fds[kind] = plan.fd;
     }
+    // Preparing may have finished one of its messages.
+    return one_sided_.has_finished() || !reported_.empty() ? 0us : at_most;
+}
+
+void RankEndpoint::sleep(int fd, Timeout at_most) {
+    if (descriptor_.disarm() && shm() != nullptr) shm()->finish_sleep();
+    const bool networked = psm2_ != nullptr || verbs_ != nullptr || tcp_ != nullptr;
+    if (shm() != nullptr && !networked && fd < 0 && (!is_alone() || at_most <= kLongestDeafSleep))
+        return shm()->sleep(at_most);
+    std::array<int, 4> own{};
+    const MessageRequest* finished = next_finished();
+    at_most = std::min(at_most, prepare_sleep(own));
+    if (next_finished() != finished) at_most = 0us;
+    std::array<pollfd, 5> fds{{{fd, POLLIN, 0}}};
+    for (size_t kind = 0; kind < own.size(); ++kind) fds[kind + 1] = {own[kind], POLLIN, 0};
     if (at_most > 0us) {
         const timespec span{at_most.count() / std::micro::den,
                             at_most.count() % std::micro::den * 1000};
-        ::ppoll(fds.data(), count, &span, nullptr);
+        ::ppoll(fds.data(), fds.size(), &span, nullptr);
     }
     if (shm() != nullptr) shm()->finish_sleep();
+    if (is_alone()) next_glance_ = {};
 }
 
 }  // namespace berth::transport

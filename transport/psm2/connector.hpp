@@ -4,12 +4,17 @@
 // cannot be given a short timeout and repeated either: libpsm2 aborts on the second try. So it runs
 // here, while the owner keeps its deadlines and serves its other transports. It holds libpsm2's
 // lock and drives the endpoint meanwhile, so the owner must not call libpsm2 until finished().
+//
+// Nothing can safely end the call, and for a dead peer it never returns. So an owner that stops
+// waiting leaves the thread to run on, at the lowest priority, with all that it needs.
 #pragma once
 
 #include <pthread.h>
 #include <sys/eventfd.h>
 
 #include <atomic>
+#include <memory>
+#include <thread>
 #include <vector>
 
 #include "common/fd.hpp"
@@ -20,61 +25,62 @@ namespace berth::transport {
 
 class Psm2Connector {
   public:
-    std::vector<int> ranks;
-    std::vector<psm2_epid_t> ids;
-    // The results.
-    std::vector<psm2_error_t> errors;
-    std::vector<psm2_epaddr_t> addresses;
+    struct Call {
+        std::vector<int> ranks;
+        std::vector<psm2_epid_t> ids;
+        std::shared_ptr<Psm2Endpoint> endpoint;
+        std::shared_ptr<void> buffers;  // Berth's own, which libpsm2 may write to meanwhile.
+        // The results.
+        std::vector<psm2_error_t> errors;
+        std::vector<psm2_epaddr_t> addresses;
+        std::atomic<bool> finished = false;
+        Fd event{::eventfd(0, EFD_CLOEXEC)};  // Readable once it has finished.
+    };
 
-    explicit Psm2Connector(Psm2Endpoint& endpoint) : endpoint_(endpoint) {}
+    // Null if the process can have no more threads or descriptors.
+    static std::unique_ptr<Psm2Connector> start(std::unique_ptr<Call> call) {
+        if (!call->event) return nullptr;
+        call->errors.assign(call->ids.size(), PSM2_EPID_UNKNOWN);
+        call->addresses.assign(call->ids.size(), nullptr);
+        const SignalsHeld inherited;
+        try {
+            return std::unique_ptr<Psm2Connector>(new Psm2Connector(std::move(call)));
+        } catch (const std::system_error&) {
+            return nullptr;
+        }
+    }
+
     Psm2Connector(const Psm2Connector&) = delete;
     Psm2Connector& operator=(const Psm2Connector&) = delete;
 
-    // A call to a dead peer never returns, and goes on writing to posted buffers. Cancelling the
-    // thread is the only way to stop it, and leaves the endpoint locked for good.
+    // A call that is left behind keeps its endpoint open until the process ends.
     ~Psm2Connector() {
-        if (!started_) return;
-        if (!finished()) ::pthread_cancel(thread_);
-        ::pthread_join(thread_, nullptr);
-        if (!finished()) endpoint_.never_close();
+        if (call_->finished) {
+            thread_.join();
+            return;
+        }
+        const sched_param none{};
+        ::pthread_setschedparam(thread_.native_handle(), SCHED_IDLE, &none);
+        thread_.detach();
+        (void)call_.release();
     }
 
-    // False if the process can have no more threads or descriptors.
-    bool start() {
-        errors.assign(ids.size(), PSM2_EPID_UNKNOWN);
-        addresses.assign(ids.size(), nullptr);
-        const SignalsHeld inherited;
-        started_ = event_ && ::pthread_create(&thread_, nullptr, run, this) == 0;
-        return started_;
-    }
-
-    bool finished() const { return finished_; }
-    // Readable once it has.
-    int fd() const { return event_.get(); }
+    const Call& call() const { return *call_; }
 
   private:
-    static void* run(void* argument) {
-        Psm2Connector& self = *static_cast<Psm2Connector*>(argument);
-        const auto connect = self.endpoint_.calls().ep_connect;
-        psm2_ep_t endpoint = self.endpoint_.handle();
-        const auto count = static_cast<int>(self.ids.size());
-        const psm2_epid_t* wanted = self.ids.data();
-        psm2_error_t* outcomes = self.errors.data();
-        psm2_epaddr_t* found = self.addresses.data();
-        // libpsm2 spins with no cancellation point. No C++ call may run while this holds.
-        ::pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);
-        connect(endpoint, count, wanted, nullptr, outcomes, found, 0);
-        ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
-        self.finished_ = true;
-        ::eventfd_write(self.fd(), 1);
-        return nullptr;
+    explicit Psm2Connector(std::unique_ptr<Call> call)
+        : call_(std::move(call)), thread_(run, std::ref(*call_)) {}
+
+    static void run(Call& call) {
+        call.endpoint->calls().ep_connect(call.endpoint->handle(), static_cast<int>(call.ids.size()),
+                                          call.ids.data(), nullptr, call.errors.data(),
+                                          call.addresses.data(), 0);
+        call.finished = true;
+        ::eventfd_write(call.event.get(), 1);
     }
 
-    Psm2Endpoint& endpoint_;
-    Fd event_{::eventfd(0, EFD_CLOEXEC)};
-    pthread_t thread_{};
-    bool started_ = false;
-    std::atomic<bool> finished_ = false;
+    std::unique_ptr<Call> call_;
+    std::thread thread_;
 };
 
 }  // namespace berth::transport

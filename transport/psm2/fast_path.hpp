@@ -20,22 +20,22 @@ inline uint32_t psm2_room(size_t bytes) {
     constexpr size_t kImmediateBytes = 64;
     psm2_epaddr_t address = addresses_[static_cast<size_t>(peer)];
     if (address == nullptr || busy_ || bytes.size() > kImmediateBytes) return false;
+    // The word of a bare message is 0 from an endpoint that opened alone, and so is its rank.
     psm2_mq_tag_t whole = psm2_tag::make(tag, wiring_.rank);
     return calls_.mq_send2(queue_, address, 0, &whole, bytes.data(),
                            static_cast<uint32_t>(bytes.size())) == PSM2_OK;
 }
 
-[[gnu::always_inline]] inline void Psm2::start_receive(MessageRequest& receive, psm2_mq_tag_t tag,
+[[gnu::always_inline]] inline void Psm2::start_receive(MessageRequest& receive, psm2_epaddr_t source, psm2_mq_tag_t tag,
                                                        psm2_mq_tag_t mask,
                                                        std::span<std::byte> into) {
-    if (calls_.mq_irecv2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, 0, into.data(),
+    if (calls_.mq_irecv2(queue_, source, &tag, &mask, 0, into.data(),
                          psm2_room(into.size()), &receive, psm2_handle(receive)) != PSM2_OK) {
         fail(receive, Code::kSystem);
     }
 }
 
 [[gnu::always_inline]] inline bool Psm2::post(MessageRequest& receive) {
-    receive.scratch[kPsm2State] = kPsm2Posted;
     if (receive.peer == kAnySource || pulling_ || busy_ || inbox_.has_waiting()) [[unlikely]] {
         post_slowly(receive);
         return false;
@@ -45,8 +45,10 @@ inline uint32_t psm2_room(size_t bytes) {
 }
 
 [[gnu::always_inline]] inline void Psm2::post_to_libpsm2(MessageRequest& receive) {
-    start_receive(receive, psm2_tag::make(receive.tag, receive.peer),
-                  psm2_tag::make(receive.mask, 0, psm2_tag::kSource | psm2_tag::kHidden),
+    receive.scratch[kPsm2State] = kPsm2Posted;
+    receive.scratch[kPsm2Turn] = ++turn_;
+    start_receive(receive, PSM2_MQ_ANY_ADDR, psm2_tag::make(receive.tag, receive.peer),
+                  psm2_tag::make(receive.mask, 0, psm2_tag::kWord | psm2_tag::kHidden),
                   {receive.data, receive.size});
 }
 
@@ -59,7 +61,7 @@ inline uint32_t psm2_room(size_t bytes) {
         done.error_code == PSM2_OK && (done.tag.tag2 & psm2_tag::kStandIn) == 0) [[likely]] {
         request->tag = psm2_tag::own_bits(done.tag);
         request->length = done.send_msglen;
-        request->code = Code::kOk;
+        request->finish(Code::kOk);
     } else if (request != nullptr) {
         complete_slowly(*request, done);
     }

@@ -1,4 +1,4 @@
-// Messages above libpsm2's rendezvous threshold.
+// Messages above libpsm2's rendezvous threshold, and those whose extras its tag has no room for.
 //
 // libpsm2 counts lengths in 32 bits, and hangs if it must truncate a rendezvous that came before
 // its receive. So an empty stand-in is matched in the message's place. Behind it come a
@@ -18,22 +18,34 @@ size_t piece_at(size_t offset, size_t length) {
 
 }  // namespace
 
+int Psm2::word_for(int source, const Extras& extras) const {
+    if (alone()) return 0;
+    return source | ((extras.lane & lanes::kCompared) != 0 ? psm2_tag::kInLane : 0);
+}
+
+bool Psm2::send_descriptor(psm2_epaddr_t address, uint64_t tag, const Descriptor& descriptor) {
+    const int word = word_for(wiring_.rank, descriptor.extras);
+    psm2_mq_tag_t stand_in = psm2_tag::make(tag, word, psm2_tag::kStandIn);
+    psm2_mq_tag_t second = psm2_tag::make(tag, word, psm2_tag::kDescriptor);
+    const uint32_t size = descriptor.extras.bare() ? offsetof(Descriptor, extras) : sizeof descriptor;
+    return calls_.mq_send2(queue_, address, 0, &stand_in, nullptr, 0) == PSM2_OK &&
+           calls_.mq_send2(queue_, address, 0, &second, &descriptor, size) == PSM2_OK;
+}
+
 void Psm2::send_large(MessageRequest& request) {
-    Large& large = large_[&request] = {{request.size, ++large_serial_}};
-    psm2_epaddr_t address = addresses_[static_cast<size_t>(request.peer)];
-    psm2_mq_tag_t stand_in = psm2_tag::make(request.tag, wiring_.rank, psm2_tag::kStandIn);
-    psm2_mq_tag_t second = psm2_tag::make(request.tag, wiring_.rank, psm2_tag::kDescriptor);
-    if (calls_.mq_send2(queue_, address, 0, &stand_in, nullptr, 0) != PSM2_OK ||
-        calls_.mq_send2(queue_, address, 0, &second, &large.descriptor, sizeof large.descriptor) !=
-            PSM2_OK) {
+    Large& large = large_[&request] = {{request.size, ++large_serial_, request.extras}};
+    if (!send_descriptor(addresses_[static_cast<size_t>(request.peer)], request.tag,
+                         large.descriptor)) {
         return fail(request, Code::kSystem);
     }
     send_piece(request, large);
 }
 
+// Even an empty message has a piece. Only a matched receive asks for one.
 void Psm2::send_piece(MessageRequest& request, const Large& large) {
     start_send(request, psm2_tag::make(large.descriptor.id, wiring_.rank, psm2_tag::kPiece),
-               {request.data + large.moved, piece_at(large.moved, request.size)});
+               {request.data + large.moved, piece_at(large.moved, request.size)},
+               request.extras.synchronous() ? PSM2_MQ_FLAG_SENDSYNC : 0);
 }
 
 void Psm2::continue_send(MessageRequest& request) {
@@ -51,8 +63,9 @@ void Psm2::receive_hidden(MessageRequest& receive, uint64_t tag, uint32_t flag,
                           std::span<std::byte> into) {
     receive.scratch[kPsm2State] =
         flag == psm2_tag::kPiece ? kPsm2AwaitingPiece : kPsm2AwaitingDescriptor;
-    start_receive(receive, psm2_tag::make(tag, receive.peer, flag),
-                  psm2_tag::make(~uint64_t{0}, 0, ~0U), into);
+    const int word = word_for(receive.peer, flag == psm2_tag::kPiece ? Extras{} : receive.extras);
+    start_receive(receive, alone() ? sources_[static_cast<size_t>(receive.peer)] : PSM2_MQ_ANY_ADDR,
+                  psm2_tag::make(tag, word, flag), psm2_tag::make(~uint64_t{0}, 0, ~0U), into);
 }
 
 void Psm2::begin_large_receive(MessageRequest& receive) {
@@ -64,16 +77,17 @@ void Psm2::begin_large_receive(MessageRequest& receive) {
 void Psm2::continue_large_receive(MessageRequest& receive) {
     Large& large = large_.at(&receive);
     receive.length = large.descriptor.length;
+    receive.extras = large.descriptor.extras;
     if (receive.scratch[kPsm2State] == kPsm2AwaitingPiece) {
         if (large.overflow && large.moved < receive.size) {
             copy_bytes(receive.data + large.moved, large.overflow.get(),
                        receive.size - large.moved);
         }
         large.moved += piece_at(large.moved, receive.length);
-    }
-    if (large.moved == receive.length) {
-        large_.erase(&receive);
-        return receive.finish_receive();
+        if (large.moved == receive.length) {
+            large_.erase(&receive);
+            return receive.finish_receive();
+        }
     }
     const size_t piece = piece_at(large.moved, receive.length);
     if (large.moved + piece > receive.size && !large.overflow) {

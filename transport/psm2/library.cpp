@@ -162,7 +162,6 @@ FaultOr<std::unique_ptr<Psm2Endpoint>> Psm2Endpoint::open(const Psm2Options& opt
 }
 
 Psm2Endpoint::~Psm2Endpoint() {
-    if (locked_) return;
     const std::lock_guard lock(psm2_library().mutex);
     calls_.ep_close(handle_, close_mode_, kPsm2CloseNanoseconds);
     --psm2_library().open_endpoints;

@@ -21,7 +21,8 @@ namespace berth::transport {
     CALL(poll) CALL(mq_init) CALL(mq_getopt) \
     CALL(mq_finalize) CALL(mq_send2) CALL(mq_isend2) \
     CALL(mq_irecv2) CALL(mq_improbe2) CALL(mq_imrecv) \
-    CALL(mq_cancel) CALL(mq_ipeek_dequeue) CALL(mq_req_free)
+    CALL(mq_cancel) CALL(mq_ipeek_dequeue) CALL(mq_req_free) \
+    CALL(mq_iprobe2)
 // clang-format on
 
 struct Psm2Calls {
@@ -56,8 +57,6 @@ class Psm2Endpoint {
     psm2_epid_t id() const { return id_; }
     // Closing then waits for no peer.
     void close_by_force() { close_mode_ = PSM2_EP_CLOSE_FORCE; }
-    // For an endpoint that libpsm2 has left locked. Its context is freed when the process ends.
-    void never_close() { locked_ = true; }
 
   private:
     Psm2Endpoint(const Psm2Calls& calls, psm2_ep_t handle, psm2_epid_t id, Budget::Hold hold)
@@ -68,7 +67,6 @@ class Psm2Endpoint {
     psm2_epid_t id_;
     Budget::Hold hold_;
     int close_mode_ = PSM2_EP_CLOSE_GRACEFUL;
-    bool locked_ = false;
 };
 
 }  // namespace berth::transport

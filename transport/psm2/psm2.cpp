@@ -37,8 +37,9 @@ Psm2::Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq
       queue_(queue),
       wiring_(wiring),
       inbox_(wiring.inbox),
-      addresses_(static_cast<size_t>(wiring.size)),
+      addresses_(alone() ? 1 : static_cast<size_t>(wiring.size)),
       endpoint_(std::move(endpoint)) {
+    if (alone()) always_pull();
     uint32_t within_node = 0;
     calls_.mq_getopt(queue_, PSM2_MQ_RNDV_HFI_SZ, &eager_bytes_);
     calls_.mq_getopt(queue_, PSM2_MQ_RNDV_SHM_SZ, &within_node);
@@ -53,24 +54,53 @@ std::string Psm2::address() const {
     return encode(endpoint_->id());
 }
 
+std::optional<psm2_mq_tag_t> Psm2::whole_tag(uint64_t tag, const Extras& extras) const {
+    if (alone() ? !psm2_tag::fits_word(extras) : !extras.bare()) return std::nullopt;
+    return psm2_tag::make(tag, alone() ? psm2_tag::word_of(extras) : wiring_.rank);
+}
+
 void Psm2::send(MessageRequest& request) {
-    if (send_at_once(request.peer, request.tag, {request.data, request.size}))
+    const std::span<const std::byte> bytes(request.data, request.size);
+    if (request.extras.bare() && send_at_once(request.peer, request.tag, bytes))
         return request.finish_send();
-    request.scratch = {};
+    request.scratch[kPsm2State] = kPsm2Held;
     active_ = true;
     if (busy_ || addresses_[static_cast<size_t>(request.peer)] == nullptr) {
         held_sends_.push(request);
         if (!busy_) start_connecting();
         return;
     }
-    if (request.size > eager_bytes_) return send_large(request);
-    start_send(request, psm2_tag::make(request.tag, wiring_.rank), {request.data, request.size});
+    const auto tag = whole_tag(request.tag, request.extras);
+    if (!tag || request.size > eager_bytes_) return send_large(request);
+    start_send(request, *tag, bytes);
 }
 
-void Psm2::start_send(MessageRequest& request, psm2_mq_tag_t tag,
-                      std::span<const std::byte> bytes) {
+bool Psm2::try_send(int peer, uint64_t tag, const Extras& extras,
+                    std::span<const std::byte> bytes) {
+    if (busy_) return false;
+    psm2_epaddr_t address = addresses_[static_cast<size_t>(peer)];
+    if (address == nullptr) {
+        start_connecting(peer);
+        return false;
+    }
+    const auto send_now = [&](psm2_mq_tag_t as, std::span<const std::byte> body) {
+        return calls_.mq_send2(queue_, address, 0, &as, body.data(),
+                               static_cast<uint32_t>(body.size())) == PSM2_OK;
+    };
+    const auto whole = whole_tag(tag, extras);
+    const Descriptor descriptor{bytes.size(), whole ? 0 : ++large_serial_, extras};
+    const bool sent =
+        whole ? send_now(*whole, bytes)
+              : send_descriptor(address, tag, descriptor) &&
+                    send_now(psm2_tag::make(descriptor.id, wiring_.rank, psm2_tag::kPiece), bytes);
+    if (!sent) wiring_.peers.report_dead(peer, "PSM2 cannot send to it");
+    return sent;
+}
+
+void Psm2::start_send(MessageRequest& request, psm2_mq_tag_t tag, std::span<const std::byte> bytes,
+                      uint32_t flags) {
     request.scratch[kPsm2State] = kPsm2Sending;
-    if (calls_.mq_isend2(queue_, addresses_[static_cast<size_t>(request.peer)], 0, &tag,
+    if (calls_.mq_isend2(queue_, addresses_[static_cast<size_t>(request.peer)], flags, &tag,
                          bytes.data(), static_cast<uint32_t>(bytes.size()), &request,
                          psm2_handle(request)) != PSM2_OK) {
         fail(request, Code::kSystem);
@@ -83,6 +113,7 @@ void Psm2::fail(MessageRequest& request, Code why) {
 }
 
 void Psm2::post_slowly(MessageRequest& receive) {
+    receive.scratch[kPsm2State] = kPsm2Held;
     if (receive.peer == kAnySource || pulling_ || busy_) {
         pulling_ = true;
         inbox_.post(receive);
@@ -92,8 +123,13 @@ void Psm2::post_slowly(MessageRequest& receive) {
 }
 
 void Psm2::fetch(MessageRequest& receive, uint64_t cookie) {
-    receive.scratch = {cookie, kPsm2Matched};
+    receive.scratch = {cookie, kPsm2Held};
     if (busy_) return held_fetches_.push(receive);
+    if ((cookie & 1) != 0) {
+        large_[&receive] = {{receive.length, cookie >> 1, receive.extras}};
+        return continue_large_receive(receive);
+    }
+    receive.scratch[kPsm2State] = kPsm2Matched;
     if (calls_.mq_imrecv(queue_, 0, receive.data, psm2_room(receive.size), &receive,
                          psm2_handle(receive)) != PSM2_OK) {
         fail(receive, Code::kSystem);
@@ -105,10 +141,12 @@ void Psm2::complete_slowly(MessageRequest& request, const psm2_mq_req_user& done
     if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION)
         return fail(request, Code::kSystem);
     if (state == kPsm2Sending) return continue_send(request);
+    if (state == kPsm2AwaitingDescriptor && &request == &inspector_) return request.finish(Code::kOk);
     if (state == kPsm2AwaitingDescriptor || state == kPsm2AwaitingPiece)
         return continue_large_receive(request);
     request.tag = psm2_tag::own_bits(done.tag);
-    if ((done.tag.tag2 & psm2_tag::kStandIn) != 0) return begin_large_receive(request);
+    if ((done.tag.tag2 & psm2_tag::kStandIn) != 0 && request.peer != kAnySource)
+        return begin_large_receive(request);
     request.length = done.send_msglen;
     request.finish_receive();
 }
@@ -119,7 +157,7 @@ bool Psm2::progress() {
 
 bool Psm2::progress_slowly() {
     if (busy_) {
-        if (!connector_ || !connector_->finished()) return false;
+        if (!connector_ || !connector_->call().finished) return false;
         finish_connecting();
         return true;
     }
@@ -127,30 +165,8 @@ bool Psm2::progress_slowly() {
     return take_completion() || pulled;
 }
 
-bool Psm2::pull() {
-    if (!refused_) {
-        pulling_ = !inbox_.posted().empty();
-        if (!pulling_) return false;
-        psm2_mq_tag_t tag = psm2_tag::make(0, 0);
-        psm2_mq_tag_t mask = psm2_tag::make(0, 0, psm2_tag::kHidden);
-        psm2_mq_req_t handle = nullptr;
-        psm2_mq_status2_t status;
-        if (calls_.mq_improbe2(queue_, PSM2_MQ_ANY_ADDR, &tag, &mask, &handle, &status) != PSM2_OK)
-            return false;
-        const auto source = static_cast<int>(status.msg_tag.tag2 & psm2_tag::kSource);
-        refused_ = {{source, psm2_tag::own_bits(status.msg_tag), status.msg_length}, handle};
-    }
-    if (!inbox_.announce(refused_->envelope, *this, reinterpret_cast<uint64_t>(refused_->handle),
-                         Inbox::WhenFull::kKeep)) {
-        return false;
-    }
-    refused_.reset();
-    active_ = true;
-    return true;
-}
-
 Sleep Psm2::prepare_sleep() {
-    if (connector_) return {connector_->fd()};
+    if (connector_) return {connector_->call().event.get()};
     if (busy_) return {};
     // A large message moves for a long time without completing anything.
     if (calls_.poll(endpoint_->handle()) == PSM2_OK || std::exchange(active_, false)) {

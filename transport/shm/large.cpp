@@ -29,13 +29,12 @@ MessageRequest* take_by_id(Queue<MessageRequest>& queue, uint64_t id, int peer) 
 bool Shm::announce(size_t to, MessageRequest& request) {
     const Transfer transfer{id_of(request), 0, reinterpret_cast<uint64_t>(request.data), 0,
                             request.size};
-    if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer})) return false;
+    if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer, nullptr, request.extras})) return false;
     unfetched_.push(request);
     return true;
 }
 
-bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) {
-    const size_t from = cell.sender;
+bool Shm::handle_large(size_t from, const shm::Cell& cell, std::span<const std::byte> bytes) {
     const int peer = ranks()[from];
     if (cell.record == shm::Record::kPiece) {
         take_piece(peer, cell.word, bytes);
@@ -45,10 +44,10 @@ bool Shm::handle_large(const shm::Cell& cell, std::span<const std::byte> bytes) 
     std::memcpy(&transfer, bytes.data(), sizeof transfer);
     switch (cell.record) {
         case shm::Record::kAnnounce: {
-            if (segment_.slot(from).presence != shm::Presence::kHere) break;
+            if (slot(from).presence != shm::Presence::kHere) break;
             const uint64_t cookie = ++serial_;
             announced_.emplace(cookie, Announced{from, transfer});
-            if (wiring_.inbox.announce({peer, cell.word, transfer.length}, *this, cookie,
+            if (wiring_.inbox.announce({peer, cell.word, transfer.length, {cell.lane, cell.immediate}}, *this, cookie,
                                        Inbox::WhenFull::kKeep))
                 break;
             announced_.erase(cookie);
@@ -88,19 +87,20 @@ void Shm::fetch(MessageRequest& receive, uint64_t cookie) {
 }
 
 bool Shm::can_read(size_t sender) {
-    Neighbour* other = options_.single_copy ? neighbour(sender) : nullptr;
-    if (other == nullptr) return false;
-    if (!other->readable) {
+    const shm::Process* process = options_.single_copy ? process_of(sender) : nullptr;
+    if (process == nullptr) return false;
+    std::optional<bool>& readable = neighbours_[sender].readable;
+    if (!readable) {
         uint64_t id = 0;
-        other->readable = copy_remote(sender, false, reinterpret_cast<std::byte*>(&id),
-                                      other->address.id_address, sizeof id) &&
-                          id == other->address.id;
+        readable = copy_remote(sender, false, reinterpret_cast<std::byte*>(&id),
+                               process->id_address, sizeof id) &&
+                   id == process->id;
     }
-    return *other->readable;
+    return *readable;
 }
 
 bool Shm::copy_remote(size_t other, bool write, std::byte* here, uint64_t there, size_t length) {
-    const auto pid = static_cast<pid_t>(neighbour(other)->address.pid);
+    const auto pid = static_cast<pid_t>(process_of(other)->pid);
     // One call moves 2 GiB at most.
     for (size_t done = 0; done < length;) {
         const iovec mine{here + done, length - done};
@@ -120,13 +120,13 @@ void Shm::read_directly(MessageRequest& receive, const Announced& message) {
         return copy_remote(message.sender, false, receive.data + from,
                            message.transfer.address + from, to - from);
     };
-    const bool awake = (segment_.slot(sender).head & shm::Position::kAsleepBits) == 0;
+    const bool awake = (slot(sender).head & shm::Position::kAsleepBits) == 0;
     if (wanted < kSharedCopyBytes || !awake) {
         conclude(receive, sender, transfer.send, read(0, wanted));
         return;
     }
     const size_t half = wanted / 2 & ~size_t{4095};
-    std::atomic<uint64_t>& offer = segment_.slot(me_).offer;
+    std::atomic<uint64_t>& offer = slot(me_).offer;
     offer = ++serial_;
     // If the mailbox is full, the offer is simply not taken up.
     push_control(sender, {shm::Record::kHelp,
@@ -143,7 +143,7 @@ void Shm::read_directly(MessageRequest& receive, const Announced& message) {
 }
 
 void Shm::help(size_t receiver, uint64_t offer, const Transfer& transfer) {
-    if (!can_read(receiver) || !segment_.slot(receiver).offer.compare_exchange_strong(offer, 0))
+    if (!can_read(receiver) || !slot(receiver).offer.compare_exchange_strong(offer, 0))
         return;
     // The offer stood, so the receiver has not answered and the request is still in flight.
     const MessageRequest& send = *reinterpret_cast<const MessageRequest*>(transfer.send);
@@ -155,7 +155,7 @@ void Shm::help(size_t receiver, uint64_t offer, const Transfer& transfer) {
 // Finishes a receive whose bytes were copied, or else asks for them as a stream.
 void Shm::conclude(MessageRequest& receive, size_t sender, uint64_t send, bool copied) {
     // A sender that has gone may have reused the buffer while it was being read.
-    if (segment_.slot(sender).presence != shm::Presence::kHere) {
+    if (slot(sender).presence != shm::Presence::kHere) {
         receive.fail(Code::kPeerDead);
     } else if (copied) {
         // A rank with nothing left to wait for may not call again, so the answer leaves first.
@@ -174,7 +174,7 @@ bool Shm::stream(size_t to, Queue<MessageRequest>& sends) {
     uint64_t& streamed = send->scratch[kStreamed];
     const size_t length =
         std::min<size_t>(shm::kMaxRecordBytes, send->scratch[kStreamLength] - streamed);
-    if (!push_record(to, shm::Record::kPiece, send->scratch[kOtherRequest],
+    if (!push_record(to, shm::Record::kPiece, send->scratch[kOtherRequest], {},
                      {send->data + streamed, length})) {
         return false;
     }

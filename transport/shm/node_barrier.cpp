@@ -4,11 +4,11 @@
 namespace berth::transport {
 
 void Shm::enter_barrier(bool hold) {
-    segment_.slot(me_).barriers_entered.store(++barriers_, std::memory_order_relaxed);
+    slot(me_).barriers_entered.store(++barriers_, std::memory_order_relaxed);
     arrivals_needed_ += ranks().size();
     barrier_role_ =
         hold && me_ == 0 ? BarrierRole::kAwaitingArrivals : BarrierRole::kAwaitingRelease;
-    if (++segment_.header().arrivals != arrivals_needed_) return;
+    if (++header_->arrivals != arrivals_needed_) return;
     if (hold) {
         wake_if_asleep(0);
     } else {
@@ -17,11 +17,11 @@ void Shm::enter_barrier(bool hold) {
 }
 
 bool Shm::all_entered() const {
-    return segment_.header().arrivals >= arrivals_needed_;
+    return header_->arrivals >= arrivals_needed_;
 }
 
 void Shm::release_barrier() {
-    segment_.header().barriers_released = barriers_;
+    header_->barriers_released = barriers_;
     wake_barrier();
 }
 
@@ -29,7 +29,7 @@ std::vector<int> Shm::absent_from_barrier() const {
     std::vector<int> absent;
     for (size_t index = 0; index < ranks().size(); ++index) {
         const uint32_t entered =
-            segment_.slot(index).barriers_entered.load(std::memory_order_relaxed);
+            slot(index).barriers_entered.load(std::memory_order_relaxed);
         if (entered == barriers_ - 1) absent.push_back(ranks()[index]);
     }
     return absent;
@@ -37,11 +37,11 @@ std::vector<int> Shm::absent_from_barrier() const {
 
 void Shm::break_barriers(int dead_rank) {
     int32_t whole = 0;
-    if (segment_.header().broken_by.compare_exchange_strong(whole, dead_rank + 1)) wake_barrier();
+    if (header_->broken_by.compare_exchange_strong(whole, dead_rank + 1)) wake_barrier();
 }
 
 std::optional<int> Shm::barriers_broken_by() const {
-    const int32_t value = segment_.header().broken_by;
+    const int32_t value = header_->broken_by;
     return value == 0 ? std::nullopt : std::optional(value - 1);
 }
 

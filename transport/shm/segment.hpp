@@ -14,6 +14,7 @@
 #include <span>
 
 #include "transport/copy.hpp"
+#include "transport/request.hpp"
 
 namespace berth::transport::shm {
 
@@ -27,7 +28,7 @@ inline constexpr uint32_t kMaxRecordBytes = kPayloadBytes / 8;
 // A cell names its sender in 16 bits.
 inline constexpr size_t kMaxLocalRanks = 65535;
 
-enum class Record : uint16_t {
+enum class Record : uint8_t {
     kMessage,   // A whole message.
     kAnnounce,  // A large message is ready at the sender.
     kFetched,   // The receiver has all that it wants of it.
@@ -35,17 +36,21 @@ enum class Record : uint16_t {
     kHelped,    // It has tried to.
     kStream,    // The sender must pass it through the mailbox.
     kPiece,     // The next bytes of such a stream.
+    kGreeting,  // Who has taken the sender's seat.
 };
 
 struct alignas(64) Cell {
     std::atomic<uint32_t> stamp;  // The position after this cell. Written last.
-    uint16_t sender;
-    Record record;
-    uint32_t length;
+    uint16_t sender;              // Its seat.
+    uint16_t length;
     uint32_t payload_end;
+    uint16_t lane;
+    Record record;
     uint64_t word;  // A message's tag, or what a record refers to.
-    std::array<std::byte, 40> bytes;
+    uint64_t immediate;
+    std::array<std::byte, 32> bytes;
 };
+static_assert(sizeof(Cell) == 64 && kMaxRecordBytes <= UINT16_MAX);
 
 // How a mailbox's owner sleeps, and so how to wake it.
 enum class Asleep : uint32_t { kNo = 0, kOnMailbox = 1, kOnBarrier = 2, kOnSocket = 3 };
@@ -96,7 +101,7 @@ struct Slot {
     std::atomic<Presence> presence;
 
     // The owner, often. Others read them only when something is wrong.
-    alignas(kApart) std::atomic<uint64_t> writing;  // See Segment::claim_of().
+    alignas(kApart) std::atomic<uint64_t> writing;  // See Seat.
     std::atomic<uint32_t> barriers_entered;
 };
 
@@ -110,52 +115,45 @@ struct Header {
     std::atomic<uint32_t> departures;  // How many slots are no longer kHere.
 };
 
-// A view of the segment. Ranks are numbered within the node.
-class Segment {
-  public:
-    static size_t bytes_for(size_t ranks) {
-        return cells_offset(ranks) + ranks * (kCells * sizeof(Cell) + kPayloadBytes);
+// A sender's place at one mailbox.
+struct Seat {
+    // Where it notes a cell before it reserves it, so that the cell can be skipped if it dies.
+    std::atomic<uint64_t>* writing = nullptr;
+    uint16_t mailbox = 0;  // Tells this mailbox from the others that `writing` serves.
+    uint16_t number = 0;   // What the owner knows the sender by.
+
+    static uint64_t claim_of(size_t mailbox, uint32_t position) {
+        return uint64_t{mailbox + 1} << 32 | position;
+    }
+};
+
+// A view of one rank's mailbox.
+struct Mailbox {
+    Slot* slot = nullptr;
+    Cell* cells = nullptr;
+    std::byte* payloads = nullptr;
+
+    Cell& cell(uint32_t position) const { return cells[position / Position::kStep % kCells]; }
+    std::byte* payload(uint32_t end, uint32_t length) const {
+        return payloads + (end - Position::padded(length)) % kPayloadBytes;
     }
 
-    Segment() = default;
-    Segment(std::byte* base, size_t ranks)
-        : header_(reinterpret_cast<Header*>(base)),
-          slots_(reinterpret_cast<Slot*>(header_ + 1)),
-          cells_(reinterpret_cast<Cell*>(base + cells_offset(ranks))),
-          payloads_(reinterpret_cast<std::byte*>(cells_ + ranks * kCells)) {}
-
-    Header& header() const { return *header_; }
-    Slot& slot(size_t rank) const { return slots_[rank]; }
-    Cell& cell(size_t rank, uint32_t position) const {
-        return cells_[rank * kCells + position / Position::kStep % kCells];
-    }
-    std::byte* payload(size_t rank, uint32_t end, uint32_t length) const {
-        return payloads_ + rank * kPayloadBytes + (end - Position::padded(length)) % kPayloadBytes;
+    std::span<const std::byte> body(const Cell& of) const {
+        const bool apart = of.length > sizeof of.bytes;
+        return {apart ? payload(of.payload_end, of.length) : of.bytes.data(), of.length};
     }
 
-    std::span<const std::byte> body(size_t rank, const Cell& cell) const {
-        const bool apart = cell.length > sizeof cell.bytes;
-        return {apart ? payload(rank, cell.payload_end, cell.length) : cell.bytes.data(),
-                cell.length};
+    bool has_room(uint32_t length) const {
+        return Position::of(slot->head).after(length).within_a_lap_of(Position::of(slot->tail));
     }
 
-    // What a sender notes before it reserves a cell, so that the cell can be skipped if it dies.
-    static uint64_t claim_of(size_t to, uint32_t position) {
-        return uint64_t{to + 1} << 32 | position;
-    }
-
-    bool has_room(size_t to, uint32_t length) const {
-        return Position::of(slot(to).head)
-            .after(length)
-            .within_a_lap_of(Position::of(slot(to).tail));
-    }
-
-    // Adds a record to a mailbox, or returns false if it is full. `asleep` says how the caller
-    // must then wake the owner.
-    [[gnu::always_inline]] bool push(size_t from, size_t to, Record record, uint64_t word,
-                                     std::span<const std::byte> bytes, Asleep& asleep) const {
+    // Adds a record, or returns false if the mailbox is full. `asleep` says how the caller must
+    // then wake the owner.
+    [[gnu::always_inline]] bool push(const Seat& from, Record record, uint64_t word,
+                                     const Extras& extras, std::span<const std::byte> bytes,
+                                     Asleep& asleep) const {
         const auto length = static_cast<uint32_t>(bytes.size());
-        Slot& target = slot(to);
+        Slot& target = *slot;
         uint64_t head = target.head.load(std::memory_order_relaxed);
         Position end;
         do {
@@ -164,29 +162,53 @@ class Segment {
                     Position::of(target.known_tail.load(std::memory_order_acquire)))) {
                 const uint64_t tail = target.tail.load(std::memory_order_acquire);
                 if (!end.within_a_lap_of(Position::of(tail))) {
-                    slot(from).writing.store(0, std::memory_order_release);
+                    from.writing->store(0, std::memory_order_release);
                     return false;
                 }
                 target.known_tail.store(tail, std::memory_order_release);
             }
-            slot(from).writing.store(claim_of(to, Position::of(head).cell),
-                                     std::memory_order_release);
+            from.writing->store(Seat::claim_of(from.mailbox, Position::of(head).cell),
+                                std::memory_order_release);
         } while (!target.head.compare_exchange_weak(head, end.word()));
 
-        Cell& mine = cell(to, Position::of(head).cell);
+        Cell& mine = cell(Position::of(head).cell);
         if (length > sizeof(Cell::bytes)) {
-            std::memcpy(payload(to, end.payload, length), bytes.data(), length);
+            std::memcpy(payload(end.payload, length), bytes.data(), length);
         } else {
             copy_bytes(mine.bytes.data(), bytes.data(), length);
         }
-        mine.sender = static_cast<uint16_t>(from);
-        mine.record = record;
-        mine.length = length;
+        mine.sender = from.number;
+        mine.length = static_cast<uint16_t>(length);
         mine.payload_end = end.payload;
+        mine.lane = static_cast<uint16_t>(extras.lane);
+        mine.record = record;
         mine.word = word;
+        mine.immediate = extras.immediate;
         mine.stamp.store(end.cell, std::memory_order_release);
         asleep = static_cast<Asleep>(head & Position::kAsleepBits);
         return true;
+    }
+};
+
+// A view of the segment. Ranks are numbered within the node, and that number is their seat.
+class Segment {
+  public:
+    static size_t bytes_for(size_t ranks) {
+        return cells_offset(ranks) + ranks * (kCells * sizeof(Cell) + kPayloadBytes);
+    }
+
+    Segment(std::byte* base, size_t ranks)
+        : header_(reinterpret_cast<Header*>(base)),
+          slots_(reinterpret_cast<Slot*>(header_ + 1)),
+          cells_(reinterpret_cast<Cell*>(base + cells_offset(ranks))),
+          payloads_(reinterpret_cast<std::byte*>(cells_ + ranks * kCells)) {}
+
+    Header& header() const { return *header_; }
+    Mailbox mailbox(size_t rank) const {
+        return {slots_ + rank, cells_ + rank * kCells, payloads_ + rank * kPayloadBytes};
+    }
+    Seat seat(size_t from, size_t to) const {
+        return {&slots_[from].writing, static_cast<uint16_t>(to), static_cast<uint16_t>(from)};
     }
 
   private:
@@ -196,10 +218,10 @@ class Segment {
                kLargestPage;
     }
 
-    Header* header_ = nullptr;
-    Slot* slots_ = nullptr;
-    Cell* cells_ = nullptr;
-    std::byte* payloads_ = nullptr;
+    Header* header_;
+    Slot* slots_;
+    Cell* cells_;
+    std::byte* payloads_;
 };
 
 }  // namespace berth::transport::shm

@@ -37,20 +37,35 @@ FaultOr<> Shm::attach(int fd) {
         map_shared(fd, 0, shm::Segment::bytes_for(ranks().size()), PROT_READ | PROT_WRITE);
     if (!mapping) return pass_on(mapping);
     mapping_ = std::move(*mapping);
-    segment_ = shm::Segment(mapping_.get(), ranks().size());
-    next_ = &segment_.cell(me_, 0);
-    wiring_.inbox.show_fullness_in(&segment_.slot(me_).inbox_full);
+    const shm::Segment segment(mapping_.get(), ranks().size());
+    header_ = &segment.header();
+    neighbours_.reserve(ranks().size());
+    for (size_t index = 0; index < ranks().size(); ++index) {
+        neighbours_.push_back({segment.mailbox(index), segment.seat(me_, index), true});
+        senders_.push_back(static_cast<uint32_t>(index));
+    }
+    start_reading();
     return {};
 }
 
+void Shm::start_reading() {
+    mailbox_ = neighbours_[me_].mailbox;
+    next_ = &mailbox_.cell(0);
+    wiring_.inbox.show_fullness_in(&mailbox_.slot->inbox_full);
+}
+
 Shm::~Shm() {
-    if (!mapping_) return;
+    if (next_ == nullptr) return;
     wiring_.inbox.show_fullness_in(nullptr);
     leave(shm::Presence::kClosed);
 }
 
+shm::Process Shm::process() const {
+    return {id_, reinterpret_cast<uint64_t>(&id_), ::getpid()};
+}
+
 std::string Shm::address() const {
-    return encode(Address{id_, reinterpret_cast<uint64_t>(&id_), ::getpid()});
+    return own_ != nullptr ? encode(name_) : encode(process());
 }
 
 size_t Shm::local(int rank) const {
@@ -61,46 +76,55 @@ size_t Shm::local(int rank) const {
                                ranks().begin());
 }
 
-Shm::Neighbour* Shm::neighbour(size_t index) {
-    const auto known = neighbours_.find(index);
-    if (known != neighbours_.end()) return &known->second;
-    const auto address =
-        decode<Address>(wiring_.peers.address_of(ranks()[index], Kind::kShm).value_or(""));
-    if (!address) return nullptr;
-    return &neighbours_.emplace(index, Neighbour{*address, std::nullopt}).first->second;
+const shm::Process* Shm::process_of(size_t index) {
+    std::optional<shm::Process>& known = neighbours_[index].process;
+    if (!known && own_ != nullptr) {
+        attach_neighbour(index);
+    } else if (!known) {
+        const auto address = wiring_.peers.address_of(ranks()[index], Kind::kShm);
+        if (const auto read = decode<shm::Process>(address.value_or(""))) known = *read;
+    }
+    return known ? &*known : nullptr;
 }
 
 [[gnu::always_inline]] inline bool Shm::push(size_t to, Record record, uint64_t word,
+                                             const Extras& extras,
                                              std::span<const std::byte> bytes) {
+    const Neighbour& other = neighbours_[to];
+    if (!other.greeted && !greet(to)) [[unlikely]] {
+        return false;
+    }
     shm::Asleep asleep = shm::Asleep::kNo;
-    if (!segment_.push(me_, to, record, word, bytes, asleep)) return false;
+    if (!other.mailbox.push(other.seat, record, word, extras, bytes, asleep)) return false;
     if (asleep != shm::Asleep::kNo) wake(to, asleep);
     return true;
 }
 
-[[gnu::always_inline]] inline bool Shm::try_send(size_t to, MessageRequest& request) {
-    if (!goes_whole(to, request.size)) return announce(to, request);
-    if (!push(to, Record::kMessage, request.tag, {request.data, request.size})) return false;
+[[gnu::always_inline]] inline bool Shm::start_send(size_t to, MessageRequest& request) {
+    if (!goes_whole(to, request.size) || request.extras.synchronous()) return announce(to, request);
+    if (!push(to, Record::kMessage, request.tag, request.extras, {request.data, request.size}))
+        return false;
     request.finish_send();
     return true;
 }
 
 void Shm::send(MessageRequest& request) {
     const size_t to = local(request.peer);
-    if ((backlogs_.empty() || !backlogs_.contains(to)) && try_send(to, request)) [[likely]] {
+    if (!has_backlog(to) && start_send(to, request)) [[likely]] {
         return;
     }
     backlogs_[to].sends.push(request);
 }
 
-bool Shm::send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes) {
+bool Shm::try_send(int peer, uint64_t tag, const Extras& extras, std::span<const std::byte> bytes) {
     const size_t to = local(peer);
-    return goes_whole(to, bytes.size()) && backlogs_.empty() &&
-           push(to, Record::kMessage, tag, bytes);
+    return goes_whole(to, bytes.size()) && !has_backlog(to) &&
+           push(to, Record::kMessage, tag, extras, bytes);
 }
 
-bool Shm::push_record(size_t to, Record record, uint64_t word, std::span<const std::byte> bytes) {
-    return push(to, record, word, bytes);
+bool Shm::push_record(size_t to, Record record, uint64_t word, const Extras& extras,
+                      std::span<const std::byte> bytes) {
+    return push(to, record, word, extras, bytes);
 }
 
 void Shm::send_control(size_t to, const Control& control) {
@@ -109,7 +133,7 @@ void Shm::send_control(size_t to, const Control& control) {
 
 bool Shm::push_control(size_t to, const Control& control) {
     const auto body = std::as_bytes(std::span(&control.transfer, 1));
-    if (!push_record(to, control.record, control.word, body)) return false;
+    if (!push_record(to, control.record, control.word, control.extras, body)) return false;
     if (control.concluded != nullptr) control.concluded->finish_receive();
     return true;
 }
@@ -120,9 +144,9 @@ bool Shm::flush(size_t to, Backlog& backlog) {
         backlog.controls.pop_front();
         moved = true;
     }
-    while (!backlog.sends.empty() && segment_.has_room(to, record_bytes(*backlog.sends.front()))) {
+    while (!backlog.sends.empty() && neighbours_[to].mailbox.has_room(record_bytes(*backlog.sends.front()))) {
         MessageRequest& request = *backlog.sends.pop();
-        if (!try_send(to, request)) {
+        if (!start_send(to, request)) {
             backlog.sends.push_front(request);
             break;
         }
@@ -142,25 +166,32 @@ bool Shm::flush_backlogs() {
 
 inline void Shm::advance(Position to) {
     tail_ = to;
-    next_ = &segment_.cell(me_, to.cell);
+    next_ = &mailbox_.cell(to.cell);
     if (to.cell - published_tail_.cell < shm::kCells * Position::kStep / 4 &&
         to.payload - published_tail_.payload < shm::kPayloadBytes / 8) {
         return;
     }
     published_tail_ = to;
-    segment_.slot(me_).tail = to.word();
-    if (segment_.slot(me_).crowded != 0) wake_senders();
+    slot(me_).tail = to.word();
+    if (slot(me_).crowded != 0) wake_senders();
 }
 
 bool Shm::drain() {
     // A lap at most, so that a flood cannot keep the caller from its deadline.
     for (uint32_t taken = 0; taken < shm::kCells; ++taken) {
         const shm::Cell& cell = *next_;
-        const auto bytes = segment_.body(me_, cell);
-        const bool accepted = cell.record == Record::kMessage
-                                  ? wiring_.inbox.deliver(ranks()[cell.sender], cell.word, bytes,
-                                                          Inbox::WhenFull::kKeep)
-                                  : handle_large(cell, bytes);
+        const auto bytes = mailbox_.body(cell);
+        const uint32_t from = cell.sender < senders_.size() ? senders_[cell.sender] : kNobody;
+        bool accepted = true;
+        if (cell.record == Record::kMessage && from != kNobody) [[likely]] {
+            accepted = wiring_.inbox.deliver(
+                {ranks()[from], cell.word, bytes.size(), {cell.lane, cell.immediate}}, bytes.data(),
+                Inbox::WhenFull::kKeep);
+        } else if (cell.record == Record::kGreeting) {
+            take_greeting(cell.sender, bytes);
+        } else if (from != kNobody) {
+            accepted = handle_large(from, cell, bytes);
+        }
         if (!accepted) return taken != 0;
         advance({tail_.cell + Position::kStep, cell.payload_end});
         // What no receive waits for is cheaper to leave here than to copy twice.
@@ -169,24 +200,29 @@ bool Shm::drain() {
     return true;
 }
 
-void Shm::skip_orphan() {
-    const uint64_t claim = shm::Segment::claim_of(me_, tail_.cell);
-    if (Position::of(segment_.slot(me_).head).cell == tail_.cell) return;
+// Whether a sender that is alive has reserved the next cell.
+bool Shm::is_being_written() {
+    const uint64_t claim = shm::Seat::claim_of(me_, tail_.cell);
+    if (own_ != nullptr) return guest_is_writing(claim);
     for (size_t rank = 0; rank < ranks().size(); ++rank) {
-        const shm::Slot& slot = segment_.slot(rank);
-        if (slot.writing != claim) continue;
+        if (slot(rank).writing != claim) continue;
         check_peer(ranks()[rank]);
-        if (slot.presence == shm::Presence::kHere) return;
+        if (slot(rank).presence == shm::Presence::kHere) return true;
     }
+    return false;
+}
+
+void Shm::skip_orphan() {
+    if (Position::of(slot(me_).head).cell == tail_.cell || is_being_written()) return;
     // A sender that finished this cell did so before it noted another claim.
     if (!has_mail()) advance({tail_.cell + Position::kStep, tail_.payload});
 }
 
 // Whether a cell is reserved and not yet written, so that those behind it cannot be read.
 bool Shm::has_gap() const {
-    const uint32_t head = Position::of(segment_.slot(me_).head).cell;
+    const uint32_t head = Position::of(slot(me_).head).cell;
     for (uint32_t at = tail_.cell; at != head; at += Position::kStep) {
-        if (segment_.cell(me_, at).stamp != at + Position::kStep) return true;
+        if (mailbox_.cell(at).stamp != at + Position::kStep) return true;
     }
     return false;
 }
@@ -195,7 +231,11 @@ void Shm::abandon(int rank) {
     const auto theirs = [rank](const MessageRequest& request) { return request.peer == rank; };
     const auto fail = [](MessageRequest& request) { request.fail(Code::kPeerDead); };
     const size_t index = local(rank);
-    depart(index, shm::Presence::kDead);
+    if (own_ != nullptr) {
+        let_go(index);
+    } else {
+        depart(index, shm::Presence::kDead);
+    }
     if (auto backlog = backlogs_.extract(index)) {
         for (const Control& control : backlog.mapped().controls) {
             if (control.concluded != nullptr) control.concluded->finish_receive();
@@ -214,7 +254,7 @@ bool Shm::settled() const {
 }
 
 void Shm::add_usage(Usage& usage) const {
-    usage.buffer_bytes += shm::Segment::bytes_for(ranks().size()) / ranks().size();
+    usage.buffer_bytes += own_ != nullptr ? sizeof *own_ : shm::Segment::bytes_for(ranks().size()) / ranks().size();
 }
 
 }  // namespace berth::transport

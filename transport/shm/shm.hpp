@@ -2,7 +2,8 @@
 // has no name, so nothing is left behind however the ranks end.
 //
 // shm.cpp moves small messages, large.cpp large ones, sleep.cpp sleeps, wakes and notices deaths,
-// and node_barrier.cpp is the node's part of a barrier.
+// node_barrier.cpp is the node's part of a barrier, and guests.cpp finds the mailboxes of endpoints
+// that opened alone.
 #pragma once
 
 #include <deque>
@@ -15,7 +16,7 @@
 #include "common/fd.hpp"
 #include "transport/inbox.hpp"
 #include "transport/mapping.hpp"
-#include "transport/shm/segment.hpp"
+#include "transport/shm/own_segment.hpp"
 #include "transport/transport.hpp"
 
 namespace berth::transport {
@@ -34,12 +35,16 @@ class Shm final : public Transport {
     // Comes before any other call but address(). `fd` is one file for the whole node, which
     // starts with Segment::bytes_for() zeros.
     FaultOr<> attach(int fd);
+    // In its place, for an endpoint that opened alone. Its address() is then a SegmentName.
+    FaultOr<> make_own_mailbox(uint64_t mark);
     ~Shm() override;
 
     std::string address() const override;
     void send(MessageRequest& request) override;
     // False if the message is large or must wait its turn.
-    bool send_at_once(int peer, uint64_t tag, std::span<const std::byte> bytes);
+    bool try_send(int peer, uint64_t tag, const Extras& extras,
+                  std::span<const std::byte> bytes) override;
+    void add_peer(int rank) override;
     void fetch(MessageRequest& receive, uint64_t cookie) override;
     bool progress() override {
         const bool received = has_mail() && drain();
@@ -50,6 +55,7 @@ class Shm final : public Transport {
     void check_peer(int rank) override;
     void abandon(int rank) override;
     bool settled() const override;
+    void say_goodbye() override { leave(shm::Presence::kClosed); }
     void add_usage(Usage& usage) const override;
 
     // Tells the node that this rank takes no more messages. The first call counts.
@@ -68,7 +74,7 @@ class Shm final : public Transport {
     bool all_entered() const;
     void release_barrier();
     bool barrier_released() const {
-        return segment_.header().barriers_released.load(std::memory_order_acquire) == barriers_;
+        return header_->barriers_released.load(std::memory_order_acquire) == barriers_;
     }
     void leave_barrier() { barrier_role_ = BarrierRole::kOutside; }
     std::vector<int> absent_from_barrier() const;
@@ -77,15 +83,14 @@ class Shm final : public Transport {
     const std::vector<int>& ranks() const { return options_.ranks; }
 
   private:
-    struct Address {
-        uint64_t id;          // Random. It names the doorbell socket.
-        uint64_t id_address;  // Reading `id` there proves that `pid` means the same process here.
-        int64_t pid;
-        BERTH_FIELDS(id, id_address, pid)
-    };
     struct Neighbour {
-        Address address;
+        shm::Mailbox mailbox;
+        shm::Seat seat;        // This rank's, there.
+        bool greeted = false;  // The owner can tell whose seat that is.
         std::optional<bool> readable;
+        std::optional<shm::Process> process;
+        shm::Attachment attachment;
+        std::string loss;  // Why its mailbox could not be attached.
     };
     // The body of every record about a large message.
     struct Transfer {
@@ -100,6 +105,7 @@ class Shm final : public Transport {
         uint64_t word;
         Transfer transfer;
         MessageRequest* concluded = nullptr;  // A receive that finishes once this has left.
+        Extras extras;
     };
     // What waits for room in one mailbox.
     struct Backlog {
@@ -115,25 +121,32 @@ class Shm final : public Transport {
     };
     enum class BarrierRole { kOutside, kAwaitingRelease, kAwaitingArrivals };
 
+    static constexpr uint32_t kNobody = UINT32_MAX;
+
     Shm(const Wiring& wiring, ShmOptions options, Fd doorbell, uint64_t id);
 
     static uint32_t record_bytes(const MessageRequest& send) {
-        return static_cast<uint32_t>(send.size > kEagerBytes ? sizeof(Transfer) : send.size);
+        return static_cast<uint32_t>(send.is_eager(kEagerBytes) ? send.size : sizeof(Transfer));
     }
     bool goes_whole(size_t to, size_t bytes) const {
         return bytes <= kEagerBytes &&
-               !segment_.slot(to).inbox_full.load(std::memory_order_relaxed);
+               !slot(to).inbox_full.load(std::memory_order_relaxed);
     }
+    bool has_backlog(size_t to) const { return !backlogs_.empty() && backlogs_.contains(to); }
     bool has_mail() const {
         return next_->stamp.load(std::memory_order_acquire) == tail_.cell + shm::Position::kStep;
     }
+    shm::Slot& slot(size_t index) const { return *neighbours_[index].mailbox.slot; }
+    shm::Process process() const;
     size_t local(int rank) const;
-    Neighbour* neighbour(size_t index);
-    bool push(size_t to, shm::Record record, uint64_t word, std::span<const std::byte> bytes);
-    bool push_record(size_t to, shm::Record record, uint64_t word,
+    const shm::Process* process_of(size_t index);
+    void start_reading();
+    bool push(size_t to, shm::Record record, uint64_t word, const Extras& extras,
+              std::span<const std::byte> bytes);
+    bool push_record(size_t to, shm::Record record, uint64_t word, const Extras& extras,
                      std::span<const std::byte> bytes);
     bool push_control(size_t to, const Control& control);
-    bool try_send(size_t to, MessageRequest& request);
+    bool start_send(size_t to, MessageRequest& request);
     void send_control(size_t to, const Control& control);
     bool drain();
     void advance(shm::Position to);
@@ -141,7 +154,7 @@ class Shm final : public Transport {
     bool flush(size_t to, Backlog& backlog);
 
     bool announce(size_t to, MessageRequest& request);
-    bool handle_large(const shm::Cell& cell, std::span<const std::byte> bytes);
+    bool handle_large(size_t from, const shm::Cell& cell, std::span<const std::byte> bytes);
     bool can_read(size_t sender);
     bool copy_remote(size_t other, bool write, std::byte* here, uint64_t there, size_t length);
     void read_directly(MessageRequest& receive, const Announced& message);
@@ -157,10 +170,28 @@ class Shm final : public Transport {
     void wake_barrier();
     void depart(size_t rank, shm::Presence presence);
     void skip_orphan();
+    bool is_being_written();
     bool has_gap() const;
     bool can_go_on() const;
+    static bool is_closed(uint64_t doorbell);
 
-    shm::Segment segment_;
+    bool attach_neighbour(size_t index);
+    bool greet(size_t to);
+    void take_greeting(uint16_t seat, std::span<const std::byte> greeting);
+    bool guest_is_writing(uint64_t claim) const;
+    void look_at_neighbours();
+    void let_go(size_t index);
+
+    // For an endpoint that opened alone: the slots of neighbours whose own are not attached, and a
+    // header that it shares with nobody.
+    shm::Slot unattached_{};
+    shm::Slot gone_{};
+    shm::Header unshared_{};
+
+    shm::Mailbox mailbox_;
+    std::vector<Neighbour> neighbours_;  // In the order of ranks(), this rank among them.
+    std::vector<uint32_t> senders_;      // The neighbour in each seat.
+    shm::Header* header_ = &unshared_;
     shm::Cell* next_ = nullptr;
     shm::Position tail_;
     shm::Position published_tail_;
@@ -185,7 +216,9 @@ class Shm final : public Transport {
     Mapping mapping_;
     Fd doorbell_;
     uint64_t id_;
-    std::map<size_t, Neighbour> neighbours_;
+    shm::OwnSegment* own_ = nullptr;
+    shm::SegmentName name_{};
+    size_t doorbell_cursor_ = 0;
 };
 
 }  // namespace berth::transport

@@ -46,25 +46,29 @@ void futex_wake(void* word, uint32_t bits) {
 bool Shm::can_go_on() const {
     if (barrier_role_ == BarrierRole::kAwaitingArrivals && all_entered()) return true;
     if (barrier_role_ != BarrierRole::kOutside &&
-        (segment_.header().barriers_released == barriers_ || barriers_broken_by())) {
+        (header_->barriers_released == barriers_ || barriers_broken_by())) {
         return true;
     }
     for (const auto& [to, backlog] : backlogs_) {
-        segment_.slot(to).crowded = 1;
+        slot(to).crowded = 1;
         // Anything short of room for the largest record means that the owner has much to read.
-        if (segment_.has_room(to, shm::kMaxRecordBytes)) return true;
+        if (neighbours_[to].mailbox.has_room(shm::kMaxRecordBytes)) return true;
     }
     return false;
 }
 
 // Nothing if the rank may now sleep until it is woken; otherwise how long it may nap.
 std::optional<microseconds> Shm::fall_asleep(Asleep how) {
-    shm::Slot& mine = segment_.slot(me_);
+    shm::Slot& mine = slot(me_);
     uint64_t head = mine.head;
     if (shm::Position::of(head).cell != tail_.cell) {
         return has_mail() ? microseconds(0) : kBlockedNap;
     }
-    if (!backlogs_.empty()) mine.needs_room = 1;
+    for (const auto& [to, backlog] : backlogs_) {
+        // An owner does not wake a sender that it has yet to hear of.
+        if (!neighbours_[to].greeted) return kBlockedNap;
+        mine.needs_room = 1;
+    }
     if (!mine.head.compare_exchange_strong(head, head | static_cast<uint64_t>(how)) ||
         can_go_on()) {
         return microseconds(0);
@@ -73,7 +77,7 @@ std::optional<microseconds> Shm::fall_asleep(Asleep how) {
 }
 
 void Shm::sleep(microseconds at_most) {
-    shm::Header& header = segment_.header();
+    shm::Header& header = *header_;
     const bool in_barrier = barrier_role_ == BarrierRole::kAwaitingRelease;
     if (in_barrier) ++header.barrier_sleepers;
     const uint32_t bell = header.bell;
@@ -82,7 +86,7 @@ void Shm::sleep(microseconds at_most) {
     } else if (in_barrier) {
         futex_wait(&header.bell, bell, at_most, futex_bit(me_));
     } else {
-        futex_wait(&segment_.slot(me_).head, tail_.cell | static_cast<uint32_t>(Asleep::kOnMailbox),
+        futex_wait(&slot(me_).head, tail_.cell | static_cast<uint32_t>(Asleep::kOnMailbox),
                    at_most, FUTEX_BITSET_MATCH_ANY);
     }
     if (in_barrier) --header.barrier_sleepers;
@@ -91,28 +95,28 @@ void Shm::sleep(microseconds at_most) {
 
 Sleep Shm::prepare_sleep() {
     on_socket_ = true;
-    ++segment_.header().socket_sleepers;
+    ++header_->socket_sleepers;
     return {doorbell_.get(), fall_asleep(Asleep::kOnSocket).value_or(microseconds::max())};
 }
 
 void Shm::finish_sleep() {
-    shm::Slot& mine = segment_.slot(me_);
+    shm::Slot& mine = slot(me_);
     mine.head &= ~shm::Position::kAsleepBits;
     if (mine.needs_room != 0) mine.needs_room = 0;
     if (!std::exchange(on_socket_, false)) return;
-    --segment_.header().socket_sleepers;
+    --header_->socket_sleepers;
     // One ring a sleep is the rule. Any other just ends the next sleep early.
     ::recv(doorbell_.get(), nullptr, 0, 0);
 }
 
 void Shm::wake(size_t rank, Asleep how) {
     if (how == Asleep::kOnMailbox) {
-        futex_wake(&segment_.slot(rank).head, FUTEX_BITSET_MATCH_ANY);
+        futex_wake(&slot(rank).head, FUTEX_BITSET_MATCH_ANY);
     } else if (how == Asleep::kOnBarrier) {
-        ++segment_.header().bell;
-        futex_wake(&segment_.header().bell, futex_bit(rank));
-    } else if (const Neighbour* other = how == Asleep::kOnSocket ? neighbour(rank) : nullptr) {
-        const LocalName name(other->address.id);
+        ++header_->bell;
+        futex_wake(&header_->bell, futex_bit(rank));
+    } else if (const shm::Process* other = how == Asleep::kOnSocket ? process_of(rank) : nullptr) {
+        const LocalName name(other->id);
         if (::sendto(doorbell_.get(), nullptr, 0, 0, name.get(), name.size()) == 0 ||
             errno != EAGAIN)
             return;
@@ -123,67 +127,71 @@ void Shm::wake(size_t rank, Asleep how) {
 }
 
 void Shm::wake_if_asleep(size_t rank) {
-    std::atomic<uint64_t>& head = segment_.slot(rank).head;
+    std::atomic<uint64_t>& head = slot(rank).head;
     if ((head & shm::Position::kAsleepBits) == 0) return;
     wake(rank, static_cast<Asleep>(head.fetch_and(~shm::Position::kAsleepBits) &
                                    shm::Position::kAsleepBits));
 }
 
 void Shm::wake_senders() {
-    segment_.slot(me_).crowded = 0;
+    slot(me_).crowded = 0;
     for (size_t rank = 0; rank < ranks().size(); ++rank) {
-        if (segment_.slot(rank).needs_room != 0) wake_if_asleep(rank);
+        if (slot(rank).needs_room != 0) wake_if_asleep(rank);
     }
 }
 
 void Shm::wake_barrier() {
-    shm::Header& header = segment_.header();
+    shm::Header& header = *header_;
     if (header.barrier_sleepers != 0) {
         ++header.bell;
         futex_wake(&header.bell, FUTEX_BITSET_MATCH_ANY);
     }
     if (header.socket_sleepers == 0) return;
     for (size_t rank = 0; rank < ranks().size(); ++rank) {
-        const auto how = static_cast<Asleep>(segment_.slot(rank).head & shm::Position::kAsleepBits);
+        const auto how = static_cast<Asleep>(slot(rank).head & shm::Position::kAsleepBits);
         if (how == Asleep::kOnSocket) wake_if_asleep(rank);
     }
 }
 
 void Shm::depart(size_t rank, shm::Presence presence) {
     shm::Presence here = shm::Presence::kHere;
-    if (segment_.slot(rank).presence.compare_exchange_strong(here, presence)) {
-        ++segment_.header().departures;
+    if (slot(rank).presence.compare_exchange_strong(here, presence)) {
+        ++header_->departures;
     }
 }
 
 // The kernel closes a dead rank's doorbell. Unlike a process id, that holds across PID namespaces,
 // and for a process that nobody has reaped.
+bool Shm::is_closed(uint64_t doorbell) {
+    const Fd probe(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const LocalName name(doorbell);
+    return probe && ::connect(probe.get(), name.get(), name.size()) != 0 && errno == ECONNREFUSED;
+}
+
 void Shm::check_peer(int rank) {
     const size_t index = local(rank);
-    const Neighbour* other = neighbour(index);
-    const Fd probe(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (other == nullptr || !probe) return;
-    const LocalName name(other->address.id);
-    if (::connect(probe.get(), name.get(), name.size()) != 0 && errno == ECONNREFUSED) {
-        depart(index, shm::Presence::kDead);
-    }
+    const shm::Process* other = process_of(index);
+    if (other != nullptr && is_closed(other->id)) depart(index, shm::Presence::kDead);
 }
 
 void Shm::notice_departures() {
     if (!has_mail()) skip_orphan();
-    const uint32_t departures = segment_.header().departures;
+    if (own_ != nullptr) look_at_neighbours();
+    const uint32_t departures = header_->departures;
     if (departures == departures_seen_) return;
     std::vector<shm::Presence> presences(ranks().size());
     for (size_t index = 0; index < ranks().size(); ++index)
-        presences[index] = segment_.slot(index).presence;
+        presences[index] = slot(index).presence;
     // Their last messages must be delivered first.
     if (has_gap()) return;
     departures_seen_ = departures;
     for (size_t index = 0; index < ranks().size(); ++index) {
-        const shm::Presence presence = presences[index];
+        const shm::Presence presence = index == me_ ? shm::Presence::kHere : presences[index];
         if (presence == shm::Presence::kClosed) wiring_.peers.report_closed(ranks()[index]);
         if (presence == shm::Presence::kDead) {
-            wiring_.peers.report_dead(ranks()[index], "it has ended, or abandoned its endpoint");
+            const std::string& loss = neighbours_[index].loss;
+            wiring_.peers.report_dead(
+                ranks()[index], loss.empty() ? "it has ended, or abandoned its endpoint" : loss);
         }
     }
 }

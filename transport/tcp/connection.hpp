@@ -10,6 +10,7 @@
 #include <deque>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "common/fd.hpp"
 #include "transport/request.hpp"
@@ -25,6 +26,9 @@ enum class Type : uint64_t {
     kAnnounce,                     // The same, but the bytes wait at the sender under `id`.
     kFetch,                        // Asks for the first `length` bytes of `id`.
     kData,                         // They follow.
+    kGreeting,                     // In place of kHello. `length` bytes follow.
+    kMessageWith,                  // kMessage and kAnnounce, with Extras after the frame.
+    kAnnounceWith,
 };
 
 struct Frame {
@@ -32,6 +36,21 @@ struct Frame {
     uint64_t word;
     uint64_t length;
     uint64_t id;
+};
+
+// All that comes before a message's bytes.
+struct Head {
+    Frame frame;
+    Extras extras;
+
+    size_t size() const {
+        const bool with = frame.type == Type::kMessageWith || frame.type == Type::kAnnounceWith;
+        return with ? sizeof(Head) : sizeof(Frame);
+    }
+    bool has_body() const {
+        return frame.type == Type::kMessage || frame.type == Type::kMessageWith ||
+               frame.type == Type::kGreeting;
+    }
 };
 
 class Writer {
@@ -42,11 +61,21 @@ class Writer {
     bool idle() const { return queue_.empty(); }
 
     // `send`, if given, is finished when the kernel has all of `body`. Returns an errno, or 0.
-    int write(const Frame& frame, std::span<const std::byte> body, MessageRequest* send) {
-        Item item{frame, body, send};
+    // Without it, what is left of `body` is copied.
+    int write(const Head& head, std::span<const std::byte> body, MessageRequest* send) {
+        Item item{head, body, send};
         const int error = idle() ? write_some(item) : EAGAIN;
-        if (error != 0) queue_.push_back(item);
+        if (error != 0) keep(std::move(item));
         return error == EAGAIN ? 0 : error;
+    }
+
+    // The same, but nothing is kept, and EAGAIN returned, if the kernel takes none of it.
+    int write_at_once(const Head& head, std::span<const std::byte> body) {
+        Item item{head, body, nullptr};
+        const int error = idle() ? write_some(item) : EAGAIN;
+        if (error != EAGAIN || item.written == 0) return error;
+        keep(std::move(item));
+        return 0;
     }
 
     int flush() {
@@ -65,18 +94,28 @@ class Writer {
 
   private:
     struct Item {
-        Frame frame;
+        Head head;
         std::span<const std::byte> body;
         MessageRequest* send;
         size_t written = 0;
+        std::vector<std::byte> copy;
     };
 
+    void keep(Item item) {
+        if (item.send == nullptr) {
+            item.copy.assign(item.body.begin(), item.body.end());
+            item.body = item.copy;
+        }
+        queue_.push_back(std::move(item));
+    }
+
     int write_some(Item& item) const {
-        while (item.written < sizeof(Frame) + item.body.size()) {
-            const size_t of_frame = std::min(item.written, sizeof(Frame));
-            const auto body = item.body.subspan(item.written - of_frame);
+        const size_t head_size = item.head.size();
+        while (item.written < head_size + item.body.size()) {
+            const size_t of_head = std::min(item.written, head_size);
+            const auto body = item.body.subspan(item.written - of_head);
             std::array<iovec, 2> parts{
-                {{reinterpret_cast<char*>(&item.frame) + of_frame, sizeof(Frame) - of_frame},
+                {{reinterpret_cast<char*>(&item.head) + of_head, head_size - of_head},
                  {const_cast<std::byte*>(body.data()), body.size()}}};
             const msghdr message{nullptr, 0, parts.data(), parts.size()};
             const ssize_t count = ::sendmsg(fd(), &message, MSG_NOSIGNAL);
@@ -93,7 +132,7 @@ class Writer {
 
 class Reader {
   public:
-    static constexpr size_t kBufferBytes = sizeof(Frame) + kEagerBytes;
+    static constexpr size_t kBufferBytes = sizeof(Head) + kEagerBytes;
 
     explicit Reader(Fd socket) : socket_(std::move(socket)) {}
 

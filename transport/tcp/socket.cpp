@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 
-#include "common/tcp.hpp"
 #include "common/text.hpp"
 
 namespace berth::transport::tcp {
@@ -14,6 +13,8 @@ namespace {
 
 // The kernel answers these for a rank that is computing, so silence means that its node is gone.
 constexpr std::chrono::seconds kKeepAliveInterval{10};
+
+}  // namespace
 
 SocketAddress socket_address(const Place& place) {
     SocketAddress address{};
@@ -56,18 +57,18 @@ FaultOr<Place> find_place(const std::string& interface) {
                  printable(interface));
 }
 
-}  // namespace
-
-FaultOr<Listener> listen_on(const std::string& interface) {
-    auto place = find_place(interface);
-    if (!place) return pass_on(place);
+FaultOr<Listener> listen_at(Place place) {
     constexpr const char* kCannot = "cannot listen for TCP connections";
-    auto socket = tcp_listen(socket_address(*place));
+    auto socket = tcp_listen(socket_address(place));
     if (!socket) return system_fault(fail_because(socket.error(), kCannot).value());
     const auto bound = bound_address(socket->get());
     if (!bound) return fault_errno(kCannot);
-    place->port = place->family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port;
-    return Listener{std::move(*socket), *place};
+    place.port = place.family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port;
+    return Listener{std::move(*socket), place};
+}
+
+FaultOr<Listener> listen_on(const std::string& interface) {
+    return find_place(interface).and_then(listen_at);
 }
 
 FaultOr<Fd> connect_to(const Place& place) {

@@ -7,6 +7,7 @@
 
 #include "common/codec.hpp"
 #include "common/fd.hpp"
+#include "common/tcp.hpp"
 #include "transport/fault.hpp"
 
 namespace berth::transport::tcp {
@@ -23,7 +24,13 @@ struct Listener {
     Place place;
 };
 
-// Listens on one address of the interface: IPv4 if it has one.
+SocketAddress socket_address(const Place& place);
+
+// One address of the interface, IPv4 if it has one, with port 0. With no name, the interface is the
+// first that is running and is not the loopback.
+FaultOr<Place> find_place(const std::string& interface);
+
+FaultOr<Listener> listen_at(Place place);
 FaultOr<Listener> listen_on(const std::string& interface);
 
 // The connection is still being made. kPeerDead if it was refused at once.

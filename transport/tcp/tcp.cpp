@@ -15,15 +15,14 @@ namespace berth::transport {
 namespace tcp {
 namespace {
 
-struct Address {
-    std::array<uint64_t, 2> token;
-    Place place;
-    uint32_t unused = 0;  // Part of the released format.
-    BERTH_FIELDS(token, place, unused)
-};
-
 // Connections that have not shown the token, beyond one for each rank. The oldest makes way.
 constexpr size_t kSpareUnauthenticated = 64;
+
+Head head_of(bool whole, uint64_t tag, const Extras& extras, size_t length, uint64_t id) {
+    const Type bare = whole ? Type::kMessage : Type::kAnnounce;
+    const Type with = whole ? Type::kMessageWith : Type::kAnnounceWith;
+    return {{extras.bare() ? bare : with, tag, length, id}, extras};
+}
 
 // An epoll key is a writer's rank, a reader's serial number with this bit, or the listener's key.
 constexpr uint64_t kReaderBit = uint64_t{1} << 62;
@@ -39,17 +38,31 @@ class Tcp final : public Transport {
     std::string address() const override { return encode(address_); }
 
     void send(MessageRequest& request) override {
-        if (request.size <= kEagerBytes) {
-            const Code code =
-                write(request.peer, {Type::kMessage, request.tag, request.size, 0}, &request);
-            if (code != Code::kOk) request.fail(code);
-            return;
+        const bool whole = request.is_eager(kEagerBytes);
+        const Head head =
+            head_of(whole, request.tag, request.extras, request.size, whole ? 0 : ++serial_);
+        if (!whole) return await(request, head, unfetched_);
+        if (const Code code = write(request.peer, head, &request); code != Code::kOk)
+            request.fail(code);
+    }
+
+    bool try_send(int peer, uint64_t tag, const Extras& extras,
+                  std::span<const std::byte> bytes) override {
+        const auto writer = writer_for(peer);
+        if (!writer) {
+            // With no request to fail, the caller would try for ever.
+            if (writer.error() != Code::kPeerDead)
+                wiring_.peers.report_dead(peer, "this process has no socket left to reach it with");
+            return false;
         }
-        await(request, {Type::kAnnounce, request.tag, request.size, ++serial_}, unfetched_);
+        const int error =
+            (*writer)->write_at_once(head_of(true, tag, extras, bytes.size(), 0), bytes);
+        if (error != 0 && error != EAGAIN) report_unwritable(peer, error);
+        return error == 0;
     }
 
     void fetch(MessageRequest& receive, uint64_t cookie) override {
-        await(receive, {Type::kFetch, 0, receive.wanted(), cookie}, fetching_);
+        await(receive, {{Type::kFetch, 0, receive.wanted(), cookie}}, fetching_);
     }
 
     bool progress() override {
@@ -121,6 +134,26 @@ class Tcp final : public Transport {
                                                          std::generic_category().message(error));
     }
 
+    // A peer whose kernel has hung up may have messages on their way, and the end of its own
+    // connection will tell.
+    void report_unwritable(int rank, int error) {
+        const bool hung_up =
+            error == 0 || error == EPIPE || error == ECONNRESET || error == ECONNREFUSED;
+        const auto is_theirs = [&](const auto& entry) { return entry.second.rank == rank; };
+        if (!hung_up || std::ranges::none_of(readers_, is_theirs)) report_broken(rank, error);
+    }
+
+    int say_hello(Writer& writer, int rank, const Address& address) const {
+        if (wiring_.introductions == nullptr) {
+            const auto own = static_cast<uint64_t>(wiring_.rank);
+            return writer.write({{Type::kHello, own, address.token[0], address.token[1]}}, {},
+                                nullptr);
+        }
+        const std::string greeting = wiring_.introductions->greeting_for(rank);
+        return writer.write({{Type::kGreeting, 0, greeting.size(), 0}},
+                            std::as_bytes(std::span(greeting)), nullptr);
+    }
+
     tl::expected<Writer*, Code> writer_for(int rank) {
         const auto known = writers_.find(rank);
         if (known != writers_.end()) return &known->second;
@@ -137,27 +170,25 @@ class Tcp final : public Transport {
             return tl::unexpected(Code::kExhausted);
         }
         Writer& writer = writers_.emplace(rank, std::move(*socket)).first->second;
-        const Frame hello{Type::kHello, static_cast<uint64_t>(wiring_.rank), address->token[0],
-                          address->token[1]};
-        if (const int error = writer.write(hello, {}, nullptr)) report_broken(rank, error);
+        if (const int error = say_hello(writer, rank, *address)) report_unwritable(rank, error);
         return &writer;
     }
 
     // With `send`, the frame's `length` bytes of it follow.
-    Code write(int rank, const Frame& frame, MessageRequest* send) {
+    Code write(int rank, const Head& head, MessageRequest* send) {
         const auto writer = writer_for(rank);
         if (!writer) return writer.error();
         const auto body =
-            send == nullptr ? std::span<std::byte>() : std::span(send->data, frame.length);
-        if (const int error = (*writer)->write(frame, body, send)) report_broken(rank, error);
+            send == nullptr ? std::span<std::byte>() : std::span(send->data, head.frame.length);
+        if (const int error = (*writer)->write(head, body, send)) report_unwritable(rank, error);
         return Code::kOk;
     }
 
     // Sends a frame, and keeps the request until the answer comes.
-    void await(MessageRequest& request, const Frame& frame, Transfers& transfers) {
-        const Code code = write(request.peer, frame, nullptr);
+    void await(MessageRequest& request, const Head& head, Transfers& transfers) {
+        const Code code = write(request.peer, head, nullptr);
         if (code != Code::kOk) return request.fail(code);
-        transfers[{request.peer, frame.id}] = &request;
+        transfers[{request.peer, head.frame.id}] = &request;
     }
 
     void on_writable(int rank, uint32_t events) {
@@ -167,7 +198,7 @@ class Tcp final : public Transport {
         if (error == 0 && (events & (EPOLLERR | EPOLLHUP | EPOLLRDHUP)) == 0) return;
         socklen_t size = sizeof error;
         if (error == 0) ::getsockopt(writer->second.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
-        report_broken(rank, error);
+        report_unwritable(rank, error);
     }
 
     bool accept() {
@@ -231,14 +262,26 @@ class Tcp final : public Transport {
             return Parsed::kTaken;
         }
         if (bytes.size() < sizeof(Frame)) return Parsed::kNeedsMore;
-        Frame frame{};
-        std::memcpy(&frame, bytes.data(), sizeof frame);
-        const Parsed parsed = reader.rank < 0 ? authenticate(reader, frame)
-                                              : handle(reader, frame, bytes.subspan(sizeof frame));
-        if (parsed == Parsed::kTaken) {
-            reader.consume(sizeof frame + (frame.type == Type::kMessage ? frame.length : 0));
-        }
+        Head head{};
+        std::memcpy(&head.frame, bytes.data(), sizeof head.frame);
+        if (bytes.size() < head.size()) return Parsed::kNeedsMore;
+        std::memcpy(static_cast<void*>(&head), bytes.data(), head.size());
+        const auto body = bytes.subspan(head.size());
+        const Parsed parsed = reader.rank >= 0                    ? handle(reader, head, body)
+                              : wiring_.introductions != nullptr ? admit(reader, head.frame, body)
+                                                                 : authenticate(reader, head.frame);
+        if (parsed == Parsed::kTaken)
+            reader.consume(head.size() + (head.has_body() ? head.frame.length : 0));
         return parsed;
+    }
+
+    Parsed admit(Reader& reader, const Frame& frame, std::span<const std::byte> body) const {
+        if (frame.type != Type::kGreeting || frame.length > Introductions::kMaxGreetingBytes)
+            return Parsed::kInvalid;
+        if (body.size() < frame.length) return Parsed::kNeedsMore;
+        reader.rank =
+            wiring_.introductions->admit(body.first(frame.length), Kind::kTcp).value_or(-1);
+        return reader.rank < 0 ? Parsed::kInvalid : Parsed::kTaken;
     }
 
     Parsed authenticate(Reader& reader, const Frame& frame) const {
@@ -252,26 +295,26 @@ class Tcp final : public Transport {
         return Parsed::kTaken;
     }
 
-    Parsed handle(Reader& reader, const Frame& frame, std::span<const std::byte> body) {
+    Parsed handle(Reader& reader, const Head& head, std::span<const std::byte> body) {
+        const Frame& frame = head.frame;
+        const Envelope envelope{reader.rank, frame.word, frame.length, head.extras};
         const auto offer = [](bool accepted) {
             return accepted ? Parsed::kTaken : Parsed::kRefused;
         };
         const std::pair key(reader.rank, frame.id);
         switch (frame.type) {
             case Type::kMessage:
+            case Type::kMessageWith:
                 if (frame.length > kEagerBytes) return Parsed::kInvalid;
                 if (body.size() < frame.length) return Parsed::kNeedsMore;
-                return offer(
-                    wiring_.inbox.deliver(reader.rank, frame.word, body.first(frame.length)));
+                return offer(wiring_.inbox.deliver(envelope, body.data()));
             case Type::kAnnounce:
-                return offer(wiring_.inbox.announce({reader.rank, frame.word, frame.length}, *this,
-                                                    frame.id));
+            case Type::kAnnounceWith:
+                return offer(wiring_.inbox.announce(envelope, *this, frame.id));
             case Type::kFetch:
                 if (!unfetched_.contains(key) || frame.length > unfetched_[key]->size)
                     return Parsed::kInvalid;
-                write(reader.rank, {Type::kData, 0, frame.length, frame.id},
-                      unfetched_.extract(key).mapped());
-                return Parsed::kTaken;
+                return send_data(*unfetched_.extract(key).mapped(), frame);
             case Type::kData:
                 if (!fetching_.contains(key) || frame.length != fetching_[key]->wanted())
                     return Parsed::kInvalid;
@@ -281,6 +324,12 @@ class Tcp final : public Transport {
             default:
                 return Parsed::kInvalid;
         }
+    }
+
+    Parsed send_data(MessageRequest& send, const Frame& fetch) {
+        const Code code = write(send.peer, {{Type::kData, 0, fetch.length, fetch.id}}, &send);
+        if (code != Code::kOk) send.fail(code);
+        return Parsed::kTaken;
     }
 
     Wiring wiring_;
@@ -300,12 +349,10 @@ class Tcp final : public Transport {
 }  // namespace
 }  // namespace tcp
 
-FaultOr<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, const TcpOptions& options) {
+FaultOr<std::unique_ptr<Transport>> open_tcp(const Wiring& wiring, tcp::Listener listener) {
     const auto token = random_value<std::array<uint64_t, 2>>();
     if (!token) return pass_on(token);
-    auto listener = tcp::listen_on(options.interface);
-    if (!listener) return pass_on(listener);
-    auto transport = std::make_unique<tcp::Tcp>(wiring, std::move(*listener), *token);
+    auto transport = std::make_unique<tcp::Tcp>(wiring, std::move(listener), *token);
     if (!transport->start()) return fault_errno("cannot wait for TCP connections");
     return transport;
 }

@@ -6,6 +6,10 @@ namespace {
 // Room for the header and the largest body.
 constexpr size_t kSmallestMtu = sizeof(Header) + sizeof(Pull);
 
+// In place of a packet's source. Only the program's own thread may look a new one up.
+constexpr int kStranger = -1;
+constexpr int kUndecided = -2;
+
 }  // namespace
 
 Engine::Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const Address& self,
@@ -14,7 +18,7 @@ Engine::Engine(const Wiring& wiring, const Tuning& tuning, Fabric& fabric, const
       tuning_(tuning),
       self_(self),
       fabric_(fabric),
-      outbox_(wiring.rank, static_cast<uint32_t>(wiring.job_id), tuning_, pool_, fabric),
+      outbox_(tuning_, pool_, fabric),
       connections_(most_connections, tuning_, fabric, outbox_),
       transfers_(tuning_, fabric, outbox_, connections_),
       messages_(tuning_, pool_, outbox_, connections_, transfers_, wiring.inbox, *this) {}
@@ -43,7 +47,40 @@ FaultOr<Peer*> Engine::meet(int rank) {
                      wiring_.rank, rank);
     }
     const size_t mtu = std::min(address->mtu, self_.mtu);
-    return &peers_.try_emplace(rank, rank, *address, mtu, tuning_).first->second;
+    Peer& peer = peers_.try_emplace(rank, rank, *address, mtu, tuning_).first->second;
+    if (wiring_.introductions == nullptr) {
+        peer.origin = uint64_t{static_cast<uint32_t>(wiring_.rank)} << 32 |
+                      static_cast<uint32_t>(wiring_.job_id);
+    } else {
+        peer.origin = wiring_.introductions->key_with(rank);
+        ranks_by_key_[peer.origin] = rank;
+    }
+    return &peer;
+}
+
+FaultOr<Peer*> Engine::contact(int rank) {
+    if (Peer* known = find(rank)) return known;
+    auto peer = meet(rank);
+    if (peer && wiring_.introductions != nullptr) {
+        const std::string greeting = wiring_.introductions->greeting_for(rank);
+        outbox_.queue(**peer, kMessages, Type::kGreeting, std::as_bytes(std::span(greeting)));
+    }
+    return peer;
+}
+
+int Engine::source_of(const Header& header, Bytes body) {
+    if (wiring_.introductions == nullptr) {
+        const bool ours = header.job == static_cast<uint32_t>(wiring_.job_id) &&
+                          header.source >= 0 && header.source < wiring_.size &&
+                          header.source != wiring_.rank;
+        return ours ? header.source : kStranger;
+    }
+    const uint64_t key = uint64_t{static_cast<uint32_t>(header.source)} << 32 | header.job;
+    if (const auto known = ranks_by_key_.find(key); known != ranks_by_key_.end())
+        return known->second;
+    if (in_retransmit_thread_) return kUndecided;
+    if (header.type == Type::kGreeting) wiring_.introductions->admit(body, Kind::kVerbs);
+    return wiring_.introductions->peer_with_key(key, Kind::kVerbs).value_or(kStranger);
 }
 
 void Engine::send(MessageRequest& request) {
@@ -51,12 +88,29 @@ void Engine::send(MessageRequest& request) {
         wiring_.peers.report_dead(request.peer, failure_);
         return request.fail(Code::kPeerDead);
     }
-    const auto peer = meet(request.peer);
+    const auto peer = contact(request.peer);
     if (!peer) return request.fail(peer.error().code);
     Messages::queue(**peer, request);
     in_progress_ = true;
     serve(**peer);
     in_progress_ = false;
+}
+
+bool Engine::try_send(int rank, uint64_t tag, const Extras& extras, Bytes bytes) {
+    const auto peer = contact(rank);
+    if (!failure_.empty() || !peer) {
+        wiring_.peers.report_dead(rank, peer ? failure_ : peer.error().message);
+        return false;
+    }
+    MessageRequest send{.tag = tag,
+                        .data = const_cast<std::byte*>(bytes.data()),
+                        .size = bytes.size(),
+                        .extras = extras};
+    const bool sent = messages_.send_at_once(**peer, send);
+    in_progress_ = true;
+    serve(**peer);
+    in_progress_ = false;
+    return sent;
 }
 
 void Engine::fetch(MessageRequest& receive, uint64_t cookie) {
@@ -87,17 +141,18 @@ bool Engine::progress() {
 
 void Engine::on_packet(Bytes packet) {
     Bytes body = packet;
-    const auto header = take<Header>(body);
-    if (!header || header->version != kWireVersion ||
-        header->job != static_cast<uint32_t>(wiring_.job_id) || header->source < 0 ||
-        header->source >= wiring_.size || header->source == wiring_.rank ||
-        header->channel >= kChannels.size() || packet.size() > self_.mtu) {
+    auto header = take<Header>(body);
+    if (!header || header->version != kWireVersion || header->channel >= kChannels.size() ||
+        packet.size() > self_.mtu) {
         return;
     }
+    header->source = source_of(*header, body);
+    if (header->source == kStranger) return;
     if (in_retransmit_thread_) return postpone(*header, packet);
     const auto met = meet(header->source);
     if (!met || (*met)->dead) return;
     Peer& peer = **met;
+    if (header->type == Type::kGoodbye) return wiring_.peers.report_closed(peer.rank);
     peer.suspect = false;
 
     const Channel channel = header->channel;
@@ -127,6 +182,8 @@ bool Engine::consume(Peer& peer, Bytes packet) {
         case Type::kMessage:
         case Type::kMore:
         case Type::kAnnounce:
+        case Type::kMessageWith:
+        case Type::kAnnounceWith:
             return messages_.take(peer, type, packet);
         case Type::kPull:
             transfers_.take_pull(peer, packet);
@@ -142,6 +199,8 @@ bool Engine::consume(Peer& peer, Bytes packet) {
                 connections_.take(peer, *message);
             break;
         case Type::kReport:
+        case Type::kGreeting:
+        case Type::kGoodbye:
             break;
     }
     return true;
@@ -247,6 +306,14 @@ void Engine::abandon(int rank) {
 bool Engine::settled() const {
     return std::ranges::all_of(timed_, &Peer::settled) &&
            std::ranges::all_of(ready_, &Peer::settled);
+}
+
+// A peer that has yet to acknowledge something is not told, or it might stop before it had that.
+void Engine::say_goodbye() {
+    flush_acks();
+    for (const auto& [rank, peer] : peers_) {
+        if (!peer.dead && peer.settled()) outbox_.say_goodbye(peer);
+    }
 }
 
 void Engine::add_usage(Usage& usage) const {

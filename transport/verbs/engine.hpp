@@ -17,11 +17,13 @@ class Engine : public Transport, private Fabric::Listener {
 
     std::string address() const override;
     void send(MessageRequest& request) override;
+    bool try_send(int rank, uint64_t tag, const Extras& extras, Bytes bytes) override;
     void fetch(MessageRequest& receive, uint64_t cookie) override;
     bool progress() override;
     void check_peer(int rank) override;
     void abandon(int rank) override;
     bool settled() const override;
+    void say_goodbye() override;
     void add_usage(Usage& usage) const override;
 
     // Whether tick() has anything to do.
@@ -47,6 +49,8 @@ class Engine : public Transport, private Fabric::Listener {
     void postpone(const Header& header, Bytes packet);
     Peer* find(int rank);
     FaultOr<Peer*> meet(int rank);
+    FaultOr<Peer*> contact(int rank);
+    int source_of(const Header& header, Bytes body);
     bool consume(Peer& peer, Bytes packet);
     bool drain(Peer& peer, Channel channel);
     void wake(Peer& peer);
@@ -67,6 +71,7 @@ class Engine : public Transport, private Fabric::Listener {
     Messages messages_;
 
     std::unordered_map<int, Peer> peers_;
+    std::unordered_map<uint64_t, int> ranks_by_key_;
     Peer* latest_ = nullptr;
     std::vector<Peer*> ready_;
     std::vector<Peer*> serving_;

@@ -26,6 +26,9 @@ class Messages {
     // not depend on the caller's coming back.
     void pump(Peer& peer);
 
+    // Copies a short message into the channel, unless it would have to wait. It keeps no request.
+    bool send_at_once(Peer& peer, MessageRequest& send);
+
     // The channel's next packet. False if the inbox is full, and it must be offered again.
     bool take(Peer& peer, Type type, Bytes body);
 
@@ -33,7 +36,7 @@ class Messages {
 
   private:
     void pack(Peer& peer, MessageRequest& send);
-    bool take_opening(Peer& peer, Bytes body);
+    bool take_opening(Peer& peer, const Extras& extras, Bytes body);
     bool take_more(Peer& peer, Bytes body);
 
     const Tuning& tuning_;

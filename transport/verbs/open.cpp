@@ -40,6 +40,17 @@ class VerbsTransport final : public Engine {
         retransmit_thread_.watch();
     }
 
+    bool try_send(int rank, uint64_t tag, const Extras& extras, Bytes bytes) override {
+        const std::lock_guard call(retransmit_thread_);
+        retransmit_thread_.watch();
+        return Engine::try_send(rank, tag, extras, bytes);
+    }
+
+    void say_goodbye() override {
+        const std::lock_guard call(retransmit_thread_);
+        Engine::say_goodbye();
+    }
+
     void fetch(MessageRequest& receive, uint64_t cookie) override {
         const std::lock_guard call(retransmit_thread_);
         Engine::fetch(receive, cookie);

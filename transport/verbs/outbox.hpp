@@ -8,8 +8,8 @@ namespace berth::transport::verbs {
 
 class Outbox {
   public:
-    Outbox(int rank, uint32_t job, const Tuning& tuning, Pool& pool, Fabric& fabric)
-        : rank_(rank), job_(job), tuning_(tuning), pool_(pool), fabric_(fabric) {}
+    Outbox(const Tuning& tuning, Pool& pool, Fabric& fabric)
+        : tuning_(tuning), pool_(pool), fabric_(fabric) {}
 
     // Whether a packet of a user's bytes may be queued now. Those of the protocol itself are few,
     // and always may.
@@ -17,9 +17,12 @@ class Outbox {
         return peer.out[channel].has_room() && (!short_of_memory() || peer.out[channel].idle());
     }
 
-    void queue(Peer& peer, Channel channel, Type type, Bytes body, Bytes data = {}) {
-        Block& packet = pool_.take(sizeof(Header) + body.size() + data.size());
-        packet.append(bytes_of(header(channel, type)));
+    void queue(Peer& peer, Channel channel, Type type, Bytes body, Bytes data = {},
+               const Extras& extras = {}) {
+        const Bytes first = extras.bare() ? Bytes{} : bytes_of(extras);
+        Block& packet = pool_.take(sizeof(Header) + first.size() + body.size() + data.size());
+        packet.append(bytes_of(header(peer, channel, type)));
+        packet.append(first);
         packet.append(body);
         packet.append(data);
         peer.out[channel].push(packet);
@@ -43,11 +46,16 @@ class Outbox {
         struct {
             Header header;
             Report report;
-        } packet{header(channel, Type::kReport), peer.in[channel].report()};
+        } packet{header(peer, channel, Type::kReport), peer.in[channel].report()};
         packet.header.acked = peer.in[channel].acked();
         if (!transmit(peer, bytes_of(packet), true)) return false;
         peer.in[channel].report_sent();
         return true;
+    }
+
+    void say_goodbye(const Peer& peer) {
+        const Header goodbye = header(peer, kControl, Type::kGoodbye);
+        transmit(peer, bytes_of(goodbye), false);
     }
 
     uint64_t transmissions() const { return transmissions_; }
@@ -56,9 +64,9 @@ class Outbox {
   private:
     bool short_of_memory() const { return pool_.taken_bytes() >= tuning_.kept_bytes; }
 
-    Header header(Channel channel, Type type) const {
-        return {.job = job_,
-                .source = rank_,
+    static Header header(const Peer& peer, Channel channel, Type type) {
+        return {.job = static_cast<uint32_t>(peer.origin),
+                .source = static_cast<int32_t>(peer.origin >> 32),
                 .version = kWireVersion,
                 .type = type,
                 .channel = channel};
@@ -73,8 +81,6 @@ class Outbox {
         return sent;
     }
 
-    const int rank_;
-    const uint32_t job_;
     const Tuning& tuning_;
     Pool& pool_;
     Fabric& fabric_;

@@ -31,8 +31,13 @@ enum class Type : uint8_t {
     kData,       // Piece, then the chunk's next bytes.
     kWritten,    // Piece: the whole chunk has arrived by RDMA.
     kHandshake,  // HandshakeMessage.
+    kMessageWith,   // Extras, then as kMessage.
+    kAnnounceWith,  // Extras, then as kAnnounce.
+    kGreeting,      // It comes first from an endpoint that opened alone, to one that it contacts.
+    kGoodbye,       // From such an endpoint as it closes. It has no place in the stream.
 };
 
+// Between endpoints that opened alone, `job` and `source` are the halves of the pair's key.
 struct Header {
     uint32_t job;
     int32_t source;
@@ -106,7 +111,7 @@ template <class T>
 std::optional<T> take(Bytes& bytes) {
     if (bytes.size() < sizeof(T)) return std::nullopt;
     T value;
-    std::memcpy(&value, bytes.data(), sizeof(T));
+    std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof(T));
     bytes = bytes.subspan(sizeof(T));
     return value;
 }

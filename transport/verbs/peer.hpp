@@ -16,7 +16,7 @@ inline constexpr uint32_t kSlots = 2;
 struct MessageState {
     Queue<MessageRequest> sends;
     Block* assembly = nullptr;  // The first packets of a message that takes several.
-    Opening assembling{};
+    Envelope assembling{};
 };
 
 // One part of a large message, at either end.
@@ -71,6 +71,7 @@ struct Peer {
     const int rank;
     const Address address;
     const size_t room;  // In a packet, after its header.
+    uint64_t origin = 0;  // Header::job and Header::source, in packets to it.
 
     std::array<Outflow, kChannels.size()> out;
     std::array<Inflow, kChannels.size()> in;

@@ -18,7 +18,8 @@ void Transfers::announce(Peer& peer, MessageRequest& send) {
     send.scratch = {next_id_++, 0, 0};
     peer.transfers.announced.push(send);
     const Announcement announcement{send.tag, send.size, send.scratch[kAnnouncedId]};
-    outbox_.queue(peer, kMessages, Type::kAnnounce, bytes_of(announcement));
+    outbox_.queue(peer, kMessages, send.extras.bare() ? Type::kAnnounce : Type::kAnnounceWith,
+ bytes_of(announcement), {}, send.extras);
 }
 
 void Transfers::fetch(Peer& peer, MessageRequest& receive, uint64_t id) {

@@ -24,7 +24,7 @@ struct NumberReceive {
 };
 
 bool deliver_number(Inbox& inbox, int source, uint64_t tag, int number) {
-    return inbox.deliver(source, tag, std::as_bytes(std::span(&number, 1)));
+    return inbox.deliver({source, tag, sizeof number}, reinterpret_cast<std::byte*>(&number));
 }
 
 // Matching is defined by the order of the receives and of the messages, not by how they interleave.

@@ -25,7 +25,7 @@ TEST(Segment, KeepsEachSendersRecordsWholeAndInOrderAsThePositionsWrap) {
                          Unmap{bytes});
     const Segment segment(memory.get(), kSenders + 1);
     Position tail{0 - 1000 * Position::kStep, 0 - kPayloadBytes};
-    segment.slot(0).head = segment.slot(0).tail = segment.slot(0).known_tail = tail.word();
+    segment.mailbox(0).slot->head = segment.mailbox(0).slot->tail = segment.mailbox(0).slot->known_tail = tail.word();
 
     const auto record = [](size_t sender, uint64_t i) {
         const size_t length = i % 97 == 0 ? kMaxRecordBytes : i * 7 % 300;
@@ -37,7 +37,7 @@ TEST(Segment, KeepsEachSendersRecordsWholeAndInOrderAsThePositionsWrap) {
             Asleep asleep{};
             for (uint64_t i = 0; i < kEach; ++i) {
                 const std::string text = record(sender, i);
-                while (!segment.push(sender, 0, Record::kMessage, i, std::as_bytes(std::span(text)),
+                while (!segment.mailbox(0).push(segment.seat(sender, 0), Record::kMessage, i, {}, std::as_bytes(std::span(text)),
                                      asleep))
                     std::this_thread::yield();
             }
@@ -45,14 +45,14 @@ TEST(Segment, KeepsEachSendersRecordsWholeAndInOrderAsThePositionsWrap) {
     }
     std::array<uint64_t, kSenders + 1> next{};
     for (uint64_t left = kSenders * kEach; left > 0; --left) {
-        const Cell& cell = segment.cell(0, tail.cell);
+        const Cell& cell = segment.mailbox(0).cell(tail.cell);
         while (cell.stamp != tail.cell + Position::kStep) std::this_thread::yield();
-        const auto body = segment.body(0, cell);
+        const auto body = segment.mailbox(0).body(cell);
         EXPECT_EQ(cell.word, next.at(cell.sender)++);
         EXPECT_TRUE(std::string_view(reinterpret_cast<const char*>(body.data()), body.size()) ==
                     record(cell.sender, cell.word));
         tail = {cell.stamp, cell.payload_end};
-        segment.slot(0).tail = tail.word();
+        segment.mailbox(0).slot->tail = tail.word();
     }
 }
 

@@ -70,8 +70,8 @@ TEST(Shm, SkipsACellWhoseSenderEndedWhileWritingItButNotOneWhoseSenderIsSlow) {
     const Mapping memory =
         map_shared(job.file_of(0), 0, shm::Segment::bytes_for(3), PROT_READ | PROT_WRITE).value();
     const shm::Segment segment(memory.get(), 3);
-    segment.slot(1).writing = shm::Segment::claim_of(0, 0);
-    segment.slot(0).head = shm::Position().after(500).word();
+    segment.mailbox(1).slot->writing = shm::Seat::claim_of(0, 0);
+    segment.mailbox(0).slot->head = shm::Position().after(500).word();
     ASSERT_EQ(finish(job[2], job[2].send(0, 0, nullptr, 0)), Code::kOk);
 
     MessageRequest* receive = job[0].receive(2, 0, 0, nullptr, 0);
@@ -86,16 +86,16 @@ TEST(Shm, DeliversAClosedRanksMessageThatLiesBehindASlowSendersCell) {
     const Mapping memory =
         map_shared(job.file_of(0), 0, shm::Segment::bytes_for(3), PROT_READ | PROT_WRITE).value();
     const shm::Segment segment(memory.get(), 3);
-    segment.slot(1).writing = shm::Segment::claim_of(0, 0);
-    segment.slot(0).head = shm::Position().after(0).word();
+    segment.mailbox(1).slot->writing = shm::Seat::claim_of(0, 0);
+    segment.mailbox(0).slot->head = shm::Position().after(0).word();
     ASSERT_EQ(finish(job[2], job[2].send(0, 7, nullptr, 0)), Code::kOk);
     job.close(2);
 
     MessageRequest* receive = job[0].receive(2, 7, ~0U, nullptr, 0);
     job[0].shm()->notice_departures();
     EXPECT_FALSE(job[0].wait(*receive, Timeout(0)));
-    segment.cell(0, 0).sender = 1;
-    segment.cell(0, 0).stamp = shm::Position::kStep;
+    segment.mailbox(0).cell(0).sender = 1;
+    segment.mailbox(0).cell(0).stamp = shm::Position::kStep;
     EXPECT_EQ(finish(job[0], receive), Code::kOk);
 }
 

@@ -26,7 +26,7 @@ class SmallJob {
                 endpoints_.emplace_back(std::make_unique<RankEndpoint>(rank, size(), 1, budget_))
                     ->wiring();
             opened[rank].shm = Shm::open(wiring, {ranks_beside(rank), single_copy}).value();
-            opened[rank].tcp = open_tcp(wiring, {"lo"}).value();
+            opened[rank].tcp = open_tcp(wiring, tcp::listen_on("lo").value()).value();
             addresses_.push_back(
                 {opened[rank].shm->address(), "", "", opened[rank].tcp->address()});
             Fd& file = files_[nodes_[rank]];
