@@ -57,9 +57,10 @@ struct Peer {
           out{Outflow(tuning), Outflow(tuning)},
           in{Inflow(tuning), Inflow(tuning)} {}
 
+    bool owes_answer() const { return suspect || !out[kMessages].idle() || !out[kControl].idle(); }
+
     bool needs_timer() const {
-        return suspect || !out[kMessages].idle() || !out[kControl].idle() ||
-               in[kMessages].owes_ack() || in[kControl].owes_ack();
+        return owes_answer() || in[kMessages].owes_ack() || in[kControl].owes_ack();
     }
 
     // A handshake that is left unfinished costs nobody a message.
@@ -80,9 +81,11 @@ struct Peer {
     ConnectionState connection;
 
     bool dead = false;
-    bool suspect = false;  // Its connection broke, and it has not been heard from since.
+    bool suspect = false;  // Its connection broke, and its program has not answered since.
+    // Kept by Silences.
     Time checked_at = kNever;
     Time silent_for{};
+
     bool ready = false;  // It is in the engine's list of peers to serve,
     bool timed = false;  // and in its list of those with a timer.
 };

@@ -39,6 +39,13 @@ struct Tuning {
     Time time_out_memory = std::chrono::milliseconds(100);
     // A peer whose device has stopped answering is dead if it then stays silent for this long.
     Time grace = std::chrono::seconds(5);
+    // Where peers are slow to answer, it has this many times the longest silence that has lately
+    // ended. A late verdict only delays an error, and a wrong one ends a job, so the margin is
+    // wide.
+    int grace_factor = 8;
+    Time longest_grace = std::chrono::minutes(2);
+    // A silence is remembered for one to two of these.
+    Time silence_memory = std::chrono::minutes(5);
 
     // In packets. A peer earns a free connection with a run of `busy_packets`, and another peer's
     // with a run of `stale_packets`. A run ends, and its connection may be evicted, when that many
