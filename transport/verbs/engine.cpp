@@ -153,7 +153,7 @@ void Engine::on_packet(Bytes packet) {
     if (!met || (*met)->dead) return;
     Peer& peer = **met;
     if (header->type == Type::kGoodbye) return wiring_.peers.report_closed(peer.rank);
-    peer.suspect = false;
+    silences_.end(peer, packet);
 
     const Channel channel = header->channel;
     take_acknowledgements(peer, *header, body);

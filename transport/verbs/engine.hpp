@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "transport/verbs/messages.hpp"
+#include "transport/verbs/silences.hpp"
 
 namespace berth::transport::verbs {
 
@@ -38,6 +39,8 @@ class Engine : public Transport, private Fabric::Listener {
     Time retransmit(Time now);
     // Whether something waits for room on the device.
     bool congested() const { return congested_; }
+    // Whether a packet has just timed out, and is still unanswered.
+    bool overdue() const { return time_outs_ != 0; }
 
   private:
     void on_packet(Bytes packet) override;
@@ -69,6 +72,7 @@ class Engine : public Transport, private Fabric::Listener {
     Connections connections_;
     Transfers transfers_;
     Messages messages_;
+    Silences silences_{tuning_};
 
     std::unordered_map<int, Peer> peers_;
     std::unordered_map<uint64_t, int> ranks_by_key_;
