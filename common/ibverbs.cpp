@@ -21,6 +21,8 @@ Result<Ibverbs> load_ibverbs() {
     bind(calls.query_device, "ibv_query_device");
     bind(calls.query_port, "ibv_query_port");
     bind(calls.query_gid, "_ibv_query_gid_ex");
+    bind(calls.get_async_event, "ibv_get_async_event");
+    bind(calls.ack_async_event, "ibv_ack_async_event");
     bind(calls.alloc_pd, "ibv_alloc_pd");
     bind(calls.dealloc_pd, "ibv_dealloc_pd");
     bind(calls.register_mr, "ibv_reg_mr");

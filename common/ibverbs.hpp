@@ -17,6 +17,8 @@ struct Ibverbs {
     decltype(&ibv_query_device) query_device;
     int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);
     decltype(&_ibv_query_gid_ex) query_gid;
+    decltype(&ibv_get_async_event) get_async_event;
+    decltype(&ibv_ack_async_event) ack_async_event;
     decltype(&ibv_alloc_pd) alloc_pd;
     decltype(&ibv_dealloc_pd) dealloc_pd;
     ibv_mr* (*register_mr)(ibv_pd*, void*, size_t, int);

@@ -1,6 +1,7 @@
 add_library(berth_verbs STATIC
   # The protocol, which does no I/O.
   connections.cpp engine.cpp engine_timers.cpp messages.cpp outflow.cpp transfers.cpp
+  port_health.cpp
   # The device.
   address_handles.cpp buffers.cpp device.cpp port.cpp queue_pair.cpp path_settings.cpp
   native.cpp open.cpp retransmit_thread.cpp)

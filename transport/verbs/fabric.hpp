@@ -51,6 +51,9 @@ class Fabric {
     virtual bool poll(Listener& listener) = 0;
     virtual bool receive(Listener& listener) = 0;
 
+    // Whether this rank's own port is known to be down, which may pass.
+    virtual bool down() const = 0;
+
     // Both copy the packet, and may lose it. False if there is no room for it now.
     virtual bool send_datagram(const Address& to, Bytes packet) = 0;
     virtual bool send_connected(int link, Bytes packet) = 0;

@@ -20,6 +20,9 @@ Time coarse_now() {
 // A shorter one would end before the clock had moved.
 constexpr Time kShortestSleep = std::chrono::milliseconds(2);
 
+// Between two looks at the port's health, however many peers are waited for.
+constexpr Time kHealthInterval = std::chrono::milliseconds(250);
+
 Time sleep_until(Time due, Time now) {
     return due == kNever ? kNever : std::max(due - now, kShortestSleep);
 }
@@ -63,7 +66,7 @@ class VerbsTransport final : public Engine {
         if (worked) retransmit_thread_.watch();
         if (has_timers()) {
             const Time now = coarse_now();
-            if (now != std::exchange(last_tick_, now)) tick(now);
+            if (now != last_tick_) run_timers(now);
         }
         return worked;
     }
@@ -71,15 +74,15 @@ class VerbsTransport final : public Engine {
     Sleep prepare_sleep() override {
         const std::lock_guard call(retransmit_thread_);
         flush_acks();
-        last_tick_ = coarse_now();
-        const Time due = tick(last_tick_);
-        const int fd = port_->arm(congested());
+        const Time due = run_timers(coarse_now());
+        const int fd = port_->arm(congested(), last_tick_);
         if (progress()) return {fd, Time::zero()};
         return {fd, congested() ? kShortestSleep : sleep_until(due, last_tick_)};
     }
 
     void check_peer(int rank) override {
         const std::lock_guard call(retransmit_thread_);
+        check_health(coarse_now());
         Engine::check_peer(rank);
     }
 
@@ -100,8 +103,25 @@ class VerbsTransport final : public Engine {
     }
 
   private:
+    Time run_timers(Time now) {
+        last_tick_ = now;
+        const Time due = tick(now);
+        // Traffic that is answered in time never pays for the look.
+        if ((overdue() || congested()) && now >= next_health_check_ && !Engine::settled()) {
+            check_health(now);
+        }
+        return due;
+    }
+
+    void check_health(Time now) {
+        if (now < next_health_check_) return;
+        next_health_check_ = now + kHealthInterval;
+        port_->check_health(now);
+    }
+
     std::unique_ptr<Port> port_;
     Time last_tick_{};
+    Time next_health_check_{};
     mutable RetransmitThread retransmit_thread_;  // Last, so that its thread ends first.
 };
 

@@ -19,6 +19,7 @@ constexpr Variable kVariables[] = {
     {"BERTH_VERBS_SERVICE_LEVEL", &PathSettings::service_level, 0, 15},
     {"BERTH_VERBS_TRAFFIC_CLASS", &PathSettings::traffic_class, 0, 255},
     {"BERTH_VERBS_TIMEOUT", &PathSettings::timeout, 1, 31},
+    {"BERTH_VERBS_PORT_GRACE", &PathSettings::port_grace, 1, 86400},
 };
 
 }  // namespace

@@ -16,6 +16,9 @@ struct PathSettings {
     int traffic_class = 0;
     // 268 ms for each of 7 tries, so a connection breaks after about two seconds of silence.
     int timeout = 16;
+    // Seconds that the port may be down. Training a link and a sweep of the subnet manager can
+    // take tens of them.
+    int port_grace = 60;
 };
 
 // kInvalid, naming the variable, if one is not a number in its range. An empty one is unset.

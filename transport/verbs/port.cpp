@@ -1,5 +1,8 @@
 #include "transport/verbs/port.hpp"
 
+#include <fcntl.h>
+#include <sys/epoll.h>
+
 #include "transport/missing.hpp"
 
 namespace berth::transport::verbs {
@@ -16,6 +19,8 @@ Port::Port(Device device, const Shares& shares, uint32_t key)
       handles_(device_, shares.address_handles),
       exposed_((shares.regions + 1) / 2),
       connections_(shares.connections),
+      health_(device_.name(), device_.settings().port,
+              std::chrono::seconds(device_.settings().port_grace)),
       most_regions_(shares.regions),
       key_(key & 0x7fffffff) {}  // Keys with the top bit are for privileged users.
 
@@ -23,6 +28,7 @@ FaultOr<> Port::open() {
     auto channel = device_.create_channel();
     if (!channel) return pass_on(channel);
     channel_ = std::move(*channel);
+    if (auto watched = watch_descriptors(); !watched) return watched;
     // One queue's worth to spare, for what a destroyed connection leaves behind.
     const auto entries = static_cast<int>((connections_.size() + 2) * QueuePair::kDepth);
     auto sent = device_.create_cq(entries, channel_.get());
@@ -40,6 +46,20 @@ FaultOr<> Port::open() {
     // With one handle in hand there is always one to exchange, however full the device gets.
     if (const auto handle = handles_.use(address(), -1, 0); !handle) return pass_on(handle);
     return {};
+}
+
+FaultOr<> Port::watch_descriptors() {
+    wakeups_.reset(epoll_create1(EPOLL_CLOEXEC));
+    const auto watch = [&](int fd) {
+        epoll_event readable{.events = EPOLLIN, .data = {.fd = fd}};
+        return epoll_ctl(wakeups_.get(), EPOLL_CTL_ADD, fd, &readable) == 0;
+    };
+    const int events = device_.context()->async_fd;
+    if (wakeups_ && fcntl(events, F_SETFL, O_NONBLOCK) == 0 && watch(events) &&
+        watch(channel_->fd)) {
+        return {};
+    }
+    return fault_errno("{}: cannot watch the device's events", device_.name());
 }
 
 Address Port::address() const {
@@ -65,19 +85,51 @@ void Port::add_usage(Usage& usage) const {
     }
 }
 
-int Port::arm(bool any_send) {
-    ibv_cq* queue = nullptr;
-    void* context = nullptr;
-    while (device_.calls().get_cq_event(channel_.get(), &queue, &context) == 0) {
-        device_.calls().ack_cq_events(queue, 1);
+int Port::arm(bool any_send, Time now) {
+    // Asking which descriptor is ready takes the place of a read that finds nothing. A second
+    // completion event, which is rare, only ends the sleep early.
+    std::array<epoll_event, 2> ready;
+    const int count = epoll_wait(wakeups_.get(), ready.data(), ready.size(), 0);
+    for (int index = 0; index < count; ++index) {
+        ibv_cq* queue = nullptr;
+        void* context = nullptr;
+        if (ready[index].data.fd != channel_->fd) {
+            read_events(now, false);
+        } else if (device_.calls().get_cq_event(channel_.get(), &queue, &context) == 0) {
+            device_.calls().ack_cq_events(queue, 1);
+        }
     }
+    // The descriptors of a device that has been removed stay readable.
+    if (!failure_.empty()) return -1;
+
     ibv_req_notify_cq(buffers_.completions(), 0);
     if (any_send || writes_ != 0) ibv_req_notify_cq(sent_.get(), 0);
-    return channel_->fd;
+    return wakeups_.get();
+}
+
+void Port::read_events(Time now, bool needed) {
+    ibv_async_event event{};
+    while (device_.calls().get_async_event(device_.context(), &event) == 0) {
+        health_.take(event, now);
+        // Destroying the object of an event waits for this.
+        device_.calls().ack_async_event(&event);
+    }
+    if (errno == EIO) health_.fail("the device has been removed");
+    if (std::exchange(any_arrival_, false)) health_.take_arrival(now);
+    fail(health_.failure(now, needed));
+}
+
+void Port::fail(std::optional<std::string> reason) {
+    if (!reason || !failure_.empty()) return;
+    failure_ = std::move(*reason);
+    has_news_ = true;
 }
 
 bool Port::receive(Listener& listener) {
-    return buffers_.receive(datagram_number_, [&](Bytes packet) { listener.on_packet(packet); });
+    return buffers_.receive(datagram_number_, [&](Bytes packet) {
+        any_arrival_ = true;
+        listener.on_packet(packet);
+    });
 }
 
 bool Port::poll(Listener& listener) {
@@ -127,9 +179,9 @@ void Port::complete_datagram(const ibv_wc& completion) {
     datagrams_->retire(completion.wr_id);
     if (completion.status == IBV_WC_SUCCESS || !failure_.empty()) return;
     if (datagrams_->resume_datagrams()) return;
-    failure_ = fmt::format("this rank's own device, {}, has failed: {}", device_.name(),
-                           device_.calls().wc_status_str(completion.status));
-    has_news_ = true;
+    health_.fail(fmt::format("it can send no more datagrams ({})",
+                             device_.calls().wc_status_str(completion.status)));
+    fail(health_.fatal_error());
 }
 
 void Port::complete(Connection& connection, const ibv_wc& completion) {

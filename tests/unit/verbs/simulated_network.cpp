@@ -45,8 +45,11 @@ class Network::Card final : public Fabric {
         return true;
     }
 
+    bool down() const override { return port_down; }
+
     bool send_datagram(const Address& to, Bytes packet) override {
         if (refuses()) return false;
+        if (port_down) return true;
         net_.datagrams_.push_back({static_cast<int>(to.queue_pair), copy(packet)});
         return true;
     }
@@ -108,6 +111,7 @@ class Network::Card final : public Fabric {
     std::deque<News> news;
     std::map<int, std::span<std::byte>> regions;
     bool unplugged = false;
+    bool port_down = false;
 
   private:
     bool refuses() { return net_.dice_.percent(net_.weather_.refusal); }
@@ -169,6 +173,10 @@ void Network::unplug(int rank) {
     }
 }
 
+void Network::set_down(int rank, bool down) {
+    cards_[rank]->port_down = down;
+}
+
 void Network::complain(bool wrong, const char* what) {
     if (wrong && misuse_.empty()) misuse_ = what;
 }
@@ -199,12 +207,14 @@ void Network::step_datagram() {
         datagrams_.push_back(datagram);
     }
     Card& card = *cards_.at(datagram.to);
-    if (!card.unplugged) card.news.push_back({Card::News::kPacket, -1, 0, datagram.packet});
+    if (card.unplugged || card.port_down) return;
+    card.news.push_back({Card::News::kPacket, -1, 0, datagram.packet});
 }
 
 void Network::step_connection(int number) {
     End& end = ends_[number];
     const End& other = ends_[end.remote];
+    if (cards_[end.owner]->port_down || cards_[other.owner]->port_down) return break_end(number);
     const bool breaks = dice_.percent(weather_.breakage);
     // Half of the breaks come after the work has taken effect, with only its answer lost.
     if (other.destroyed || other.broken || (breaks && dice_.percent(50))) return break_end(number);

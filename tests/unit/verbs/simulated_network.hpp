@@ -52,6 +52,7 @@ struct Tally {
     uint64_t rdma_writes = 0;
     uint64_t full_inboxes = 0;
     uint64_t deaths = 0;
+    uint64_t outages = 0;
 };
 
 inline constexpr size_t kSimulatedMtu = 96;
@@ -70,6 +71,8 @@ class Network {
     // Whether the rank's device has something for it.
     bool has_news(int rank) const;
     void unplug(int rank);
+    // While a port is down, its datagrams are lost and its connections break when they are used.
+    void set_down(int rank, bool down);
     size_t exposed_regions(int rank) const;
 
     // The first misuse, or nothing.

@@ -64,6 +64,7 @@ class Schedule {
         }
         write_messages();
         if (dice_.percent(5)) death_step_ = static_cast<int>(dice_.below(150));
+        flaps_ = dice_.percent(10);
     }
 
     std::string run() {
@@ -123,6 +124,7 @@ class Schedule {
             actor.engine.retransmit(now_);
             return;
         }
+        if (choice == 87 && flaps_) flap(rank);
         if (choice >= 92) actor.engine.tick(now_ += Time(1));
         if (choice == 91) actor.engine.flush_acks();
         if (choice == 90) actor.engine.check_peer(any_rank());
@@ -139,6 +141,14 @@ class Schedule {
                             kUntouched);
             }
         }
+    }
+
+    // One port at a time goes down, for about a hundred steps.
+    void flap(int rank) {
+        if (down_ >= 0) return network_.set_down(std::exchange(down_, -1), false);
+        if (!dice_.percent(25)) return;
+        network_.set_down(down_ = rank, true);
+        ++tally_.outages;
     }
 
     void send_next() {
@@ -227,6 +237,8 @@ class Schedule {
     Time now_{};
     int death_step_ = -1;
     bool death_ = false;
+    bool flaps_ = false;
+    int down_ = -1;
     std::array<bool, kMostRanks> knows_of_death_{};
 };
 

@@ -25,6 +25,7 @@ TEST(VerbsSimulation, EveryMessageArrivesOnceAndInOrderInEverySchedule) {
         {"RDMA writes", tally.rdma_writes},
         {"steps with a full inbox", tally.full_inboxes},
         {"deaths", tally.deaths},
+        {"outages of a port", tally.outages},
     };
     for (const auto& [what, count] : met) {
         std::cout << count << ' ' << what << '\n';

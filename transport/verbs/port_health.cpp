@@ -1,0 +1,57 @@
+#include "transport/verbs/port_health.hpp"
+
+#include <fmt/format.h>
+
+namespace berth::transport::verbs {
+
+PortHealth::PortHealth(const std::string& device, int port, std::chrono::seconds grace)
+    : subject_(fmt::format("this rank's own port, port {} of {},", port, device)),
+      port_(port),
+      grace_(grace) {}
+
+void PortHealth::take(const ibv_async_event& event, Time now) {
+    switch (event.event_type) {
+        case IBV_EVENT_PORT_ERR:
+            if (event.element.port_num == port_ && !down()) down_since_ = now;
+            break;
+        case IBV_EVENT_PORT_ACTIVE:
+            if (event.element.port_num == port_) down_since_ = kNever;
+            break;
+        case IBV_EVENT_DEVICE_FATAL:
+            fail("the device reports a fatal error");
+            break;
+        case IBV_EVENT_CQ_ERR:
+            fail("a completion queue is in error");
+            break;
+        case IBV_EVENT_SRQ_ERR:
+            fail("the shared receive queue is in error");
+            break;
+        case IBV_EVENT_QP_FATAL:
+        case IBV_EVENT_QP_REQ_ERR:
+        case IBV_EVENT_QP_ACCESS_ERR:
+            // A connection in error breaks at its next use, and datagrams take over.
+            if (event.element.qp->qp_type == IBV_QPT_UD)
+                fail("the datagram queue pair is in error");
+            break;
+        default:
+            break;
+    }
+}
+
+void PortHealth::take_arrival(Time now) {
+    if (down()) down_since_ = now;
+}
+
+void PortHealth::fail(std::string_view what) {
+    if (fatal_error_) return;
+    fatal_error_ = fmt::format("{} has failed: {}; see the node's kernel log", subject_, what);
+}
+
+std::optional<std::string> PortHealth::failure(Time now, bool needed) const {
+    if (fatal_error_ || !needed || !down() || now - down_since_ < grace_) return fatal_error_;
+    return fmt::format("{} has been down for {} s; check its link, or raise BERTH_VERBS_PORT_GRACE",
+                       subject_,
+                       std::chrono::floor<std::chrono::seconds>(now - down_since_).count());
+}
+
+}  // namespace berth::transport::verbs
