@@ -5,13 +5,19 @@ namespace berth::transport::verbs {
 
 Time Engine::tick(Time now) {
     connections_.tick(now);
+    silences_.tick(now);
     std::erase_if(timed_, [](Peer* peer) { return !(peer->timed = peer->needs_timer()); });
     Time next = time_out(now);
+    const bool cut_off = fabric_.down();
     for (Peer* peer : timed_) {
         for (const Channel channel : kChannels) {
             peer->in[channel].tick();
             if (peer->out[channel].has_work() || peer->in[channel].report_due()) wake(*peer);
         }
+        // With the kClose acknowledged, nothing is left to ask it.
+        if (peer->out[kControl].idle()) peer->suspect = false;
+        if (cut_off) Silences::excuse(*peer);
+        if (peer->owes_answer()) silences_.count(*peer, now);
         if (peer->suspect) next = std::min(next, check_silence(*peer, now));
     }
     return next;
@@ -27,7 +33,10 @@ Time Engine::time_out(Time now) {
     auto first_passed_over = timed_.end();
     for (auto peer = timed_.begin(); peer != timed_.end(); ++peer) {
         for (Outflow& out : (*peer)->out) {
-            if (out.due(now) <= now && time_outs_ < tuning_.most_time_outs) {
+            // A suspect's silence means something only if it is asked. There are no more suspects
+            // than connections.
+            const bool may = time_outs_ < tuning_.most_time_outs || (*peer)->suspect;
+            if (out.due(now) <= now && may) {
                 out.time_out(now);
                 ++time_outs_;
             }
@@ -41,10 +50,7 @@ Time Engine::time_out(Time now) {
 }
 
 Time Engine::check_silence(Peer& suspect, Time now) {
-    // While this rank was away or had no CPU, it neither asked again nor could hear the answer.
-    const Time since_last = now - std::min(now, std::exchange(suspect.checked_at, now));
-    suspect.silent_for += std::min(since_last, tuning_.longest_timeout);
-    const Time due = now + tuning_.grace - suspect.silent_for;
+    const Time due = now + silences_.grace() - suspect.silent_for;
     if (now >= due) {
         suspect.suspect = false;
         wiring_.peers.report_dead(suspect.rank, "its queue pairs no longer answer");
@@ -57,7 +63,11 @@ Time Engine::retransmit(Time now) {
     while (fabric_.receive(*this)) {
     }
     in_retransmit_thread_ = false;
-    if (Engine::settled()) return kNever;
+    // A peer may come to suspect this rank while it has a connection, or has yet to hear of its
+    // end.
+    const bool answerable =
+        connections_.size() != 0 || std::ranges::any_of(timed_, &Peer::owes_answer);
+    if (!answerable && Engine::settled()) return kNever;
 
     const Time next = std::min(time_out(now), now + tuning_.longest_timeout);
     for (Peer* peer : timed_) {
@@ -68,10 +78,21 @@ Time Engine::retransmit(Time now) {
 
 void Engine::postpone(const Header& header, Bytes packet) {
     Peer* peer = find(header.source);
-    if (peer != nullptr) {
+    if (peer != nullptr && !peer->dead) {
         take_acknowledgements(*peer, header, packet.subspan(sizeof header));
-        peer->suspect = false;
+        silences_.end(*peer, packet);
         wake(*peer);
+        // A peer whose connection has broken repeats its kClose until it hears a sign of life. The
+        // connection may still look open from here, so that goes as a datagram.
+        if (header.channel == kControl && header.urgent != 0) {
+            const Header answer{.job = header.job,
+                                .source = wiring_.rank,
+                                .acked = peer->in[kControl].acked(),
+                                .version = kWireVersion,
+                                .type = Type::kReport,
+                                .channel = kControl};
+            fabric_.send_datagram(peer->address, bytes_of(answer));
+        }
     }
     if (header.type == Type::kReport || pool_.taken_bytes() >= tuning_.kept_bytes) return;
     Block& copy = pool_.take(packet.size());

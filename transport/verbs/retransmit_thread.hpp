@@ -1,8 +1,9 @@
-// Stands in for a program that has stopped calling while packets of its finished sends may be lost.
+// Stands in for a program that has stopped calling.
 //
 // Without it, a rank that sends and then waits in MPI or computes would leave its peer waiting for
-// a datagram that nobody sends again. Its thread sleeps until something is unacknowledged, and acts
-// only when half a second has passed with no call.
+// a datagram that nobody sends again, and would look dead to a peer whose connection has broken.
+// Its thread sleeps until there is a connection or something is unacknowledged, and acts only when
+// half a second has passed with no call.
 #pragma once
 
 #include <atomic>
@@ -31,7 +32,7 @@ class RetransmitThread {
         engine_mutex_.unlock();
     }
 
-    // Something is unacknowledged. Needs lock().
+    // There has been traffic. Needs lock().
     void watch() {
         if (!watching_.load(std::memory_order_relaxed)) start_watching();
     }

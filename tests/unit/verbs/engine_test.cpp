@@ -74,6 +74,37 @@ class VerbsEngine : public testing::Test {
         }
     }
 
+    // The absent rank's retransmit thread runs, for as long as it asks to.
+    void compute(Time span) {
+        for (const Time end = now + span; now < end; pass(100ms)) {
+            if (now >= thread_due) thread_due = ranks[absent]->engine.retransmit(now);
+        }
+    }
+
+    // Rank 0's end of it breaks, and the peer's still looks open.
+    void break_connection(int peer) {
+        const uint64_t earlier = tally.broken_links;
+        weather.breakage = 100;
+        ranks[0]->engine.check_peer(peer);
+        run();
+        weather.breakage = 0;
+        ASSERT_EQ(tally.broken_links, earlier + 1);
+    }
+
+    void keep_rank_0_waiting(int peer, Time span) {
+        absent = peer;
+        ranks[peer]->inbox.post(send(0, peer, 8).receive);
+        pass(span);
+        absent = -1;
+        pass(100ms);
+    }
+
+    void kill(int peer) {
+        network.unplug(peer);
+        absent = peer;
+        ranks[0]->engine.check_peer(peer);
+    }
+
     Dice dice{1};
     Weather weather;
     Tally tally;
@@ -83,6 +114,7 @@ class VerbsEngine : public testing::Test {
     std::vector<std::unique_ptr<SimulatedRank>> ranks;
     size_t absent = -1;  // A rank that makes no call.
     Time now{};
+    Time thread_due{};
 };
 
 TEST_F(VerbsEngine, AQuietPeerGetsNoConnectionAndABusyOneDoes) {
@@ -238,6 +270,112 @@ TEST_F(VerbsEngine, ARankThatSeldomCallsStillFindsThatAPeerIsGone) {
     ranks[0]->engine.check_peer(1);
     for (int call = 0; call < 8; ++call, now += 1min) pass(10ms);
     EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+}
+
+TEST_F(VerbsEngine, APeerThatComputesWhileItsConnectionBreaksAnswersFromItsThread) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    pass(1s);
+    absent = 1;
+    compute(10s);
+    break_connection(1);
+    compute(tuning.longest_grace + 10s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+
+    absent = -1;
+    exchange(0, 1, 8);
+}
+
+TEST_F(VerbsEngine, APeerThatDiesAfterItsThreadHasAnsweredIsStillFound) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    absent = 1;
+    break_connection(1);
+    compute(20s);
+    ASSERT_THAT(ranks[0]->accused, IsEmpty());
+    kill(1);
+    pass(20s);
+    EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+}
+
+TEST_F(VerbsEngine, APeerThatComputesAfterItsLastWordOnAConnectionWasLostIsNotDead) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    pass(1s);
+    absent = 1;
+    break_connection(1);
+    weather.loss = 100;
+    absent = -1;
+    run();
+    ASSERT_EQ(ranks[1]->usage().connections, 0);
+    weather.loss = 0;
+    absent = 1;
+    compute(tuning.grace + 5s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+    EXPECT_EQ(thread_due, kNever);
+}
+
+TEST_F(VerbsEngine, ASuspectIsAskedHoweverManyOtherPeersAreSilent) {
+    tuning.most_time_outs = 1;
+    std::vector<size_t> links(101);
+    links[0] = links[100] = 1;
+    start(links);
+    exchange(0, 100, 8, 20);
+    for (int peer = 1; peer < 100; ++peer) {
+        network.set_down(peer, true);
+        send(0, peer, 8);
+    }
+    pass(100ms);
+    weather.loss = 100;
+    break_connection(100);
+    weather.loss = 0;
+    pass(tuning.grace + 1s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+}
+
+TEST_F(VerbsEngine, WhereOthersAreSlowToAnswerASuspectWithNoCpuHasLonger) {
+    start({1, 1, 0});
+    exchange(0, 1, 8, 20);
+    keep_rank_0_waiting(2, 4s);
+    absent = 1;
+    break_connection(1);
+    pass(30s);
+    absent = -1;
+    pass(tuning.longest_grace);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+}
+
+TEST_F(VerbsEngine, APeerThatIsGoneIsFoundHoweverSlowTheOthersAre) {
+    start({1, 1, 0});
+    exchange(0, 1, 8, 20);
+    keep_rank_0_waiting(2, 1min);
+    kill(1);
+    pass(tuning.longest_grace + 1s);
+    EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+}
+
+TEST_F(VerbsEngine, SlowAnswersAreForgotten) {
+    start({1, 1, 0});
+    exchange(0, 1, 8, 20);
+    keep_rank_0_waiting(2, 10s);
+    now += 2 * tuning.silence_memory;
+    kill(1);
+    pass(tuning.grace + 1s);
+    EXPECT_THAT(ranks[0]->accused, ElementsAre(1));
+}
+
+TEST_F(VerbsEngine, ARanksOwnPortBeingDownIsNotHeldAgainstItsPeers) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    network.set_down(0, true);
+    Transfer& transfer = send(0, 1, 8);
+    ranks[1]->inbox.post(transfer.receive);
+    pass(30s);
+    ASSERT_GE(tally.broken_links, 1);
+    network.set_down(0, false);
+    pass(2s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+    EXPECT_TRUE(transfer.arrived());
 }
 
 TEST_F(VerbsEngine, PacketsOfAnotherJobAndDamagedOnesDeliverNothing) {
