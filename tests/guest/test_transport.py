@@ -1,11 +1,12 @@
 """The verbs transport on Soft-RoCE. verbs_job is described in tests/programs/verbs/."""
 
+import contextlib
 import itertools
 import json
 
 import pytest
 from support.guest import Guest
-from support.lab import TEST_BIN
+from support.lab import TEST_BIN, wait_until
 
 pytestmark = pytest.mark.guest
 
@@ -49,14 +50,39 @@ def small_device(objects):
         echo $BASHPID >{cgroup}/cgroup.procs"""
 
 
-def counter(guest, name):
-    path = f"/sys/class/infiniband/rxe0/ports/1/hw_counters/{name}"
+def counter(guest, name, device="rxe0"):
+    path = f"/sys/class/infiniband/{device}/ports/1/hw_counters/{name}"
     return int(guest.run("cat", path).stdout)
 
 
 def dropped(guest):
     queues = json.loads(guest.run("tc", "-j", "-s", "qdisc").stdout)
     return sum(queue["drops"] for queue in queues if queue["kind"] == "netem")
+
+
+@contextlib.contextmanager
+def all_from_rxe1_lost(guest):
+    netem = "tc qdisc change dev veth1 root netem limit 100000 loss"
+    guest.shell(f"{netem} 100%")
+    try:
+        yield
+    finally:
+        guest.shell(f"{netem} 5%")
+
+
+@contextlib.contextmanager
+def link_down(guest):
+    """rxe0 loses its carrier, as when a cable is pulled. rxe1's interface is switched off."""
+    gid = "/sys/class/infiniband/rxe1/ports/1/gids/1"
+    address = guest.run("cat", gid).stdout
+    guest.run("ip", "link", "set", "veth1", "down")
+    try:
+        yield
+    finally:
+        guest.shell("""ip link set veth1 up
+            ip neighbour replace 192.0.2.1 dev veth1 nud permanent \\
+                lladdr $(</sys/class/net/veth0/address)""")
+        wait_until(lambda: guest.run("cat", gid).stdout == address, "rxe1's GID", guest.timeout)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +143,7 @@ def test_ranks_carry_on_when_the_device_refuses_a_queue_pair(guest):
     assert 0 < sum(rank["connections"] for rank in ranks) < 12
 
 
-def all_to_all_on_a_small_device(guest, ranks, env=None):
+def all_to_all_on_a_small_device(guest, ranks):
     qps, objects = 2, 10
     mesh = words_of("mesh", ranks=ranks, qps=ranks)
     failed = guest.run(*mesh, user=True, before=small_device(ranks * objects), check=False)
@@ -126,7 +152,7 @@ def all_to_all_on_a_small_device(guest, ranks, env=None):
 
     release = guest.new_path()
     words = words_of("partners", ranks=ranks, qps=qps, objects=objects, rounds=10, hold=release)
-    started = guest.start(*words, user=True, env=env, before=small_device(ranks * objects))
+    started = guest.start(*words, user=True, before=small_device(ranks * objects))
     held = guest.most_queue_pairs_until(
         lambda: "holding" in started.stderr or not started.running()
     )
@@ -145,8 +171,7 @@ def test_64_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails(gu
 @pytest.mark.timeout(7200)
 def test_400_ranks_finish_an_all_to_all_where_a_queue_pair_for_each_peer_fails():
     with Guest("--cores=2", "--memory=4096", timeout=7000) as large:
-        # With hundreds of ranks on emulated CPUs, the device itself can be silent for seconds.
-        all_to_all_on_a_small_device(large, 400, {"BERTH_VERBS_TIMEOUT": 20})
+        all_to_all_on_a_small_device(large, 400)
 
 
 @pytest.mark.parametrize("qps", [1, 2])
@@ -161,9 +186,49 @@ def test_a_rank_sleeps_while_its_peer_computes(guest):
 
 
 def test_dropped_datagrams_are_sent_again_while_their_senders_wait_in_another_library(guest):
-    # 360 messages meet 256 receive buffers.
-    ranks = job(guest, "gather", 13, qps=1, rounds=30)
-    assert sum(rank["retransmissions"] for rank in ranks) >= 360 - 256
+    # The narrowest window holds four messages, so no sender has to wait in the transport.
+    senders, rounds = 4, 4
+    words = words_of("gather", ranks=1 + senders, rounds=rounds, devices="rxe0" + ",rxe1" * senders)
+    with all_from_rxe1_lost(guest):
+        enough = counter(guest, "sent_pkts", "rxe1") + senders * rounds
+        started = guest.start(*words, user=True)
+        wait_until(
+            lambda: counter(guest, "sent_pkts", "rxe1") >= enough or not started.running(),
+            "the loss of a packet for each message",
+            guest.timeout,
+        )
+    ranks = ranks_of(started.wait(), 1 + senders)
+    assert sum(rank["retransmissions"] for rank in ranks) >= senders * rounds
+
+
+def test_a_peer_that_computes_while_its_receive_buffers_run_out_is_not_dead(guest):
+    # Six windows of 64 packets meet 256 buffers. Soft-RoCE breaks a connection that has found no
+    # buffer for 2 s, and the grace is 5 s more.
+    ranks = job(guest, "computing-peer", 7, qps=7, rounds=12, sizes=",".join(["8"] * 100))
+    assert ranks[0]["connections"] == 6
+
+
+def test_a_port_that_stays_down_fails_only_the_ranks_that_need_it(guest):
+    down, up = guest.new_path(), guest.new_path()
+
+    def start(scenario, grace, devices=LOSSY, **settings):
+        words = words_of(scenario, devices=devices, down=down, up=up, **settings)
+        return guest.start(*words, user=True, env={"BERTH_VERBS_PORT_GRACE": grace})
+
+    sleeping, spinning = start("outage", grace=1), start("outage", grace=1, spin=1)
+    within_grace, idle = start("outage", grace=guest.timeout), start("idle-outage", grace=1)
+    switched_off = start("outage", grace=1, devices="rxe1,rxe0")
+    for started in (sleeping, spinning, within_grace, idle, switched_off):
+        started.wait_for_output("quiet")
+
+    with link_down(guest):
+        down.touch()
+        for started in (sleeping, spinning):
+            assert "port 1 of rxe0, has been down for" in started.wait(check=False).stderr
+        assert "port 1 of rxe1" in switched_off.wait(check=False).stderr
+    up.touch()
+    ranks_of(within_grace.wait(), 2)
+    ranks_of(idle.wait(), 2)
 
 
 def test_a_dead_peer_is_an_error_with_no_word_from_the_launcher(guest):

@@ -87,7 +87,7 @@ Code Member::wait(const MessageRequest& request) {
             looked = Clock::now();
             transport_->check_peer(request.peer);
         }
-        sleep(-1);
+        if (job.spin == 0) sleep(-1);
     }
     return request.code;
 }
@@ -104,14 +104,28 @@ void Member::foreign_barrier() {
     transport_ = std::move(aside);
 }
 
-void Member::finish() {
+void Member::wait_for_file(const std::string& path) {
+    while (access(path.c_str(), F_OK) != 0) sleep(-1);
+}
+
+void Member::foreign_wait_for_file(const std::string& path) {
+    auto aside = std::move(transport_);
+    wait_for_file(path);
+    transport_ = std::move(aside);
+}
+
+void Member::settle() {
     progress();
     while (!transport_->settled()) sleep(-1);
     barrier();
+}
+
+void Member::finish() {
+    settle();
     if (inbox_.has_waiting()) quit("a message arrived twice");
     if (rank == 0 && !job.hold.empty()) {
         std::ignore = berth::write_all(STDERR_FILENO, "holding\n");
-        while (access(job.hold.c_str(), F_OK) != 0) sleep(-1);
+        wait_for_file(job.hold);
     }
     barrier();
 

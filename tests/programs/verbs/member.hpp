@@ -18,9 +18,12 @@ struct Job {
     int qps = 1;
     int objects = 0;  // 0: no limit.
     int rounds = 1;
+    int spin = 0;                              // 1: a wait only polls, and never prepares to sleep.
     std::vector<std::string> devices{"rxe0"};  // Ranks take them in turn.
     std::vector<size_t> sizes{8};
     std::string hold;  // The ranks keep all that they have until this file exists.
+    std::string down;  // The test makes this file when it has taken the link down,
+    std::string up;    // and this one when the link is back.
 };
 
 // Memory that all ranks share.
@@ -44,7 +47,9 @@ class Member final : private Peers {
 
     // Opens the transport, and waits until every rank has.
     void open();
-    // Waits until nothing is in flight, holds if asked to, and prints this rank's line of JSON.
+    // Waits until no rank has anything in flight.
+    void settle();
+    // Settles, holds if asked to, and prints this rank's line of JSON.
     void finish();
 
     void send(MessageRequest& request, int to, uint64_t tag, std::span<const std::byte> bytes);
@@ -53,6 +58,9 @@ class Member final : private Peers {
     void barrier();
     // Makes no call of the transport meanwhile, like a barrier of another library.
     void foreign_barrier();
+    // Until the file exists. The second makes no call of the transport.
+    void wait_for_file(const std::string& path);
+    void foreign_wait_for_file(const std::string& path);
 
     [[noreturn]] void quit(const std::string& why) const;
     const std::string& device() const { return job.devices[rank % job.devices.size()]; }

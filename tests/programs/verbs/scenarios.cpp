@@ -1,10 +1,12 @@
 // What the ranks of verbs_job can do. Every byte that they exchange is checked.
 #include <infiniband/verbs.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
+#include "common/file.hpp"
 #include "tests/programs/verbs/member.hpp"
 
 namespace verbs_job {
@@ -115,6 +117,35 @@ void late_peer(Member& self) {
     self.finish();
 }
 
+// Rank 0 computes for `rounds` seconds. Once it has long been quiet, all others send to it.
+void computing_peer(Member& self) {
+    self.open();
+    const std::vector<int> peers = self.rank == 0 ? others_of(self) : std::vector{0};
+    exchange(self, peers, 0);
+    self.settle();
+    std::this_thread::sleep_for(std::chrono::seconds(self.rank == 0 ? self.job.rounds : 2));
+    exchange(self, peers, 1);
+    self.finish();
+}
+
+// Of two ranks, which have met and are quiet when the link goes down. Rank 1 stays away until it
+// is back. Rank 0 waits for rank 1 meanwhile, or for nobody.
+template <bool kWaitsForPeer>
+void outage(Member& self) {
+    self.open();
+    exchange(self, others_of(self), 0);
+    self.settle();
+    self.foreign_barrier();
+    if (self.rank == 0) {
+        std::ignore = berth::write_all(STDERR_FILENO, "quiet\n");
+        self.wait_for_file(kWaitsForPeer ? self.job.down : self.job.up);
+    } else {
+        self.foreign_wait_for_file(self.job.up);
+    }
+    exchange(self, others_of(self), 1);
+    self.finish();
+}
+
 // All ranks send to rank 0 while it is away, and are away themselves by the time that it receives.
 void gather(Member& self) {
     self.open();
@@ -171,9 +202,16 @@ void queue_pair_for_each_peer(Member& self) {
 
 Scenario find_scenario(std::string_view name) {
     constexpr std::pair<std::string_view, Scenario> kScenarios[] = {
-        {"all-to-all", all_to_all},         {"gather", gather},       {"partners", partners},
-        {"allocations", count_allocations}, {"late-peer", late_peer}, {"dead-peer", dead_peer},
+        {"all-to-all", all_to_all},
+        {"gather", gather},
+        {"partners", partners},
+        {"allocations", count_allocations},
+        {"late-peer", late_peer},
+        {"dead-peer", dead_peer},
         {"mesh", queue_pair_for_each_peer},
+        {"computing-peer", computing_peer},
+        {"outage", outage<true>},
+        {"idle-outage", outage<false>},
     };
     for (const auto& [known, scenario] : kScenarios) {
         if (known == name) return scenario;

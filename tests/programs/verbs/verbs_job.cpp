@@ -1,4 +1,4 @@
-// verbs_job SCENARIO [ranks|qps|objects|rounds=N] [devices|sizes=LIST] [hold=FILE]
+// verbs_job SCENARIO [ranks|qps|objects|rounds|spin=N] [devices|sizes=LIST] [hold|down|up=FILE]
 //
 // Forks the ranks of a job that uses verbs alone. Each prints a line of JSON, with the most that it
 // has held. The first rank that exits with a failure ends the rest.
@@ -24,7 +24,12 @@ bool set_option(verbs_job::Job& job, std::string_view word) {
     const std::string_view name = word.substr(0, word.find('='));
     const std::string_view value = word.substr(word.find('=') + 1);
     const auto items = berth::split(value, ",");
-    if (name == "hold") job.hold = value;
+    for (const auto& [known, field] :
+         {std::pair("hold", &Job::hold), {"down", &Job::down}, {"up", &Job::up}}) {
+        if (name != known) continue;
+        job.*field = value;
+        return true;
+    }
     if (name == "devices") job.devices = {items.begin(), items.end()};
     if (name == "sizes") {
         job.sizes.clear();
@@ -34,12 +39,13 @@ bool set_option(verbs_job::Job& job, std::string_view word) {
     for (const auto& [known, field] : {std::pair("ranks", &Job::ranks),
                                        {"qps", &Job::qps},
                                        {"objects", &Job::objects},
-                                       {"rounds", &Job::rounds}}) {
+                                       {"rounds", &Job::rounds},
+                                       {"spin", &Job::spin}}) {
         if (name != known) continue;
         job.*field = berth::parse_number<int>(value).value();
         return true;
     }
-    return name == "hold" || name == "devices" || name == "sizes";
+    return name == "devices" || name == "sizes";
 }
 
 }  // namespace
