@@ -3,11 +3,14 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/claim/process.h"
+
 namespace berth::runtime {
 
 Environment Claim::ask() {
     const auto packet = std::make_unique<claim_packet>();
     claim_add(packet.get(), BERTH_FIELD_CALL, BERTH_CALL_LIBRARY);
+    claim_add_control_port(packet.get());
     claim_add_environment(packet.get(), nullptr);
     if (!claim_ask(&link_, packet.get())) return {};
     std::vector<char*> variables;

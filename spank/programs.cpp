@@ -5,14 +5,31 @@
 #include <filesystem>
 
 #include "common/subprocess.hpp"
+#include "reservation/environment/provider.hpp"
 
 namespace berth::spank {
+namespace {
 
-Result<std::string> find_keeper() {
+std::filesystem::path plugin_folder() {
     Dl_info plugin{};
     ::dladdr(reinterpret_cast<void*>(&find_keeper), &plugin);
     std::error_code error;
-    const auto folder = std::filesystem::canonical(plugin.dli_fname, error).parent_path();
+    return std::filesystem::canonical(plugin.dli_fname, error).parent_path();
+}
+
+}  // namespace
+
+Result<std::string> find_provider_folder() {
+    const auto folder = plugin_folder();
+    for (const char* place : {BERTH_PLUGIN_TO_PROVIDER, "../lib/berth/fabric", BERTH_PROVIDER}) {
+        const auto file = (folder / place / kProviderFile).lexically_normal();
+        if (::access(file.c_str(), R_OK) == 0) return file.parent_path().string();
+    }
+    return fail("{} is not in {}", kProviderFile, BERTH_PROVIDER);
+}
+
+Result<std::string> find_keeper() {
+    const auto folder = plugin_folder();
     for (const char* place : {BERTH_PLUGIN_TO_HELPERS, "../bin", BERTH_HELPERS}) {
         const std::string keeper = (folder / place / "berth-keeper").lexically_normal();
         if (::access(keeper.c_str(), X_OK) == 0) return keeper;

@@ -19,6 +19,12 @@ std::string program_beside_this(const char* name);
 // The folder of the claim hook, which is in that of `program`.
 Result<std::string> find_hook_beside(const std::string& program);
 
+// The folder of Berth's libfabric provider, found as the keeper is.
+Result<std::string> find_provider_folder();
+
+// Beside the keeper: the library that --berth-fabric preloads.
+inline constexpr const char* kWitnessFile = "libberth-witness.so";
+
 // What the helpers need of slurmd's own environment. Nothing of a user's is in it.
 Environment helper_environment();
 

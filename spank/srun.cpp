@@ -208,7 +208,8 @@ Result<> prepare_launch() {
     }
     // Later, the environment of a heterogeneous step's components can no longer be changed.
     self.may_vote |= settings().policy.depends_on_partition() ||
-                     is_managed(policy_here(), *options) || options->pmi.value_or(false);
+                     is_managed(policy_here(), *options) || options->pmi == true ||
+                     options->fabric == true;
     if (self.components > 1 && self.may_vote) open_session(invitation);
     if (options->job_key) invitation.job_key = *options->job_key;
     // The job's partition may not be known yet. Then the nodes go by their own policy.
@@ -246,7 +247,10 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         const bool lacks_pmi = is_managed(policy, self.options) &&
                                !(pmi && may_be_parallel(shape, self.options)) &&
                                lacks_pmi_server(shape, environment);
-        invitation.extras.runs_mpi = shape.runs_mpi = lacks_pmi && pmi;
+        invitation.extras.runs_mpi = shape.runs_mpi =
+            (lacks_pmi && pmi) ||
+            (fabric_brings_pmi(shape, self.options) &&
+             needs_pmi_server(shape.command, lookup(environment, "PATH").value_or("")));
         const bool parallel = may_be_parallel(shape, self.options);
         declared = is_declared(shape, self.options);
         if (parallel && !declared && invitation.expects_votes && launch.tasks > 1) publish_key();
@@ -266,6 +270,9 @@ Result<> begin_launch(const slurm::Handle& slurm) {
             policy.fail_closed);
         if (pmi || policy.fail_closed) self.unheard_exit_code = vote::kExitBusy;
     }
+    // The srun of a spawn inherits none of this one's options.
+    Environment for_spawns = environment;
+    for_spawns["SLURM_BERTH_FABRIC"] = uses_provider(policy, self.options) ? "yes" : "no";
     self.session->start(
         {.step_name = name,
          .universe_size = allocation_tasks(self.first_environment),
@@ -279,7 +286,7 @@ Result<> begin_launch(const slurm::Handle& slurm) {
          .step = launch.step,
          .job_key = invitation.job_key,
          .ports = {invitation.first_port, invitation.last_port},
-         .environment = environment});
+         .environment = std::move(for_spawns)});
     return {};
 }
 

@@ -39,8 +39,13 @@ inline bool is_managed(const Policy& policy, const Options& options) {
            (policy.mode == Mode::manage && options.berth != Switch::off);
 }
 
+inline bool uses_provider(const Policy& policy, const Options& options) {
+    return options.fabric == true && is_managed(policy, options);
+}
+
 // For a step that may be parallel. One that is not managed has Berth's PMI only if it asks.
 inline bool uses_berth_pmi(const StepShape& shape, const Policy& policy, const Options& options) {
+    if (fabric_brings_pmi(shape, options)) return true;
     return options.pmi.value_or(policy.pmi_by_default && is_managed(policy, options) &&
                                 (!shape.declines_pmi || is_declared(shape, options)));
 }

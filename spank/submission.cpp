@@ -3,6 +3,7 @@
 #include "common/text.hpp"
 #include "rendezvous/vote/messages.hpp"
 #include "reservation/environment/marks.hpp"
+#include "spank/fabric_option.hpp"
 #include "spank/programs.hpp"
 #include "spank/say.hpp"
 #include "spank/settings.hpp"
@@ -30,6 +31,30 @@ void add_hook_to_shell() {
     for (const auto& [name, value] : edits.set) ::setenv(name.c_str(), value.c_str(), 1);
 }
 
+// Such an mpirun also reads the provider's variables here, and forwards them. A login node need not
+// have the provider's file.
+void add_provider_to_shell() {
+    const Environment given = read_environment();
+    const Environment user = without_exports(given);
+    Edits edits;
+    (void)add_provider(edits, user);
+    const Environment wanted = with_exports(user, edits);
+    for (const auto& [name, value] : given) {
+        if (!wanted.contains(name)) ::unsetenv(name.c_str());
+    }
+    for (const auto& [name, value] : wanted) ::setenv(name.c_str(), value.c_str(), 1);
+}
+
+void prepare_shell(const Options& options) {
+    const Policy policy = settings().policy.in("");
+    if (is_surely_managed(options)) {
+        if (options.fabric == true) add_provider_to_shell();
+        add_hook_to_shell();
+    } else if (options.fabric == true && !settings().policy.depends_on_partition()) {
+        say({unmanaged_fabric_line(policy.mode == Mode::observe)});
+    }
+}
+
 }  // namespace
 
 void refuse_impossible_quota(const Options& options) {
@@ -52,8 +77,7 @@ Result<> prepare_allocation() {
     const auto options = given_options();
     if (!options) return pass_on(options);
     refuse_impossible_quota(*options);
-    if (std::string_view(program_invocation_short_name) == "salloc" && is_surely_managed(*options))
-        add_hook_to_shell();
+    if (std::string_view(program_invocation_short_name) == "salloc") prepare_shell(*options);
     return {};
 }
 

@@ -16,6 +16,7 @@
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
 #include "reservation/environment/networks.hpp"
+#include "spank/fabric_option.hpp"
 #include "spank/gate_filter.hpp"
 #include "spank/invitation.hpp"
 #include "spank/library_files.hpp"
@@ -142,6 +143,28 @@ Result<> join_pmi(const Fd& socket, Edits& edits) {
     return {};
 }
 
+// It needs no keeper, so all of a step's ranks take the provider whatever befalls one node's.
+void apply_fabric_option(const slurm::Handle& slurm, const Environment& user, Edits& edits) {
+    const Options options = resolve_options(settings().options, user).value_or(Options{});
+    if (options.fabric != true) return;
+    const Policy policy = settings().policy.in(partition_in(user).value_or(""));
+    const bool speaks = slurm.task_index() == 0;
+    if (uses_provider(policy, options)) {
+        if (const auto added = add_provider(edits, user); !added && speaks) {
+            say(
+                {fmt::format("MPI cannot start under --berth-fabric on {}, where {}. An admin can "
+                             "install libberth there.",
+                             lookup(user, "SLURMD_NODENAME").value_or(""), added.error().message)});
+        }
+        return;
+    }
+    // The script or the salloc that an mpirun is in has been told.
+    const std::vector<std::string> words = slurm.launch().command;
+    if (speaks && count_in(user, "SLURM_NODEID", 0) == 0 &&
+        !is_part_of_mpirun(words.empty() ? "" : words[0]))
+        say({unmanaged_fabric_line(policy.mode == Mode::observe)});
+}
+
 }  // namespace
 
 Result<> raise_gate() {
@@ -196,6 +219,7 @@ void admit_task(const slurm::Handle& slurm) {
         }
         ::_exit(vote::kExitBusy);
     }
+    apply_fabric_option(slurm, user, edits);
     slurm.change_environment(given, with_exports(std::move(user), edits));
     if (const auto bound = start.cpus.empty() ? Result<>() : bind_to(start.cpus); !bound) {
         say({"warning: " + bound.error().message});

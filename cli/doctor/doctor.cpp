@@ -134,7 +134,8 @@ Findings examine(const Result<Site>& read, const DoctorArguments& arguments) {
     Findings all;
     for (const Findings& some :
          {read ? check_plugstack(site) : failed("plugstack", read.error()), check_policy(site),
-          check_plugin(site), helpers ? check_hook(*helpers, has_hfi) : Findings{},
+          check_plugin(site), check_provider(site),
+          helpers ? check_hook(*helpers, has_hfi) : Findings{},
           has_hfi ? check_real_psm2(read_environment()) : Findings{},
           devices ? check_devices(fabric) : failed("devices", devices.error()),
           check_contexts(fabric, site), check_gres(fabric, site), check_preempt(fabric, site),

@@ -9,6 +9,7 @@
 #include "cli/site/lines.hpp"
 #include "common/file.hpp"
 #include "common/text.hpp"
+#include "reservation/environment/provider.hpp"
 
 namespace berth::cli {
 namespace {
@@ -206,6 +207,25 @@ Findings check_plugin(const Site& site) {
              fmt::format(
                  "{} was built for Slurm {}{}", plugin, built_for,
                  slurm.empty() ? "; Slurm's own release was not found" : ", like this node's")}};
+}
+
+Findings check_provider(const Site& site) {
+    const auto& line = site.plugstack.berth;
+    const std::string plugin = line ? find_in(plugin_folders(site), line->path) : "";
+    if (plugin.empty()) return {};
+    std::error_code error;
+    const fs::path folder = fs::canonical(plugin, error).parent_path();
+    for (const char* place : {BERTH_PLUGIN_TO_PROVIDER, "../lib/berth/fabric", BERTH_PROVIDER}) {
+        const fs::path file = (folder / place / kProviderFile).lexically_normal();
+        if (is_file(file) &&
+            (fs::status(file, error).permissions() & fs::perms::others_read) != fs::perms::none)
+            return {{Level::ok, "plugin", "the libfabric provider is " + file.string()}};
+    }
+    return {{Level::warning,
+             "plugin",
+             fmt::format("users cannot read {} in {}, so no MPI can start under --berth-fabric",
+                         kProviderFile, BERTH_PROVIDER),
+             {"Install libberth0 on Debian, or libberth on Rocky."}}};
 }
 
 }  // namespace berth::cli

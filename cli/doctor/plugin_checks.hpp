@@ -18,5 +18,7 @@ std::optional<std::string> find_helpers(const Site& site);
 Findings check_plugstack(const Site& site);
 Findings check_policy(const Site& site);
 Findings check_plugin(const Site& site);
+// Whether the plugin would find the libfabric provider of --berth-fabric.
+Findings check_provider(const Site& site);
 
 }  // namespace berth::cli

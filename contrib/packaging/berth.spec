@@ -6,8 +6,9 @@
 # The plugin takes Slurm's symbols from the program that loads it.
 %undefine _strict_symbol_defs_build
 
-# The claim hook has libpsm2's soname, but only passes calls on to the real library.
-%global __provides_exclude_from ^%{_libexecdir}/berth/
+# The claim hook has libpsm2's soname, but only passes calls on to the real library. Nothing links
+# the libfabric provider either.
+%global __provides_exclude_from ^(%{_libexecdir}|%{_libdir})/berth/
 
 Name:           berth
 Version:        0.1.0
@@ -36,6 +37,7 @@ BuildRequires:  scdoc
 BuildRequires:  slurm-devel
 Requires:       slurm >= %{slurm_release}
 Requires:       slurm < %{slurm_release}.999
+Recommends:     libberth%{?_isa} = %{version}-%{release}
 Suggests:       libpsm2
 
 %description
@@ -52,7 +54,8 @@ Recommends:     libpsm2
 
 %description -n libberth
 libberth opens PSM2 and verbs endpoints within the grant of a job step.
-berth-hello and berth-bench check and measure them.
+berth-hello and berth-bench check and measure them. Unmodified MPI programs use
+it through its libfabric provider, under srun --berth-fabric.
 
 %package -n libberth-devel
 Summary:        Headers of libberth
@@ -89,7 +92,9 @@ its man pages and examples.
 %license LICENSE
 %{_bindir}/berth-*
 %{_libdir}/libberth.so.*
+%{_libdir}/berth/
 %{_mandir}/man1/berth-*
+%{_mandir}/man7/fi_berth.7*
 
 %files -n libberth-devel
 %{_includedir}/berth.h*
@@ -97,7 +102,8 @@ its man pages and examples.
 %{_libdir}/cmake/berth/
 %{_libdir}/pkgconfig/berth.pc
 %{_docdir}/berth/examples/
-%{_mandir}/man[37]/*
+%{_mandir}/man3/*
+%{_mandir}/man7/libberth.7*
 
 %changelog
 * Fri Dec 25 2026 The Berth authors - 0.1.0-1

@@ -131,6 +131,13 @@ Each is followed by its twin in the environment.
 *--berth-pmi*[=yes|no], SLURM_BERTH_PMI
 	Use Berth's PMI server, in place of whatever *--mpi* names.
 
+*--berth-fabric*[=yes|no], SLURM_BERTH_FABRIC
+	Run the step's MPI over Berth's libfabric provider, *fi_berth*(7). From sbatch
+	or salloc it reaches mpirun too. Unless *--mpi* or *--berth-pmi* is given, it
+	brings Berth's PMI server, and declares a step whose command is linked to MPI.
+	If an MPI does not take the provider, one line says so. It has no effect under
+	*observe* or *--berth=off*.
+
 *--berth*=on|off|verbose, SLURM_BERTH
 	*verbose* prints each node's grant or claim. *off* is not honoured under
 	*enforce*.
@@ -141,7 +148,8 @@ A rank of a declared step finds the path of its node's grant, as JSON, in
 *BERTH_GRANT*, and the step's counts on the node in *BERTH_HFI_CONTEXTS* and
 *BERTH_VERBS_QPS*. Each task gets the folder of the claim hook at the front of
 *LD_LIBRARY_PATH*. For OPX, Berth also adds to *FI_HOOK*, and to
-*FI_PROVIDER_PATH* if that is set.
+*FI_PROVIDER_PATH* if that is set. *--berth-fabric* sets each MPI's variables,
+and adds to *FI_PROVIDER_PATH* and *LD_PRELOAD*.
 
 A user may set *BERTH_STALL_SECONDS* (default 60): how long a PMI fence lasts
 before stderr names the missing ranks.
@@ -153,4 +161,5 @@ capacity is busy, and *69* when they can never fit.
 
 # SEE ALSO
 
-*berth*(1), *spank*(8), and rollout.md and quotas.md in /usr/share/doc/berth.
+*berth*(1), *fi_berth*(7), *spank*(8), and rollout.md and quotas.md in
+/usr/share/doc/berth.

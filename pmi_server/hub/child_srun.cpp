@@ -22,7 +22,7 @@ bool belongs_to_one_step(std::string_view name) {
     if (starts_with_any(
             name, {"SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_WORKING_CLUSTER", "SLURM_SUBMIT_",
                    "SLURM_ARRAY_", "SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURM_JOB_CPUS_PER_NODE",
-                   "SLURM_TASKS_PER_NODE", "PMIX_MCA_"})) {
+                   "SLURM_TASKS_PER_NODE", "SLURM_BERTH_FABRIC", "PMIX_MCA_"})) {
         return false;
     }
     return starts_with_any(name, {"SLURM", "_SLURM", "SRUN_", "PMI_", "PMIX_"});

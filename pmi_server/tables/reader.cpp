@@ -48,8 +48,16 @@ std::array<std::atomic<bool>, kMaxRanks> fetched;
         const char* value = std::getenv(name);
         return value != nullptr ? value : "";
     };
-    // The programs that this one starts have not been checked. A task prolog may have added to it.
-    if (std::strpbrk(text_of("LD_PRELOAD"), ": ") == nullptr) ::unsetenv("LD_PRELOAD");
+    // The programs that this one starts have not been checked. The plugin or a task prolog may have
+    // added other libraries after this one.
+    const char* preloads = text_of("LD_PRELOAD");
+    const size_t first = std::strcspn(preloads, ": ");
+    Dl_info self{};
+    if (preloads[first] == '\0') {
+        ::unsetenv("LD_PRELOAD");
+    } else if (::dladdr(&agent, &self) != 0 && std::strncmp(preloads, self.dli_fname, first) == 0) {
+        ::setenv("LD_PRELOAD", preloads + first + 1, 1);
+    }
     ::unsetenv("APPTAINERENV_LD_PRELOAD");
     std::snprintf(agent.sun_path, sizeof agent.sun_path, "%s/%s", text_of("PMIX_SERVER_TMPDIR"),
                   kSocketName);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "reservation/environment/provider.hpp"
 
 namespace berth {
 namespace {
@@ -42,13 +43,21 @@ bool libfabric_avoids(const Environment& environment, Names providers) {
 
 }  // namespace
 
+bool names_berth_provider(const Environment& environment) {
+    return lookup(environment, "FI_PROVIDER") == kProviderName;
+}
+
 bool keeps_off_hfi(const Environment& environment) {
+    if (names_berth_provider(environment))
+        return ComponentList(environment, "BERTH_TRANSPORTS").rules_out({"psm2"});
     return ComponentList(environment, "OMPI_MCA_pml").rules_out({"cm"}) ||
            ComponentList(environment, "OMPI_MCA_mtl").rules_out({"psm2", "ofi"}) ||
            libfabric_avoids(environment, {"psm2", "opx"});
 }
 
 bool keeps_off_verbs(const Environment& environment) {
+    if (names_berth_provider(environment))
+        return ComponentList(environment, "BERTH_TRANSPORTS").rules_out({"verbs"});
     const bool open_mpi_avoids =
         ComponentList(environment, "OMPI_MCA_pml").rules_out({"ucx", "cm"}) &&
         ComponentList(environment, "OMPI_MCA_btl").rules_out({"openib", "ofi", "uct"});

@@ -21,4 +21,7 @@ bool insists_on_ofi_psm2(const Environment& environment);
 bool names_psm2(const Environment& environment);
 bool names_opx(const Environment& environment);
 
+// Whether libfabric is to use Berth's provider and no other. The MPI then takes what libberth does.
+bool names_berth_provider(const Environment& environment);
+
 }  // namespace berth

@@ -14,8 +14,9 @@ bool stays_on_node(const Subject& s) {
     return has_only_shared_memory(s) && !insists_on_ofi_psm2(s.user);
 }
 
-// Open MPI's OFI BTL opens an endpoint of its own in each rank.
+// Open MPI's OFI BTL opens an endpoint of its own in each rank, but not on Berth's provider.
 bool keeps_ofi_btl(const Subject& s) {
+    if (names_berth_provider(s.user)) return false;
     return (s.endpoints > 1 && s.is_private) || (s.fits_twice && allows_ofi_btl(s.user));
 }
 
@@ -97,6 +98,7 @@ Value key_for_open_mpi(const Subject& s) {
 // components is all-or-nothing, so without one of the user's, the two BTLs that distributions
 // also leave out stay out.
 Value open_mpi_btls(const Subject& s) {
+    if (names_berth_provider(s.user)) return Leave{};
     if (s.opens() ? keeps_ofi_btl(s) : !avoids_psm2(s)) return Leave{};
     const std::string list = lookup(s.user, "OMPI_MCA_btl").value_or("");
     if (list.empty()) return "^ofi,openib,uct";

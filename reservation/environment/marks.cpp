@@ -16,7 +16,9 @@ constexpr const char* kProviderPath = "FI_PROVIDER_PATH";
 constexpr const char* kFabricHooks = "FI_HOOK";
 
 std::vector<std::string> with_twin(const std::string& name) {
-    if (name == kLibraryPath || name == kProviderPath || name == kFabricHooks) return {name};
+    if (name == kLibraryPath || name == kProviderPath || name == kFabricHooks ||
+        name == "LD_PRELOAD")
+        return {name};
     return {name, "APPTAINERENV_" + name};
 }
 
@@ -26,14 +28,6 @@ std::string mark_of(const std::optional<std::string>& value) {
     uint32_t hash = 2166136261;
     for (const char c : *value) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619;
     return fmt::format("{:x}", hash);
-}
-
-void append_once(Edits& edits, const Environment& user, const char* name, const char* separator,
-                 const std::string& item) {
-    const std::string list = lookup(user, name).value_or("");
-    const auto items = split(list, separator);
-    if (std::find(items.begin(), items.end(), item) == items.end())
-        edits.set[name] = list.empty() ? item : list + separator + item;
 }
 
 }  // namespace
@@ -90,6 +84,14 @@ Environment without_forwarded(Environment user, const Environment& given) {
     user[kMarks] = lookup(given, kForwardedMarks).value_or("");
     user.erase(kForwardedMarks);
     return without_exports(std::move(user));
+}
+
+void append_once(Edits& edits, const Environment& user, const char* name, const char* separator,
+                 const std::string& item) {
+    const std::string list = lookup(edits.set, name).value_or(lookup(user, name).value_or(""));
+    const auto items = split(list, separator);
+    if (std::find(items.begin(), items.end(), item) == items.end())
+        edits.set[name] = list.empty() ? item : list + separator + item;
 }
 
 void add_hook(Edits& edits, const Environment& user, const std::string& folder) {

@@ -3,7 +3,7 @@
 //
 // BERTH_EXPORTED lists each name with a hash of Berth's value. A value that Berth replaced is kept
 // in BERTH_SAVED_name. Each export has an APPTAINERENV_ twin, which survives --cleanenv.
-// The claim hook's have none, as that would replace the container's own.
+// Lists of libraries and their folders have none, as that would replace the container's own.
 #pragma once
 
 #include <string>
@@ -28,6 +28,10 @@ Environment with_exports(Environment environment, const Edits& edits);
 // send marks along in a variable that it takes for one of PSM2's, and take the marked values out.
 void mark_for_forwarding(Edits& edits);
 Environment without_forwarded(Environment user, const Environment& given);
+
+// Adds the edit that puts `item` at the end of the list `name`, as `edits` would leave it.
+void append_once(Edits& edits, const Environment& user, const char* name, const char* separator,
+                 const std::string& item);
 
 // Adds the edits that put the claim hook's `folder` first on the library path of `user`, and have
 // libfabric use the hook for OPX from there.

@@ -13,10 +13,11 @@ Result<> set_option_count(Options& options, std::string_view value) {
     return read_count(options.*field, value, least, most);
 }
 
-Result<> set_pmi(Options& options, std::string_view value) {
+template <std::optional<bool> Options::*field>
+Result<> set_option_flag(Options& options, std::string_view value) {
     // Slurm hands on an option that has no value as "" or as "(null)".
     const bool bare = value.empty() || value == "(null)";
-    return read_yes_no(options.pmi, bare || value == "1" ? "yes" : value == "0" ? "no" : value);
+    return read_yes_no(options.*field, bare || value == "1" ? "yes" : value == "0" ? "no" : value);
 }
 
 Result<> set_switch(Options& options, std::string_view value) {
@@ -25,7 +26,7 @@ Result<> set_switch(Options& options, std::string_view value) {
         {{"on", Switch::on}, {"off", Switch::off}, {"verbose", Switch::verbose}});
 }
 
-constexpr std::array<OptionSpec, 10> kOptionSpecs{{
+constexpr std::array<OptionSpec, 11> kOptionSpecs{{
     {"hfi-quota", "N", "The job's quota of HFI contexts on each node", "SLURM_BERTH_HFI_QUOTA",
      false, set_option_count<&Options::quota, 0, kMaxContexts>},
     {"hfi-contexts", "N", "The step's HFI contexts on each node; 0 takes none",
@@ -43,7 +44,9 @@ constexpr std::array<OptionSpec, 10> kOptionSpecs{{
     {"berth-wait", "SECONDS", "Longest wait for capacity; 0 refuses at once", "SLURM_BERTH_WAIT",
      false, set_option_count<&Options::wait, 0, 1 << 30>},
     {"berth-pmi", "yes|no", "Use Berth's PMI server, in place of whatever --mpi names",
-     "SLURM_BERTH_PMI", true, set_pmi},
+     "SLURM_BERTH_PMI", true, set_option_flag<&Options::pmi>},
+    {"berth-fabric", "yes|no", "Run MPI over Berth's libfabric provider", "SLURM_BERTH_FABRIC",
+     true, set_option_flag<&Options::fabric>},
     {"berth", "on|off|verbose", "Turn Berth off, or print each node's grant", "SLURM_BERTH", false,
      set_switch},
 }};

@@ -25,6 +25,7 @@ struct Options {
     std::optional<int> progress_cores;
     std::optional<int> wait;
     std::optional<bool> pmi;
+    std::optional<bool> fabric;
     std::optional<Switch> berth;
     // From SLURM_BERTH_JOB_KEY: the step shares its key with another, so that they can connect.
     std::optional<std::string> job_key;

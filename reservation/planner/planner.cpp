@@ -26,15 +26,21 @@ bool may_use_shared_memory(const StepRequest& request) {
            !request.options.asks_for_contexts() && !request.options.sizes_qps();
 }
 
+// Berth's provider opens no device for ranks that are all on one node.
+bool opens_no_device(const StepRequest& request) {
+    return may_use_shared_memory(request) && names_berth_provider(request.environment);
+}
+
 bool is_kept_off_hfi(const StepRequest& request) {
     const bool some_node_has_none = request.fabric && request.fabric->strands_hfis;
     return request.asking == Asking::grant && !request.options.sizes_contexts() &&
-           (some_node_has_none || keeps_off_hfi(request.environment));
+           (some_node_has_none || opens_no_device(request) || keeps_off_hfi(request.environment));
 }
 
 bool needs_qps(const StepRequest& request) {
     if (request.asking != Asking::grant) return request.asking == Asking::qps;
-    return request.options.sizes_qps() || !keeps_off_verbs(request.environment);
+    return request.options.sizes_qps() ||
+           !(opens_no_device(request) || keeps_off_verbs(request.environment));
 }
 
 // What a request takes: its need, out of a supply, and more than the least only up to `fair_share`.

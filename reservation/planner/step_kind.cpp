@@ -37,19 +37,26 @@ bool may_start_ranks(const StepShape& shape) {
            shape.external_launcher || is_part_of_mpirun(shape.command);
 }
 
+bool fabric_brings_pmi(const StepShape& shape, const Options& options) {
+    return options.fabric == true && !options.pmi && !shape.chose_mpi_type &&
+           !may_start_ranks(shape);
+}
+
 bool is_declared(const StepShape& shape, const Options& options) {
     // Every step of a job inherits its --hfi-quota, so only the srun that made the job means it.
+    // Each inherits --berth-fabric too, which says nothing of a program that is no MPI's.
     return !may_start_ranks(shape) &&
            ((shape.has_mpi_type && shape.chose_mpi_type) || options.pmi == true ||
             options.asks_for_contexts() || options.sizes_qps() || options.progress_cores ||
-            (options.quota && shape.own_allocation));
+            (options.quota && shape.own_allocation) ||
+            (shape.runs_mpi && fabric_brings_pmi(shape, options)));
 }
 
 bool may_be_parallel(const StepShape& shape, const Options& options) {
     // A terminal's step gets the PMI that it asks for. As it may be a shell, it still only claims.
     StepShape without_terminal = shape;
     without_terminal.pty = false;
-    return is_declared(shape, options) ||
+    return is_declared(shape, options) || fabric_brings_pmi(shape, options) ||
            (options.pmi == true && !may_start_ranks(without_terminal)) ||
            (!may_start_ranks(shape) && (shape.has_mpi_type || shape.runs_mpi ||
                                         (shape.nodes > 1 && shape.tasks >= 2 * shape.nodes)));

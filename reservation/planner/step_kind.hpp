@@ -15,7 +15,7 @@ struct StepShape {
     bool has_mpi_type = false;
     bool chose_mpi_type = false;  // The user did, and not the site's default.
     bool declines_pmi = false;    // The user chose the type "none".
-    bool runs_mpi = false;        // At a site that would serve it, the command is an MPI program.
+    bool runs_mpi = false;        // The command is an MPI program, and Berth's PMI would serve it.
     bool own_allocation = false;
     int nodes = 1;
     int tasks = 1;
@@ -29,6 +29,9 @@ bool is_open_mpi_daemon(std::string_view program);
 // Whether the step is a script, a shell or a part of mpirun. Its tasks are then no ranks, but may
 // start some.
 bool may_start_ranks(const StepShape& shape);
+
+// Whether --berth-fabric brings Berth's PMI, as the user has chosen no other for the step's tasks.
+bool fabric_brings_pmi(const StepShape& shape, const Options& options);
 
 // Whether the user has said that the step's tasks use the fabric. Only such a step gets a grant.
 bool is_declared(const StepShape& shape, const Options& options);

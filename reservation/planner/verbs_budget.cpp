@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "reservation/environment/device_settings.hpp"
 #include "reservation/planner/cores.hpp"
 #include "reservation/planner/seating.hpp"
 
@@ -12,6 +13,8 @@ namespace {
 // A rank that asks for nothing gets at most a queue pair for every peer and these few more, so
 // that the rest of the share stays for the job's other steps.
 constexpr int kSpareQps = 16;
+// Berth's provider reaches every peer through one, and connects only to its busiest.
+constexpr int kProviderQps = 1 + 16;
 
 // Slurm gives a task its submitter's limits only after the plugin's last hook. Until then the one
 // to come is in the environment, after a U if --propagate asked for it, and slurmd's caps it.
@@ -169,12 +172,13 @@ void grant_qps(Grant& grant, const Inventory& inventory, const StepRequest& requ
     for (const std::vector<int>& its : rails_of) {
         for (const int index : its) ++rails[index].ranks;
     }
+    const int most =
+        names_berth_provider(request.environment) ? kProviderQps : request.world + kSpareQps;
     for (Rail& rail : rails) {
         const int quota = amount_on(allowance.verbs_share.qps, rail.device->name);
-        const long long wanted =
-            options.qps ? 1LL * rail.ranks * each
-                        : std::min<long long>(1LL * rail.ranks * (request.world + kSpareQps),
-                                              part_of(quota, request, job));
+        const long long wanted = options.qps ? 1LL * rail.ranks * each
+                                             : std::min<long long>(1LL * rail.ranks * most,
+                                                                   part_of(quota, request, job));
         rail.qps = static_cast<int>(std::clamp<long long>(wanted, rail.ranks, rail.room));
     }
     if (options.qps) top_up(rails, *options.qps);

@@ -1,4 +1,5 @@
-add_library(berth_claim_client STATIC client.c)
+add_library(berth_claim_client STATIC client.c process.c)
+target_link_libraries(berth_claim_client PRIVATE ${CMAKE_DL_LIBS})
 
 # The hook passes on every function of libpsm2's API, but for the four that it defines.
 find_library(PSM2_LIBRARY psm2 REQUIRED)
@@ -11,7 +12,7 @@ list(JOIN functions "" functions)
 file(CONFIGURE OUTPUT psm2_functions.h CONTENT "${functions}")
 
 # It has libpsm2's name, and so a folder of its own, which the plugin finds beside berth-keeper.
-add_library(berth_claim_hook MODULE hook.c process.c real_psm2.c)
+add_library(berth_claim_hook MODULE hook.c real_psm2.c)
 target_include_directories(berth_claim_hook SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(berth_claim_hook PRIVATE berth_claim_client Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(berth_claim_hook PRIVATE LINKER:-soname,libpsm2.so.2 LINKER:-z,nodelete
@@ -24,7 +25,7 @@ set_target_properties(berth_claim_hook PROPERTIES
 # On LD_LIBRARY_PATH, libfabric looks only for the names of its own providers. It has this one built
 # in, so no other library is hidden.
 find_path(LIBFABRIC_INCLUDE_DIR rdma/providers/fi_prov.h REQUIRED)
-add_library(berth_opx_hook MODULE opx_hook.c process.c)
+add_library(berth_opx_hook MODULE opx_hook.c)
 target_include_directories(berth_opx_hook SYSTEM PRIVATE ${LIBFABRIC_INCLUDE_DIR})
 target_link_libraries(berth_opx_hook PRIVATE berth_claim_client Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(berth_opx_hook PRIVATE LINKER:-z,nodelete)

@@ -51,14 +51,20 @@ void claim_add(struct claim_packet* packet, const char* name, const char* value)
     add_word(packet, name, "=", value);
 }
 
-void claim_add_environment(struct claim_packet* packet, const char* except) {
+void claim_add_variables(struct claim_packet* packet, const char* const* prefixes, size_t count,
+                         const char* except) {
     for (char** entry = environ; entry != NULL && *entry != NULL; ++entry) {
         if (except != NULL && starts_with(*entry, except) && (*entry)[strlen(except)] == '=')
             continue;
-        for (size_t i = 0; i < sizeof kSentPrefixes / sizeof *kSentPrefixes; ++i) {
-            if (starts_with(*entry, kSentPrefixes[i])) add_word(packet, *entry, "", "");
+        for (size_t i = 0; i < count; ++i) {
+            if (starts_with(*entry, prefixes[i])) add_word(packet, *entry, "", "");
         }
     }
+}
+
+void claim_add_environment(struct claim_packet* packet, const char* except) {
+    claim_add_variables(packet, kSentPrefixes, sizeof kSentPrefixes / sizeof *kSentPrefixes,
+                        except);
 }
 
 const char* claim_next(const struct claim_packet* packet, const char* word) {

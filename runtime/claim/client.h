@@ -26,7 +26,11 @@ struct claim_link {
 
 void claim_add(struct claim_packet* packet, const char* name, const char* value);
 
-// Adds the variables that the keeper needs, but for `except`, which may be null.
+// Adds the variables that start with one of `count` prefixes, but for `except`, which may be null.
+void claim_add_variables(struct claim_packet* packet, const char* const* prefixes, size_t count,
+                         const char* except);
+
+// Likewise, those that the keeper needs for a claim.
 void claim_add_environment(struct claim_packet* packet, const char* except);
 
 // Replaces the request in `packet` with the answer, and prints the lines in it. It waits if the

@@ -3,6 +3,10 @@
 
 #include "runtime/claim/client.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 // Returns whether libfabric calls. It may leave no frame, so a hook within it says so itself.
 bool claim_add_caller(struct claim_packet* request, bool in_libfabric);
 
@@ -16,3 +20,7 @@ void claim_add_control_port(struct claim_packet* request);
 void claim_apply(const struct claim_packet* changes, struct claim_packet* reversal);
 
 bool claim_fails(const struct claim_packet* answer);
+
+#ifdef __cplusplus
+}
+#endif

@@ -11,6 +11,9 @@
 
 #define BERTH_CLAIM_FOLDER "BERTH_CLAIM_FOLDER"
 
+// The folder of Berth's libfabric provider, in a step that is under --berth-fabric.
+#define BERTH_FABRIC_FOLDER "BERTH_FABRIC_FOLDER"
+
 // The library that libberth loads in place of libpsm2, in an answer to BERTH_CALL_LIBRARY.
 #define BERTH_CLAIM_HOOK "BERTH_CLAIM_HOOK"
 
@@ -19,7 +22,16 @@
 #define BERTH_CALL_INIT "init"        // psm2_init(), or fi_fabric()
 #define BERTH_CALL_OPEN "open"        // psm2_ep_open(), or fi_endpoint()
 #define BERTH_CALL_CLOSE "close"      // An endpoint has closed, or did not open. It has no answer.
-#define BERTH_CALL_LIBRARY "library"  // berth_init()
+#define BERTH_CALL_LIBRARY "library"  // berth_init(), or the provider opens its endpoint.
+
+// What the witness of --berth-fabric sees rank 0 of an MPI program do. It sends the variables that
+// choose an MPI's transport. A program that loads its MPI by itself is seen only as it exits.
+#define BERTH_CALL_MPI_START "mpi-start"
+#define BERTH_CALL_MPI_EXIT "mpi-exit"
+#define BERTH_CALL_MPI_UNUSED "mpi-unused"  // It exits with 0, and never called MPI_Init.
+
+// With those, the device of an MPICH that was built without libfabric.
+#define BERTH_FIELD_DEVICE "device"
 
 // What opens the HFI, if it is not libpsm2.
 #define BERTH_FIELD_LIBRARY "library"
@@ -35,6 +47,9 @@
 #define BERTH_FIELD_CALLER "caller"
 #define BERTH_CALLER_LIBFABRIC "libfabric"
 #define BERTH_CALLER_OFI_BTL "ofi-btl"
+// Berth's libfabric provider, with BERTH_CALL_LIBRARY. The answer has a job key that is common to
+// the launch. A process may repeat the call, and gets the same answer and no more of the devices.
+#define BERTH_CALLER_BERTH_FABRIC "berth-fabric"
 
 // It is 1 if neither an MPI nor libberth makes the call, so that Berth knows nothing of the
 // program.

@@ -3,6 +3,7 @@
 #include "common/text.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/opx_settings.hpp"
+#include "reservation/environment/provider.hpp"
 #include "reservation/environment/psm2_settings.hpp"
 #include "spank/keeper/booking.hpp"
 
@@ -45,6 +46,8 @@ StepRequest request_for(const Step& step, const LaunchShape& shape, const ClaimR
             Fraction{shape.ranks, std::max(step.slots, shape.ranks) * (overlaps ? 2 : 1)};
         request.nodes = std::max(request.nodes, step.job.several_nodes ? 2 : 1);
     }
+    if (claim.caller == ClaimRequest::Caller::berth_fabric)
+        request.environment["FI_PROVIDER"] = kProviderName;
     if (claim.library == HfiLibrary::opx) {
         request.environment["FI_PROVIDER"] = "opx";
         request.options.rails.reset();
@@ -131,6 +134,17 @@ Environment missing_open_mpi_key(const ClaimRequest& claim) {
     if (!name || claim.sent.contains(kOpenMpiKey) || claim.caller != ClaimRequest::Caller::program)
         return {};
     return {{kOpenMpiKey, key_variables(key_from(family_of(*name))).at(kOpenMpiKey)}};
+}
+
+std::string provider_key(const Step& step, const LaunchShape& shape, const ClaimRequest& claim) {
+    if (step.options.job_key) return *step.options.job_key;
+    const auto identity = shape.launcher != 0 ? mpirun_identity(claim) : std::nullopt;
+    if (identity) return key_from(fmt::format("{} {}", step.facts.uid, *identity));
+    // srun made one for all the step's nodes, and the step is this launch or its daemons.
+    const bool is_steps =
+        shape.launcher == 0 ? !may_start_ranks(step.shape) : is_part_of_mpirun(step.shape.command);
+    if (is_steps && !step.invitation.job_key.empty()) return step.invitation.job_key;
+    return key_from(fmt::format("{} {} {}", step.facts.uid, step.name(), shape.launcher));
 }
 
 Exports missing_opx_key(const Step& step, const LaunchShape& shape, const ClaimRequest& claim) {

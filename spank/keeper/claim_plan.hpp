@@ -34,6 +34,11 @@ std::vector<std::string> refusal_lines(const Step& step, const LaunchShape& shap
 // the same for a launch's ranks on all nodes, and for those that they spawn.
 Environment missing_open_mpi_key(const ClaimRequest& claim);
 
+// The key for a launch's ranks on Berth's provider, which reach each other over PSM2 only if they
+// have the same. It is the same on all their nodes and for ranks that they spawn, and no other
+// launch's.
+std::string provider_key(const Step& step, const LaunchShape& shape, const ClaimRequest& claim);
+
 // By default all launches of a job have one key under OPX, and so join each other's contexts. An
 // mpirun gets one of its own, unless its user has chosen one that OPX takes.
 Exports missing_opx_key(const Step& step, const LaunchShape& shape, const ClaimRequest& claim);

@@ -28,20 +28,25 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
     const std::map<std::string, Call> calls{{BERTH_CALL_INIT, Call::init},
                                             {BERTH_CALL_OPEN, Call::open},
                                             {BERTH_CALL_CLOSE, Call::close},
-                                            {BERTH_CALL_LIBRARY, Call::library}};
+                                            {BERTH_CALL_LIBRARY, Call::library},
+                                            {BERTH_CALL_MPI_START, Call::mpi_start},
+                                            {BERTH_CALL_MPI_EXIT, Call::mpi_exit},
+                                            {BERTH_CALL_MPI_UNUSED, Call::mpi_unused}};
     const auto call = calls.find(take(BERTH_FIELD_CALL));
     if (call == calls.end()) return fail("its call is unknown");
     request.call = call->second;
     const std::string caller = take(BERTH_FIELD_CALLER);
-    request.caller = caller == BERTH_CALLER_OFI_BTL     ? Caller::ofi_btl
-                     : caller == BERTH_CALLER_LIBFABRIC ? Caller::libfabric
-                                                        : Caller::program;
+    request.caller = caller == BERTH_CALLER_OFI_BTL        ? Caller::ofi_btl
+                     : caller == BERTH_CALLER_LIBFABRIC    ? Caller::libfabric
+                     : caller == BERTH_CALLER_BERTH_FABRIC ? Caller::berth_fabric
+                                                           : Caller::program;
     request.is_unknown = take(BERTH_FIELD_UNKNOWN) == "1";
     request.key_hash = parse_number<uint32_t>(take(BERTH_FIELD_KEY)).value_or(0);
     const bool is_opx = take(BERTH_FIELD_LIBRARY) == BERTH_LIBRARY_OPX;
     request.library = is_opx ? HfiLibrary::opx : HfiLibrary::psm2;
     request.can_share = take(BERTH_FIELD_SHARES) != "0";
     request.control_port = take(BERTH_FIELD_CONTROL_PORT);
+    request.mpi_device = take(BERTH_FIELD_DEVICE);
     request.user = without_forwarded(without_exports(request.sent), request.sent);
     for (const auto& [name, value] : exported) {
         if (lookup(request.user, name) == value && lookup(request.sent, name) == value)

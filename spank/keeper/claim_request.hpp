@@ -10,8 +10,8 @@ namespace berth::keeper {
 inline constexpr int kMaxClaimRanks = 8192;
 
 struct ClaimRequest {
-    enum class Call { init, open, close, library };
-    enum class Caller { program, libfabric, ofi_btl };
+    enum class Call { init, open, close, library, mpi_start, mpi_exit, mpi_unused };
+    enum class Caller { program, libfabric, ofi_btl, berth_fabric };
 
     Call call = Call::init;
     Caller caller = Caller::program;
@@ -24,8 +24,12 @@ struct ClaimRequest {
     bool can_share = true;     // OPX cannot before libfabric 2.2.
     bool multi_ep = false;     // The process may open several endpoints, and then shares none.
     std::string control_port;  // Of the Hydra that started it.
+    std::string mpi_device;    // Of an MPICH that has no libfabric.
 
     bool is_private() const { return multi_ep || !can_share; }
+    bool is_witness() const {
+        return call == Call::mpi_start || call == Call::mpi_exit || call == Call::mpi_unused;
+    }
 };
 
 // `exported` is what Berth gave the step's tasks on this node. A launcher may have replaced the

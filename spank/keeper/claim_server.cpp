@@ -11,6 +11,7 @@
 #include "runtime/claim/protocol.h"
 #include "spank/keeper/questions.hpp"
 #include "spank/keeper/warn.hpp"
+#include "spank/last_word.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -47,6 +48,13 @@ Result<Fd> listen_at(const std::string& path, uid_t user) {
         return fail_errno("cannot listen on {}", path);
     }
     return listener;
+}
+
+// One that does not read is shut out, and its end is then heard as any other's.
+void send_answer(const Fd& socket, const ClaimAnswer& answer) {
+    const std::string packet = to_packet(answer);
+    if (::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL) < 0)
+        ::shutdown(socket.get(), SHUT_RDWR);
 }
 
 }  // namespace
@@ -103,12 +111,27 @@ void ClaimServer::hear(int id) {
         {bytes.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))}, exported_);
     if (!request || connection.awaits_answer) {
         hang_up(id);
-    } else {
+    } else if (!note_provider_use(connection, *request)) {
         connection.awaits_answer = request->call != ClaimRequest::Call::close;
         connection.claimant.mask = cpus_of_process(connection.claimant.process.pid);
         launches_.hear(id, connection.claimant, *request, spank::now_ms());
     }
     carry_out();
+}
+
+// Returns whether that has answered it. The last word is in place before the process goes on.
+bool ClaimServer::note_provider_use(Connection& connection, const ClaimRequest& request) {
+    std::optional<ClaimAnswer> answer;
+    if (step_.uses_provider) {
+        const std::string before = provider_use_.owed();
+        answer = provider_use_.hear(connection.claimant.process, request);
+        const std::string owed = provider_use_.owed();
+        if (owed != before && !spank::leave_last_word(step_.last_word, owed))
+            log_line(LOG_WARNING,
+                     fmt::format("step {} has no file for its last word", step_.name()));
+    }
+    if (request.is_witness()) send_answer(connection.socket, answer.value_or(ClaimAnswer{}));
+    return request.is_witness();
 }
 
 void ClaimServer::hang_up(int id) {
@@ -122,11 +145,7 @@ void ClaimServer::carry_out() {
         const auto connection = connections_.find(id);
         if (connection == connections_.end()) continue;
         connection->second.awaits_answer = answer.wait_seconds.has_value();
-        const std::string packet = to_packet(answer);
-        // One that does not read is shut out, and its end is then heard as any other's.
-        const int socket = connection->second.socket.get();
-        if (::send(socket, packet.data(), packet.size(), MSG_NOSIGNAL) < 0)
-            ::shutdown(socket, SHUT_RDWR);
+        send_answer(connection->second.socket, answer);
     }
     for (Decision& decision : effects.decisions) books_.record(std::move(decision));
     if (effects.ends_step) {

@@ -5,6 +5,7 @@
 #include "common/fd.hpp"
 #include "rendezvous/net/loop.hpp"
 #include "spank/keeper/launches.hpp"
+#include "spank/keeper/provider_use.hpp"
 #include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
@@ -18,7 +19,8 @@ class ClaimServer {
           state_(state),
           books_(books),
           room_(room),
-          launches_(launches) {}
+          launches_(launches),
+          provider_use_(step.provider_notes) {}
     ClaimServer(const ClaimServer&) = delete;
     ClaimServer& operator=(const ClaimServer&) = delete;
     ~ClaimServer() { close(); }
@@ -41,6 +43,7 @@ class ClaimServer {
     void accept();
     void hear(int id);
     void hang_up(int id);
+    bool note_provider_use(Connection& connection, const ClaimRequest& request);
     void carry_out();
 
     Loop& loop_;
@@ -49,6 +52,7 @@ class ClaimServer {
     Books& books_;
     WaitingRoom& room_;
     Launches& launches_;
+    ProviderUse provider_use_;
     pid_t stepd_ = 0;
     const std::vector<pid_t>* tasks_ = nullptr;
     Environment exported_;

@@ -157,7 +157,7 @@ void Keeper::prepare_tasks(const spank::Hello& first) {
                          std::move(known));
 
     const std::vector<Device>& devices = step_.inventory.devices;
-    if (!step_.managed || step_.fault || devices.empty()) return;
+    if (!step_.managed || step_.fault || (devices.empty() && !step_.uses_provider)) return;
     const auto folder = claims_.listen(stepd, task_pids_);
     warn_on_failure(folder, fmt::format("the programs of step {} cannot claim", step_.name()));
     claim_folder_ = folder.value_or("");

@@ -65,6 +65,8 @@ void Launches::hear(int connection, const Claimant& claimant, ClaimRequest reque
         if (answer && !answer->fails) ++client.unclaimed;
     } else {
         client.library = contexts_for_library(client, claimant, request);
+        if (request.caller == Caller::berth_fabric && client.library->job_key.empty())
+            client.library->job_key = provider_key(step, client.shape, request);
         const bool has_its_own =
             has_seat_in_grant(client, claimant) && !context_.booking.held().qps.empty();
         if (has_its_own) context_.booking.note_use(Asking::qps);
@@ -189,7 +191,7 @@ RankGrant Launches::contexts_for_library(const Client& client, const Claimant& c
         rank.endpoints = plan->ranks[0].endpoints;
         rank.sharers = plan->sharers();
         rank.step_contexts = total_of(plan->resources.contexts);
-    } else if (!may_stay_on_node(step, client.shape, contexts, request.caller)) {
+    } else if (!may_stay_on_node(step, client.shape, contexts, Caller::program)) {
         // So that it tries, and hears why it cannot.
         rank.hfi_units = {0};
         rank.endpoints = rank.sharers = 1;

@@ -16,8 +16,9 @@ namespace berth::keeper {
 namespace {
 
 Result<> keep_step() {
-    auto facts = receive_packet(kHelperFd).and_then(
-        [](const Packet& packet) { return decode<spank::StepFacts>(packet.body); });
+    auto first = receive_packet(kHelperFd);
+    auto facts =
+        first.and_then([](const Packet& packet) { return decode<spank::StepFacts>(packet.body); });
     if (!facts || facts->protocol != spank::kKeeperProtocol) {
         return fail("the plugin is of another release than berth-keeper");
     }
@@ -36,6 +37,7 @@ Result<> keep_step() {
     if (!loop) return pass_on(loop);
     IoThread state(SitePolicy(facts->policy).in("").state_dir + " or its lock", kStateTimeout);
     Step step = study_step(std::move(*facts), state);
+    step.last_word = first->fd.get();
     return Keeper(**loop, kHelperFd, std::move(step), state, std::move(cgroup)).run();
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "reservation/environment/provider.hpp"
 #include "reservation/planner/cores.hpp"
 #include "spank/step_shape.hpp"
 
@@ -64,6 +65,11 @@ void classify(Step& step) {
     step.pmi = may_be_parallel(step.shape, step.options) &&
                spank::uses_berth_pmi(step.shape, step.policy, step.options);
     step.votes = spank::votes(step.shape, step.policy, step.options, step.invitation);
+    step.uses_provider = spank::uses_provider(step.policy, step.options);
+    if (step.uses_provider) {
+        step.provider_notes = provider_exports(step.facts.environment).notes;
+        step.facts.environment = on_provider(std::move(step.facts.environment));
+    }
     count_tasks(step);
 }
 

@@ -12,6 +12,9 @@ namespace berth::keeper {
 
 struct Step {
     spank::StepFacts facts;  // Its environment is the user's own, without Berth's exports.
+    // Under --berth-fabric, it has the provider's variables, and these say what they replaced.
+    std::vector<std::string> provider_notes;
+    int last_word = -1;  // The file of last_word.hpp, if slurmstepd has sent one.
     spank::Invitation invitation;
     StepShape shape;
     Options options;
@@ -34,6 +37,7 @@ struct Step {
     bool declared = false;
     bool managed = false;
     bool pmi = false;
+    bool uses_provider = false;
     bool votes = false;  // Berth's PMI gathers its nodes by the vote, even if it reserves nothing.
 
     std::string name() const { return step_name(facts.job, facts.step); }

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.timeout(900)  # The first test waits for the build.
 VERSION = re.search(r"project\(berth VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 MIXED_NODES = {"nodes": 3, "cpus": 20, "contexts": [6, 20]}
 HOOK = "libexec/berth/claim/libpsm2.so.2"
+PROVIDER = "berth/fabric/libberth-fi.so"
 SPEC = ROOT / "contrib/packaging/berth.spec"
 
 
@@ -41,11 +42,18 @@ def run_claiming_step(lab):
     step.wait(check=True)
 
 
+def run_mpi_on_the_provider(lab):
+    step = lab.run("srun", "--berth-fabric", "-N2", "-n4", MPI_ALLREDUCE)
+    assert (step.stdout, step.stderr) == ("ok ranks=4 sum=10\n", "")
+    assert PROVIDER in lab.on("n1", "berth", "doctor").stdout
+
+
 def test_cmake_installs_a_berth_that_runs_the_main_job_and_that_others_can_link(built, start_lab):
     lab = start_lab(prefix=built.prefix, **MIXED_NODES)
     assert lab.run("sh", "-c", "command -v berth").stdout.strip() == str(built.prefix / "bin/berth")
     run_main_job(lab)
     run_claiming_step(lab)
+    run_mpi_on_the_provider(lab)
 
     examples, build = built.prefix / "share/doc/berth/examples", lab.folder / "consumer"
     source = Path(__file__).with_name("consumer")
@@ -83,6 +91,13 @@ def test_the_deb_has_the_claim_hook_and_does_not_pass_for_libpsm2(built, tmp_pat
     assert output("dpkg-deb", "--field", package, "Provides").strip() == ""
 
 
+def test_the_librarys_deb_has_the_provider_and_its_man_page(built):
+    (package,) = built.folder.glob("libberth0_*.deb")
+    files = output("dpkg-deb", "--contents", package)
+    assert f"/{PROVIDER}\n" in files and "/man7/fi_berth.7.gz\n" in files
+    assert "libfabric1" in output("dpkg-deb", "--field", package, "Depends")
+
+
 def next_version_of(package, folder):
     output("dpkg-deb", "--raw-extract", package, folder / "next")
     control = folder / "next/DEBIAN/control"
@@ -118,6 +133,7 @@ def test_an_admin_installs_turns_on_upgrades_under_running_steps_and_removes(
     as_admin("sed -i s/observe/manage/ /etc/slurm/plugstack.conf.d/berth.conf")
     run_main_job(lab)
     run_claiming_step(lab)
+    run_mpi_on_the_provider(lab)
     assert "/berth/" not in machine.shell("/sbin/ldconfig && /sbin/ldconfig --print-cache")
 
     release, proceed = lab.new_path(), lab.new_path()

@@ -1,4 +1,4 @@
-"""Spack's recipe for libberth.
+"""Spack's recipe for libberth and its libfabric provider.
 
 The plugin belongs with Slurm, in the system's own packages. So does the claim hook, which the
 plugin looks for beside its own helpers.
@@ -24,6 +24,7 @@ class Libberth(CMakePackage):
     depends_on("pkgconfig", type="build")
     depends_on("scdoc", type="build")
     depends_on("fmt@9:")
+    depends_on("libfabric@1.17:")
     depends_on("opa-psm2")
     depends_on("pmix@4:")
     depends_on("rdma-core")
@@ -35,7 +36,6 @@ class Libberth(CMakePackage):
         "cli11",
         "elfutils",
         "hwloc@2:",
-        "libfabric",
         "libsodium",
         "nlohmann-json@3.9:",
         "slurm",

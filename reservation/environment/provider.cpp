@@ -1,0 +1,105 @@
+#include "reservation/environment/provider.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace berth {
+namespace {
+
+constexpr const char* kAnyValue = "*";
+
+// A user's own value stands if it lists all of `needs`, and nothing beyond those and `allows`.
+struct Setting {
+    const char* name;
+    const char* value;  // Null: the variable is not needed, and goes if it does not fit.
+    const char* needs;
+    const char* allows = "";
+};
+
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): the compiler counts the rows.
+constexpr Setting kSettings[] = {
+    // libfabric
+    {"FI_PROVIDER", kProviderName, kProviderName},
+    // Open MPI. From 5.0.0 to 5.0.8, osc/rdma fails unless ob1 has opened the BTLs.
+    {"OMPI_MCA_pml", "cm,ob1", "cm", "ob1"},
+    {"OMPI_MCA_mtl", "ofi", "ofi"},
+    {"OMPI_MCA_btl", "self,ofi", "self,ofi", "sm,vader"},
+    {"OMPI_MCA_osc", "sm,rdma", "", "sm,rdma,pt2pt"},
+    {"OMPI_MCA_osc_rdma_btls", "ofi", "ofi"},
+    {"OMPI_MCA_opal_common_ofi_provider_include", kProviderName, kProviderName},
+    // Its synonyms, and the lists that Open MPI refuses to have beside it.
+    {"OMPI_MCA_mtl_ofi_provider_include", nullptr, kProviderName},
+    {"OMPI_MCA_btl_ofi_provider_include", nullptr, kProviderName},
+    {"OMPI_MCA_opal_common_ofi_provider_exclude", nullptr, ""},
+    {"OMPI_MCA_mtl_ofi_provider_exclude", nullptr, ""},
+    {"OMPI_MCA_btl_ofi_provider_exclude", nullptr, ""},
+    // The provider yields and sleeps by itself.
+    {"OMPI_MCA_mpi_yield_when_idle", "0", "", kAnyValue},
+    // MPICH and MVAPICH 4. MPIR_CVAR_NOLOCAL would break their shared windows.
+    {"MPIR_CVAR_CH4_NETMOD", "ofi", "ofi"},
+    {"MPIR_CVAR_OFI_USE_PROVIDER", nullptr, kProviderName},
+    // Intel MPI
+    {"I_MPI_FABRICS", "ofi", "ofi", "shm"},
+    {"I_MPI_OFI_PROVIDER", kProviderName, kProviderName},
+    {"I_MPI_WAIT_MODE", "0", "", kAnyValue},
+};
+
+bool fits(const Setting& setting, const std::optional<std::string>& own) {
+    const bool takes_any = std::string_view(setting.allows) == kAnyValue;
+    if (!own || takes_any) return own || setting.value == nullptr;
+    // A list that starts with ^ has a word that is in neither set.
+    const auto words = split(*own, ",:");
+    auto known = split(setting.needs, ",");
+    const auto is_among = [](const auto& list) {
+        return [&list](std::string_view word) { return std::ranges::count(list, word) > 0; };
+    };
+    if (words.empty() || !std::ranges::all_of(known, is_among(words))) return false;
+    for (const std::string_view word : split(setting.allows, ",")) known.push_back(word);
+    return std::ranges::all_of(words, is_among(known));
+}
+
+std::string assignment(const char* name, std::string_view value) {
+    return fmt::format("{}={}", name, printable(value.substr(0, 100)));
+}
+
+}  // namespace
+
+Exports provider_exports(const Environment& user) {
+    Exports exports;
+    std::vector<std::string> overridden;
+    for (const Setting& setting : kSettings) {
+        const auto own = lookup(user, setting.name);
+        if (fits(setting, own)) continue;
+        if (setting.value != nullptr) {
+            exports.edits.set[setting.name] = setting.value;
+        } else {
+            exports.edits.unset.emplace_back(setting.name);
+        }
+        if (own) overridden.push_back(assignment(setting.name, *own));
+    }
+    if (!overridden.empty()) {
+        exports.notes.push_back(
+            fmt::format("--berth-fabric overrides your {}, which would keep MPI off the provider",
+                        join(overridden, " and ")));
+    }
+    return exports;
+}
+
+Environment on_provider(Environment user) {
+    const Edits edits = provider_exports(user).edits;
+    for (const auto& [name, value] : edits.set) user[name] = value;
+    for (const std::string& name : edits.unset) user.erase(name);
+    return user;
+}
+
+std::optional<std::string> setting_against_provider(const Environment& rank) {
+    for (const Setting& setting : kSettings) {
+        const auto own = lookup(rank, setting.name);
+        if (fits(setting, own) || std::string_view(setting.allows) == kAnyValue) continue;
+        return own ? assignment(setting.name, *own) : setting.name;
+    }
+    return std::nullopt;
+}
+
+}  // namespace berth

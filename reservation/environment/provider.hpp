@@ -1,0 +1,21 @@
+// The variables with which --berth-fabric puts each MPI on Berth's libfabric provider.
+#pragma once
+
+#include "reservation/environment/exports.hpp"
+
+namespace berth {
+
+inline constexpr const char* kProviderName = "berth";
+inline constexpr const char* kProviderFile = "libberth-fi.so";
+
+// `user` is the environment without Berth's own variables. These win over all other exports.
+Exports provider_exports(const Environment& user);
+
+// `user` as those leave it, which is what the step is planned for.
+Environment on_provider(Environment user);
+
+// "NAME=VALUE" for the first variable of a rank that would keep its MPI off the provider, or just
+// "NAME" if it is that variable's absence that would.
+std::optional<std::string> setting_against_provider(const Environment& rank);
+
+}  // namespace berth

@@ -1,0 +1,124 @@
+// The witness: a library that --berth-fabric preloads, because an MPI that passes over libfabric
+// loads nothing else of Berth's. It defines no function of any MPI.
+//
+// In rank 0 of an MPI program it tells the step's keeper that the rank has started, and that it
+// exits. The keeper knows whether the provider was opened in between, and has the user told.
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/claim/client.h"
+
+// MPICH's MPI_MAX_LIBRARY_VERSION_STRING. Open MPI's is 256.
+enum { kVersionBytes = 8192 };
+
+static pid_t owner;  // A child of fork() is no rank.
+static struct claim_link keeper;
+
+// ASan stops a program in which another library comes before its own.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+__attribute__((visibility("default"))) const char* __asan_default_options(void) {
+    return "verify_asan_link_order=0";
+}
+
+static bool starts_with(const char* text, const char* prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+// The script that sets up Intel MPI replaces the list, in a job's script and so after Berth.
+static void keep_provider_on_path(void) {
+    const char* folder = getenv(BERTH_FABRIC_FOLDER);
+    const char* path = getenv("FI_PROVIDER_PATH");
+    char* longer = NULL;
+    if (folder == NULL || path == NULL || strstr(path, folder) != NULL ||
+        asprintf(&longer, "%s:%s", path, folder) < 0)
+        return;
+    setenv("FI_PROVIDER_PATH", longer, 1);
+    free(longer);
+}
+
+static int note_mpi_library(struct dl_phdr_info* object, size_t size, void* found) {
+    (void)size;
+    const char* slash = strrchr(object->dlpi_name, '/');
+    const char* name = slash != NULL ? slash + 1 : object->dlpi_name;
+    if (!starts_with(name, "libmpi.so") && !starts_with(name, "libmpich.so")) return 0;
+    *(const char**)found = object->dlpi_name;
+    return 1;
+}
+
+// Null if the process has none. An interpreter loads it privately, so it is looked for by name.
+static void* loaded_mpi(void) {
+    const char* path = NULL;
+    dl_iterate_phdr(note_mpi_library, (void*)&path);
+    return path != NULL ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+// The device of an MPICH that was built without libfabric, such as "ch4:ucx", to be freed. Null
+// for any other MPI. The standard allows this call before MPI_Init.
+static char* device_without_ofi(void* mpi) {
+    int (*get_version)(char*, int*) = dlsym(mpi, "PMPI_Get_library_version");
+    char text[kVersionBytes + 1] = "";
+    int length = 0;
+    if (get_version == NULL || get_version(text, &length) != 0) return NULL;
+    char* device = strstr(text, "Device:");
+    if (device == NULL) return NULL;
+    device += strlen("Device:");
+    device += strspn(device, " \t");
+    device[strcspn(device, "\n")] = '\0';
+    // One with several netmods may name only the first.
+    const bool has_ofi = strstr(device, "ofi") != NULL;
+    return has_ofi || dlsym(mpi, "fi_getinfo") != NULL ? NULL : strdup(device);
+}
+
+// By the nearest launcher's word. A process that none has started is a job of one rank.
+static bool is_first_rank(void) {
+    static const char* const kRanks[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK",
+                                         "SLURM_PROCID"};
+    for (size_t i = 0; i < sizeof kRanks / sizeof *kRanks; ++i) {
+        const char* rank = getenv(kRanks[i]);
+        if (rank != NULL) return strcmp(rank, "0") == 0;
+    }
+    return true;
+}
+
+static void report(const char* call, const char* device) {
+    static const char* const kPrefixes[] = {"FI_PROVIDER", "I_MPI_FABRICS=", "I_MPI_OFI_",
+                                            "MPIR_CVAR_", "OMPI_MCA_"};
+    static struct claim_packet packet;
+    packet.size = 0;
+    claim_add(&packet, BERTH_FIELD_CALL, call);
+    if (device != NULL) claim_add(&packet, BERTH_FIELD_DEVICE, device);
+    claim_add_variables(&packet, kPrefixes, sizeof kPrefixes / sizeof *kPrefixes, NULL);
+    claim_ask(&keeper, &packet);
+}
+
+static void report_exit(int status, void* unused) {
+    (void)unused;
+    void* mpi = getpid() == owner ? loaded_mpi() : NULL;
+    if (mpi == NULL) return;
+    int (*initialized)(int*) = dlsym(mpi, "PMPI_Initialized");
+    int has_started = 0;
+    if (initialized != NULL) initialized(&has_started);
+    char* device = device_without_ofi(mpi);
+    report(has_started || status != 0 ? BERTH_CALL_MPI_EXIT : BERTH_CALL_MPI_UNUSED, device);
+    free(device);
+}
+
+__attribute__((constructor)) static void load(void) {
+    keep_provider_on_path();
+    const bool is_first = is_first_rank();
+    void* mpi = loaded_mpi();
+    if (mpi != NULL) {
+        char* device = device_without_ofi(mpi);
+        if (is_first) report(BERTH_CALL_MPI_START, device);
+        // MPI_Init would fail on a netmod that it does not have.
+        if (device != NULL) unsetenv("MPIR_CVAR_CH4_NETMOD");
+        free(device);
+    }
+    owner = getpid();
+    if (is_first) on_exit(report_exit, NULL);
+}
