@@ -12,7 +12,7 @@ include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 
 foreach(part common reservation rendezvous rendezvous/vote transport runtime/claim runtime
-        pmi_server spank cli docs
+        runtime/provider pmi_server spank cli docs
         contrib/examples contrib/bench contrib/site contrib/lab)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})

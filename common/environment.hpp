@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <map>
 #include <optional>
 #include <string>
@@ -30,6 +32,12 @@ inline std::optional<std::string> lookup(const Environment& environment, std::st
     const auto found = environment.find(name);
     if (found == environment.end()) return std::nullopt;
     return found->second;
+}
+
+inline std::string host_name() {
+    std::array<char, HOST_NAME_MAX + 1> name{};
+    ::gethostname(name.data(), HOST_NAME_MAX);
+    return name.data();
 }
 
 // Whether a step with this environment runs in a container: Slurm's own, or that of a plugin such

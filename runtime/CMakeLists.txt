@@ -1,11 +1,13 @@
 # The decisions and the exchange, apart from the C ABI so that unit tests can link them.
 add_library(berth_runtime STATIC
-            allowance.cpp claim.cpp devices.cpp exchange.cpp job.cpp launcher.cpp node_exchange.cpp
-            roster.cpp session.cpp settings.cpp)
+            allowance.cpp claim.cpp devices.cpp exchange.cpp holdings.cpp job.cpp launcher.cpp
+            node_exchange.cpp roster.cpp session.cpp settings.cpp
+            alone/address.cpp alone/alone.cpp alone/inquiry.cpp alone/launch.cpp alone/peer_book.cpp)
 target_link_libraries(berth_runtime PUBLIC berth_transport berth_verbs berth_rank_grant berth_claim_client
                       PRIVATE PkgConfig::pmix)
 
-add_library(libberth SHARED api_errors.cpp api_job.cpp api_messages.cpp api_native.cpp)
+add_library(libberth SHARED api_alone.cpp api_errors.cpp api_events.cpp api_job.cpp api_messages.cpp
+            api_native.cpp api_one_sided.cpp)
 add_library(berth::berth ALIAS libberth)
 target_link_libraries(libberth PRIVATE berth_runtime)
 target_include_directories(libberth PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -107,16 +107,21 @@ std::string describe_unreserved(const Allowance& allowance) {
            ", unreserved";
 }
 
-Kinds choose_transports(const Allowance& allowance, const Identity& identity,
-                        const RuntimeSettings& settings) {
+Kinds allowed_transports(const Allowance& allowance, const RuntimeSettings& settings) {
     Kinds kinds =
         settings.transports.value_or(Kinds{Kind::kShm, Kind::kPsm2, Kind::kVerbs, Kind::kTcp});
     if (allowance.grant.endpoints == 0) kinds.remove(Kind::kPsm2);
     if (allowance.grant.qps == 0 || allowance.grant.verbs_device.empty())
         kinds.remove(Kind::kVerbs);
+    return kinds;
+}
+
+Kinds choose_transports(const Allowance& allowance, const Identity& identity,
+                        const RuntimeSettings& settings) {
+    Kinds kinds = allowed_transports(allowance, settings);
     if (!settings.transports && allowance.has_fabric) kinds.remove(Kind::kTcp);
-    const bool one_node = identity.local_ranks.size() == static_cast<size_t>(identity.size);
-    if (identity.size == 1 || (one_node && kinds.has(Kind::kShm))) return {Kind::kShm};
+    if (identity.size == 1 || (identity.is_on_one_node() && kinds.has(Kind::kShm)))
+        return {Kind::kShm};
     return kinds;
 }
 

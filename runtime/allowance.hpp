@@ -19,6 +19,8 @@ struct Identity {
     int size = 1;
     std::vector<int> local_ranks{0};  // Its node's, in rising order.
     std::string node;
+
+    bool is_on_one_node() const { return local_ranks.size() == static_cast<size_t>(size); }
 };
 
 struct Devices {
@@ -47,7 +49,9 @@ transport::Budget::Limits limits_of(const Allowance& allowance);
 // What to say, once for a job, when there is no grant.
 std::string describe_unreserved(const Allowance& allowance);
 
-// The transports to open. The peers' own choices then decide which are used.
+Kinds allowed_transports(const Allowance& allowance, const RuntimeSettings& settings);
+
+// Those that an endpoint of a job opens. The peers' own choices then decide which are used.
 Kinds choose_transports(const Allowance& allowance, const Identity& identity,
                         const RuntimeSettings& settings);
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <new>
 
+#include "runtime/alone/alone.hpp"
 #include "runtime/session.hpp"
 
 struct berth_job {
@@ -33,6 +34,18 @@ class JobUse {
 [[gnu::cold]] berth_status report(Code code, const char* message) noexcept;
 [[gnu::cold]] berth_status report_exception() noexcept;
 
+[[gnu::cold]] berth_status refuse_peer(const transport::RankEndpoint& endpoint, int peer);
+[[gnu::cold]] berth_status refuse_more_requests();
+// For a request that has failed.
+[[gnu::cold]] berth_status explain(const transport::RankEndpoint& endpoint,
+                                   const transport::MessageRequest& request);
+
+// The tag as its user gave it.
+inline uint64_t users_tag(uint64_t tag, const transport::Extras& extras) {
+    return tag | (extras.lane & transport::lanes::kHighTag) *
+                     (transport::kInternalTag / transport::lanes::kHighTag);
+}
+
 inline berth_status status_of(const FaultOr<>& outcome) {
     return outcome ? BERTH_OK : report(outcome.error());
 }
@@ -49,9 +62,10 @@ template <class Body>
 
 }  // namespace berth::runtime
 
+// It has either a session, in a job, or `alone`.
 struct berth_endpoint {
-    berth_endpoint(berth_job& job, uint64_t serial) : use(job), session(job.job, serial) {}
-
-    berth::runtime::JobUse use;
-    berth::runtime::Session session;
+    berth::transport::RankEndpoint* inner = nullptr;
+    std::optional<berth::runtime::JobUse> use;
+    std::unique_ptr<berth::runtime::Session> session;
+    std::unique_ptr<berth::runtime::Alone> alone;
 };

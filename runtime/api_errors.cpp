@@ -4,10 +4,10 @@
 namespace berth::runtime {
 namespace {
 
-static_assert(static_cast<int>(Code::kSystem) == BERTH_ERR_SYSTEM);
+static_assert(static_cast<int>(Code::kDenied) == BERTH_ERR_DENIED);
 static_assert(static_cast<int>(transport::Resource::kVerbsObjects) == BERTH_RESOURCE_VERBS_OBJECTS);
 
-constexpr std::array<const char*, BERTH_ERR_SYSTEM + 1> kStatusNames{"BERTH_OK",
+constexpr std::array<const char*, BERTH_ERR_DENIED + 1> kStatusNames{"BERTH_OK",
                                                                      "BERTH_PENDING",
                                                                      "BERTH_ERR_TIMEOUT",
                                                                      "BERTH_ERR_INVALID",
@@ -18,7 +18,8 @@ constexpr std::array<const char*, BERTH_ERR_SYSTEM + 1> kStatusNames{"BERTH_OK",
                                                                      "BERTH_ERR_PEER_DEAD",
                                                                      "BERTH_ERR_TRUNCATED",
                                                                      "BERTH_ERR_CANCELLED",
-                                                                     "BERTH_ERR_SYSTEM"};
+                                                                     "BERTH_ERR_SYSTEM",
+                                                                     "BERTH_ERR_DENIED"};
 
 thread_local std::string last_message;
 thread_local berth_error last_error{BERTH_OK, "", BERTH_RESOURCE_NONE, 0, 0, 0};
@@ -48,6 +49,46 @@ berth_status report_exception() noexcept {
         return report(Code::kExhausted, "out of memory");
     } catch (const std::exception& error) {
         return report({Code::kSystem, error.what()});
+    }
+}
+
+berth_status refuse_peer(const transport::RankEndpoint& endpoint, int peer) {
+    return report({Code::kInvalid,
+                   endpoint.is_alone()
+                       ? fmt::format("the endpoint has no peer {}", peer)
+                       : fmt::format("there is no rank {} in a job of {}", peer, endpoint.size())});
+}
+
+berth_status refuse_more_requests() {
+    return report(
+        {Code::kExhausted, fmt::format("{} requests have not been collected, which is the limit",
+                                       transport::RequestPool::kMaxRequests)});
+}
+
+berth_status explain(const transport::RankEndpoint& endpoint,
+                     const transport::MessageRequest& request) {
+    switch (request.code) {
+        case Code::kPeerDead:
+            return report({request.code, endpoint.explain_loss(request.peer)});
+        case Code::kTruncated:
+            return report({request.code, fmt::format("{} {} sent {} bytes, and the buffer holds {}",
+                                                     endpoint.is_alone() ? "peer" : "rank",
+                                                     request.peer, request.length, request.size)});
+        case Code::kCancelled:
+            return report(request.code, "the receive was cancelled");
+        case Code::kDenied:
+            return report(
+                {request.code,
+                 endpoint.name({request.peer}) +
+                     " has no region with that key that holds those bytes and allows that use"});
+        default:
+            return report({request.code,
+                           fmt::format("a message of {} bytes {} {} failed{}", request.length,
+                                       transport::RankEndpoint::is_receive(request) ? "from" : "to",
+                                       endpoint.name({request.peer}),
+                                       request.code == Code::kExhausted
+                                           ? ": memory, open files or a queue ran out"
+                                           : "")});
     }
 }
 

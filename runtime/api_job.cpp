@@ -76,11 +76,11 @@ berth_status berth_finalize(berth_job* job) {
 }
 
 int berth_rank(const berth_job* job) {
-    return job->job.identity().rank;
+    return job->job.identity.rank;
 }
 
 int berth_size(const berth_job* job) {
-    return job->job.identity().size;
+    return job->job.identity.size;
 }
 
 const berth_grant* berth_get_grant(const berth_job* job) {
@@ -92,8 +92,11 @@ berth_status berth_endpoint_open(berth_job* job, berth_endpoint** endpoint) {
         if (job == nullptr || endpoint == nullptr)
             return report(Code::kInvalid, "berth_endpoint_open: an argument is NULL");
         *endpoint = nullptr;
-        auto opening = std::make_unique<berth_endpoint>(*job, endpoints_tried++);
-        const berth_status status = status_of(opening->session.open());
+        auto opening = std::make_unique<berth_endpoint>();
+        opening->use.emplace(*job);
+        opening->session = std::make_unique<Session>(job->job, endpoints_tried++);
+        opening->inner = &opening->session->endpoint();
+        const berth_status status = status_of(opening->session->open());
         if (status == BERTH_OK) *endpoint = opening.release();
         return status;
     });
@@ -101,23 +104,28 @@ berth_status berth_endpoint_open(berth_job* job, berth_endpoint** endpoint) {
 
 berth_status berth_endpoint_close(berth_endpoint* endpoint) {
     const std::unique_ptr<berth_endpoint> owner(endpoint);
-    return guarded([&] { return owner ? status_of(owner->session.close()) : BERTH_OK; });
+    return guarded([&] {
+        if (owner && owner->alone) owner->alone->close();
+        return owner && owner->session ? status_of(owner->session->close()) : BERTH_OK;
+    });
 }
 
 void berth_endpoint_abandon(berth_endpoint* endpoint) {
     const std::unique_ptr<berth_endpoint> owner(endpoint);
     guarded([&] {
-        if (owner) owner->session.abandon();
+        if (owner && owner->alone) owner->alone->abandon();
+        if (owner && owner->session) owner->session->abandon();
         return BERTH_OK;
     });
 }
 
 const char* berth_transports(const berth_endpoint* endpoint) {
-    return endpoint->session.transports().c_str();
+    return (endpoint->alone ? endpoint->alone->transports() : endpoint->session->transports())
+        .c_str();
 }
 
 const char* berth_peer_transport(const berth_endpoint* endpoint, int peer) {
-    const berth::transport::RankEndpoint& inner = endpoint->session.endpoint();
+    const berth::transport::RankEndpoint& inner = *endpoint->inner;
     if (peer < 0 || peer >= inner.size()) return nullptr;
     if (peer == inner.rank()) return "self";
     return berth::transport::kKindNames[static_cast<size_t>(inner.directory().route(peer))].data();
@@ -126,14 +134,16 @@ const char* berth_peer_transport(const berth_endpoint* endpoint, int peer) {
 berth_status berth_get_counters(const berth_job* job, berth_endpoint* endpoint,
                                 berth_counters* counters, size_t size) {
     using berth::transport::Resource;
-    if (job == nullptr || counters == nullptr)
+    if ((job == nullptr && endpoint == nullptr) || counters == nullptr)
         return report(Code::kInvalid, "berth_get_counters: an argument is NULL");
+    const berth::transport::Budget& budget =
+        job != nullptr ? *job->job.budget : endpoint->inner->wiring().budget;
     const auto in_use = [&](Resource resource) {
-        return static_cast<uint64_t>(job->job.budget->in_use(resource));
+        return static_cast<uint64_t>(budget.in_use(resource));
     };
     berth_counters all{in_use(Resource::kPsm2Endpoints), in_use(Resource::kQueuePairs),
                        in_use(Resource::kVerbsObjects)};
-    if (endpoint != nullptr) count_endpoint(endpoint->session.endpoint(), all);
+    if (endpoint != nullptr) count_endpoint(*endpoint->inner, all);
     std::memset(counters, 0, size);
     std::memcpy(counters, &all, std::min(size, sizeof all));
     return BERTH_OK;

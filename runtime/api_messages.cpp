@@ -18,36 +18,7 @@ MessageRequest& inside(berth_request* request) {
     if (data == nullptr && size != 0) return report(Code::kInvalid, "the buffer is NULL");
     if (tag > BERTH_MAX_TAG)
         return report({Code::kInvalid, fmt::format("tag {:#x} is above BERTH_MAX_TAG", tag)});
-    return report({Code::kInvalid, fmt::format("there is no rank {} in a job of {}", peer,
-                                               endpoint->session.endpoint().size())});
-}
-
-[[gnu::cold, gnu::noinline]] berth_status refuse_more_requests() {
-    return report(
-        {Code::kExhausted, fmt::format("{} requests have not been collected, which is the limit",
-                                       berth::transport::RequestPool::kMaxRequests)});
-}
-
-[[gnu::cold, gnu::noinline]] berth_status explain(const RankEndpoint& endpoint,
-                                                  const MessageRequest& request) {
-    switch (request.code) {
-        case Code::kPeerDead:
-            return report({request.code, endpoint.explain_loss(request.peer)});
-        case Code::kTruncated:
-            return report(
-                {request.code, fmt::format("rank {} sent {} bytes, and the buffer holds {}",
-                                           request.peer, request.length, request.size)});
-        case Code::kCancelled:
-            return report(request.code, "the receive was cancelled");
-        default:
-            return report(
-                {request.code, fmt::format("a message of {} bytes {} {} failed{}", request.length,
-                                           RankEndpoint::is_receive(request) ? "from" : "to",
-                                           endpoint.name({request.peer}),
-                                           request.code == Code::kExhausted
-                                               ? ": memory, open files or a queue ran out"
-                                               : "")});
-    }
+    return refuse_peer(*endpoint->inner, peer);
 }
 
 [[gnu::cold, gnu::noinline]] berth_status explain_timeout(
@@ -59,7 +30,7 @@ MessageRequest& inside(berth_request* request) {
 [[gnu::always_inline]] inline bool acceptable(const berth_endpoint* endpoint, int peer,
                                               uint64_t tag, const void* data, size_t size) {
     return endpoint != nullptr && tag <= BERTH_MAX_TAG && (data != nullptr || size == 0) &&
-           static_cast<unsigned>(peer) < static_cast<unsigned>(endpoint->session.endpoint().size());
+           static_cast<unsigned>(peer) < static_cast<unsigned>(endpoint->inner->size());
 }
 
 [[gnu::always_inline]] inline berth_status start_send(berth_endpoint* endpoint, int peer,
@@ -67,7 +38,7 @@ MessageRequest& inside(berth_request* request) {
                                                       MessageRequest*& request) {
     if (!acceptable(endpoint, peer, tag, data, size))
         return refuse(endpoint, peer, tag, data, size);
-    request = endpoint->session.endpoint().send(peer, tag, data, size);
+    request = endpoint->inner->send(peer, tag, data, size);
     return request != nullptr ? BERTH_OK : refuse_more_requests();
 }
 
@@ -78,15 +49,15 @@ MessageRequest& inside(berth_request* request) {
     if (!acceptable(endpoint, source == BERTH_ANY_SOURCE ? 0 : source, tag, buffer, size)) {
         return refuse(endpoint, source, tag, buffer, size);
     }
-    request = endpoint->session.endpoint().receive(source, tag, mask, buffer, size, awaited);
+    request = endpoint->inner->receive(source, tag, mask, buffer, size, awaited);
     return request != nullptr ? BERTH_OK : refuse_more_requests();
 }
 
 [[gnu::always_inline]] inline void describe(const MessageRequest& request,
                                             berth_completion* completion) {
     if (completion == nullptr) return;
-    *completion = {static_cast<berth_status>(request.code), request.peer, request.tag,
-                   request.length};
+    *completion = {static_cast<berth_status>(request.code), request.peer,
+                   users_tag(request.tag, request.extras), request.length};
 }
 
 // Frees a finished request. Its fields stay as they are until another is started.
@@ -99,8 +70,8 @@ MessageRequest& inside(berth_request* request) {
 
 [[gnu::always_inline]] inline berth_status finish(berth_endpoint* endpoint, MessageRequest& request,
                                                   berth_completion* completion) {
-    endpoint->session.endpoint().wait(request, berth::transport::kForever);
-    return collect(endpoint->session.endpoint(), request, completion);
+    endpoint->inner->wait(request, berth::transport::kForever);
+    return collect(*endpoint->inner, request, completion);
 }
 
 [[gnu::always_inline]] inline berth_status wait_for(berth_endpoint* endpoint,
@@ -109,7 +80,7 @@ MessageRequest& inside(berth_request* request) {
     if (endpoint == nullptr || request == nullptr || *request == nullptr) {
         return report(Code::kInvalid, "the endpoint or the request is NULL");
     }
-    RankEndpoint& inner = endpoint->session.endpoint();
+    RankEndpoint& inner = *endpoint->inner;
     if (!inner.wait(inside(*request), timeout)) return BERTH_PENDING;
     return collect(inner, inside(std::exchange(*request, nullptr)), completion);
 }
@@ -150,7 +121,7 @@ berth_status berth_send(berth_endpoint* endpoint, int peer, uint64_t tag, const 
                         size_t size) {
     return guarded([&] {
         const bool sent = acceptable(endpoint, peer, tag, data, size) &&
-                          endpoint->session.endpoint().send_at_once(peer, tag, data, size);
+                          endpoint->inner->send_at_once(peer, tag, data, size);
         return sent ? BERTH_OK : send_and_wait(endpoint, peer, tag, data, size);
     });
 }
@@ -171,7 +142,7 @@ berth_status berth_wait(berth_endpoint* endpoint, berth_request** request, int64
         const berth_status status = wait_for(endpoint, request, Timeout(timeout_us), completion);
         if (status != BERTH_PENDING) return status;
         MessageRequest* const pending = &inside(*request);
-        return explain_timeout(endpoint->session.endpoint(), {&pending, 1});
+        return explain_timeout(*endpoint->inner, {&pending, 1});
     });
 }
 
@@ -186,7 +157,7 @@ berth_status berth_wait_all(berth_endpoint* endpoint, size_t count, berth_reques
         if (endpoint == nullptr || (requests == nullptr && count != 0)) {
             return report(Code::kInvalid, "berth_wait_all: an argument is NULL");
         }
-        RankEndpoint& inner = endpoint->session.endpoint();
+        RankEndpoint& inner = *endpoint->inner;
         const std::span all(reinterpret_cast<MessageRequest**>(requests), count);
         if (!inner.wait_all(all, Timeout(timeout_us))) return explain_timeout(inner, all);
         const MessageRequest* failed = nullptr;
@@ -206,7 +177,7 @@ berth_status berth_cancel(berth_endpoint* endpoint, berth_request* request) {
     return guarded([&] {
         if (endpoint == nullptr || request == nullptr)
             return report(Code::kInvalid, "berth_cancel: an argument is NULL");
-        endpoint->session.endpoint().cancel(inside(request));
+        endpoint->inner->cancel(inside(request));
         return BERTH_OK;
     });
 }
@@ -215,7 +186,7 @@ berth_status berth_progress(berth_endpoint* endpoint) {
     return guarded([&] {
         if (endpoint == nullptr)
             return report(Code::kInvalid, "berth_progress: the endpoint is NULL");
-        endpoint->session.endpoint().progress();
+        endpoint->inner->poll();
         return BERTH_OK;
     });
 }
@@ -224,6 +195,9 @@ berth_status berth_barrier(berth_endpoint* endpoint, int64_t timeout_us) {
     return guarded([&] {
         if (endpoint == nullptr)
             return report(Code::kInvalid, "berth_barrier: the endpoint is NULL");
-        return status_of(endpoint->session.barrier().run(Timeout(timeout_us)));
+        if (!endpoint->session)
+            return report(Code::kInvalid,
+                          "berth_barrier: the endpoint opened alone, and is in no job");
+        return status_of(endpoint->session->barrier().run(Timeout(timeout_us)));
     });
 }

@@ -7,9 +7,10 @@
 
 namespace berth::runtime {
 
-Environment Claim::ask() {
+Environment Claim::ask(const char* caller) {
     const auto packet = std::make_unique<claim_packet>();
     claim_add(packet.get(), BERTH_FIELD_CALL, BERTH_CALL_LIBRARY);
+    if (caller != nullptr) claim_add(packet.get(), BERTH_FIELD_CALLER, caller);
     claim_add_control_port(packet.get());
     claim_add_environment(packet.get(), nullptr);
     if (!claim_ask(&link_, packet.get())) return {};

@@ -16,7 +16,7 @@ class Claim {
 
     // The variables of the rank's grant, or none if Berth does not answer. It may wait, and if the
     // launch is refused the process exits.
-    Environment ask();
+    Environment ask(const char* caller);
 
   private:
     claim_link link_{};

@@ -16,18 +16,29 @@ FaultOr<> keep(FaultOr<T> opened, Owner& owner) {
     return {};
 }
 
-FaultOr<> add_psm2(const Job& job, const transport::Wiring& wiring, Kinds kinds, Opened& opened) {
-    transport::Psm2Options options = job.allowance.psm2;
+FaultOr<> add_psm2(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
+                   Opened& opened) {
+    transport::Psm2Options options = held.allowance.psm2;
     options.serves_own_node = !kinds.has(Kind::kShm);
     return keep(transport::Psm2::open(wiring, options), opened.transports.psm2);
 }
 
-FaultOr<> add_verbs(const Job& job, const transport::Wiring& wiring, Opened& opened) {
+FaultOr<> add_verbs(const Holdings& held, const transport::Wiring& wiring, Opened& opened) {
     const int64_t half = (wiring.budget.left(transport::Resource::kQueuePairs) + 1) / 2;
     const int64_t qps =
-        job.settings.endpoint_qps.value_or(std::clamp<int64_t>(half, 1, kEndpointQps));
-    return keep(transport::open_verbs(wiring, {job.allowance.grant.verbs_device, qps}),
+        held.settings.endpoint_qps.value_or(std::clamp<int64_t>(half, 1, kEndpointQps));
+    return keep(transport::open_verbs(wiring, {held.allowance.grant.verbs_device, qps}),
                 opened.transports.verbs);
+}
+
+FaultOr<> add_tcp(const Holdings& held, const transport::Wiring& wiring,
+                  std::optional<transport::tcp::Listener> given, Opened& opened) {
+    const std::string& chosen = held.settings.tcp_interface;
+    auto listener = given ? std::move(*given)
+                          : transport::tcp::listen_on(
+                                chosen.empty() && held.identity.is_on_one_node() ? "lo" : chosen);
+    if (!listener) return pass_on(listener);
+    return keep(transport::open_tcp(wiring, std::move(*listener)), opened.transports.tcp);
 }
 
 // Whether PSM2 failed for a reason that is none of the program's doing.
@@ -38,28 +49,27 @@ bool may_pass_over(const Fault& failure) {
 
 }  // namespace
 
-FaultOr<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds) {
+FaultOr<Opened> open_transports(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
+                                std::optional<transport::tcp::Listener> listener) {
     Opened opened;
     transport::Transports& open = opened.transports;
     if (kinds.has(Kind::kShm)) {
-        const auto shm = keep(
-            transport::Shm::open(wiring, {job.identity().local_ranks, job.settings.single_copy}),
-            open.shm);
+        const bool alone = wiring.introductions != nullptr;
+        const std::vector<int> ranks = alone ? std::vector{wiring.rank} : held.identity.local_ranks;
+        const auto shm =
+            keep(transport::Shm::open(wiring, {ranks, held.settings.single_copy}), open.shm);
         if (!shm) return pass_on(shm);
     }
 
     const FaultOr<> psm2 =
-        kinds.has(Kind::kPsm2) ? add_psm2(job, wiring, kinds, opened) : FaultOr<>();
+        kinds.has(Kind::kPsm2) ? add_psm2(held, wiring, kinds, opened) : FaultOr<>();
     if (!psm2 && !may_pass_over(psm2.error())) return pass_on(psm2);
     // Beside PSM2, verbs only serves peers that have no HFI. If there are any, they will say so.
-    const FaultOr<> verbs = kinds.has(Kind::kVerbs) ? add_verbs(job, wiring, opened) : FaultOr<>();
+    const FaultOr<> verbs = kinds.has(Kind::kVerbs) ? add_verbs(held, wiring, opened) : FaultOr<>();
     if (!verbs && !open.psm2) return pass_on(psm2 ? verbs : psm2);
 
     if (kinds.has(Kind::kTcp)) {
-        const bool one_node = job.identity().local_ranks.size() == static_cast<size_t>(wiring.size);
-        const std::string& chosen = job.settings.tcp_interface;
-        const auto tcp = keep(
-            transport::open_tcp(wiring, {chosen.empty() && one_node ? "lo" : chosen}), open.tcp);
+        const auto tcp = add_tcp(held, wiring, std::move(listener), opened);
         if (!tcp) return pass_on(tcp);
     }
     if (!psm2 && !open.verbs && !open.tcp) return pass_on(psm2);

@@ -1,7 +1,8 @@
 // Opens one rank's transports, within its allowance.
 #pragma once
 
-#include "runtime/job.hpp"
+#include "runtime/holdings.hpp"
+#include "transport/tcp/socket.hpp"
 
 namespace berth::runtime {
 
@@ -10,6 +11,8 @@ struct Opened {
     std::string notice;  // Why a faster transport was passed over, which the user must be told.
 };
 
-FaultOr<Opened> open_transports(const Job& job, const transport::Wiring& wiring, Kinds kinds);
+// TCP takes `listener`, if there is one.
+FaultOr<Opened> open_transports(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
+                                std::optional<transport::tcp::Listener> listener = {});
 
 }  // namespace berth::runtime

@@ -13,12 +13,13 @@ namespace {
 FaultOr<std::vector<NodeCards>> fetch_nodes(const Job& job, const std::string& key,
                                             const NodeCards& own) {
     std::vector<NodeCards> nodes;
-    std::vector<bool> found(static_cast<size_t>(job.identity().size));
-    for (int rank = 0; rank < job.identity().size; ++rank) {
+    std::vector<bool> found(static_cast<size_t>(job.identity.size));
+    for (int rank = 0; rank < job.identity.size; ++rank) {
         if (found[static_cast<size_t>(rank)]) continue;
-        auto node = rank == job.identity().rank
+        auto node = rank == job.identity.rank
                         ? own
-                        : job.launcher->fetch(rank, key).and_then(decode_cards);
+                        : job.launcher->fetch(rank, key).and_then(
+                              [](const std::string& bytes) { return decode_cards(bytes); });
         if (!node) return pass_on(node);
         for (const Card& card : node->cards) {
             if (static_cast<size_t>(card.rank) < found.size())
@@ -58,13 +59,13 @@ FaultOr<Fd> lead(Job& job, const std::string& key, Card card, NodeExchange& loca
     const auto own = local.gather_cards(std::move(card));
     if (!own) return pass_on(own);
     FaultOr<> shared;
-    if (spans_nodes(job.identity())) {
+    if (spans_nodes(job.identity)) {
         shared = publish_node(job, key, *own).and_then([&] { return fence(job, true, waiter); });
     }
     if (!shared) return pass_on(shared);
     const auto nodes = fetch_nodes(job, key, *own);
-    auto file = make_node_file(job.identity(),
-                               nodes ? build_roster(*nodes, job.identity().size, share_cpus(*own))
+    auto file = make_node_file(job.identity,
+                               nodes ? build_roster(*nodes, job.identity.size, share_cpus(*own))
                                      : failed_roster(nodes.error()));
     if (!file) return file;
     if (const auto sent = local.send_file(*file); !sent) return pass_on(sent);
@@ -82,7 +83,7 @@ size_t roster_offset(const Identity& identity) {
 FaultOr<> fence(Job& job, bool collect, OpenWaiter& waiter) {
     const auto started = job.launcher->start_fence(collect);
     if (!started) return pass_on(started);
-    const bool speaks = job.identity().rank == job.identity().local_ranks.front();
+    const bool speaks = job.identity.rank == job.identity.local_ranks.front();
     const auto missing = [&] { return speaks ? "ranks that have not begun to open theirs" : ""; };
     while (!(*started)->ended) {
         if (auto waited = waiter.wait_for((*started)->event.get(), missing); !waited) return waited;
@@ -91,7 +92,7 @@ FaultOr<> fence(Job& job, bool collect, OpenWaiter& waiter) {
 }
 
 FaultOr<Fd> exchange(Job& job, uint64_t id, Card card, OpenWaiter& waiter) {
-    const Identity& identity = job.identity();
+    const Identity& identity = job.identity;
     NodeExchange local(
         identity,
         fingerprint(fmt::format("{} {} {}", id, job.server, identity.local_ranks.front())), waiter);

@@ -72,12 +72,6 @@ FaultOr<PmixValue> get_value(const pmix_proc_t& process, const char* key, pmix_d
                  PMIx_Error_string(status == PMIX_SUCCESS ? PMIX_ERR_TYPE_MISMATCH : status));
 }
 
-std::string host_name() {
-    utsname names{};
-    ::uname(&names);
-    return names.nodename;
-}
-
 }  // namespace
 
 FaultOr<> Fence::outcome() const {

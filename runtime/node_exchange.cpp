@@ -72,7 +72,7 @@ FaultOr<NodeCards> NodeExchange::gather_cards(Card own) {
             const ssize_t count =
                 ::recv(Fd(callers[i].release()).get(), bytes.data(), bytes.size(), 0);
             if (count <= 0) continue;
-            auto read = decode_cards({bytes.data(), static_cast<size_t>(count)});
+            auto read = decode_cards({bytes.data(), static_cast<size_t>(count)}, kNodeVersion);
             if (!read) return pass_on(read);
             Card& card = read->cards.front();
             if (std::ranges::binary_search(identity_.local_ranks, card.rank))
@@ -133,7 +133,7 @@ FaultOr<Fd> NodeExchange::connect_to_leader(uint64_t id, bool expected) {
 FaultOr<> NodeExchange::send_card(const Card& card) {
     const auto socket = connect_to_leader(id_, false);
     if (!socket) return pass_on(socket);
-    const std::string bytes = encode_cards({identity_.node, {card}});
+    const std::string bytes = encode_cards({identity_.node, {card}}, kNodeVersion);
     if (::send(socket->get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return {};
     return fault_errno("cannot send this rank's addresses to the node's first");
 }

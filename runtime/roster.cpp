@@ -8,9 +8,6 @@
 namespace berth::runtime {
 namespace {
 
-// It also stands for the layout of shared memory and for each transport's protocol.
-constexpr uint32_t kCardsVersion = 1;
-
 struct Placed {
     const NodeCards* node;
     const Card* card;
@@ -82,8 +79,8 @@ FaultOr<Kinds> judge(const std::vector<NodeCards>& nodes) {
 
 }  // namespace
 
-std::string encode_cards(const NodeCards& node) {
-    std::string bytes = encode(kCardsVersion, node.node);
+std::string encode_cards(const NodeCards& node, uint32_t version) {
+    std::string bytes = encode(version, node.node);
     for (const Card& card : node.cards) {
         bytes += encode(card.rank, static_cast<uint8_t>(card.kinds.bits()), card.addresses,
                         format_ranges(card.cpus), card.failure);
@@ -91,12 +88,12 @@ std::string encode_cards(const NodeCards& node) {
     return bytes;
 }
 
-FaultOr<NodeCards> decode_cards(std::string_view bytes) {
+FaultOr<NodeCards> decode_cards(std::string_view bytes, uint32_t expected) {
     Reader reader(bytes);
-    if (const auto version = reader.get<uint32_t>(); version != kCardsVersion) {
+    if (const auto version = reader.get<uint32_t>(); version != expected) {
         return fault(Code::kInvalid,
                      "a rank runs a libberth of protocol {}, and this one speaks {}", version,
-                     kCardsVersion);
+                     expected);
     }
     NodeCards node{reader.get<std::string>(), {}};
     while (reader.ok() && !reader.rest().empty()) {

@@ -29,9 +29,14 @@ struct NodeCards {
     std::vector<Card> cards;  // In rising order of rank.
 };
 
-std::string encode_cards(const NodeCards& node);
-// Fails on bytes that are damaged, or from a libberth with another format.
-FaultOr<NodeCards> decode_cards(std::string_view bytes);
+// The cards' version between nodes also stands for the networks' protocols, and the one within a
+// node for the layout of shared memory.
+inline constexpr uint32_t kNetworkVersion = 1;
+inline constexpr uint32_t kNodeVersion = 2;
+
+std::string encode_cards(const NodeCards& node, uint32_t version = kNetworkVersion);
+// Fails on bytes that are damaged, or from a libberth with another version.
+FaultOr<NodeCards> decode_cards(std::string_view bytes, uint32_t expected = kNetworkVersion);
 
 // Whether the node's ranks have fewer CPUs between them than there are ranks.
 bool share_cpus(const NodeCards& node);

@@ -4,15 +4,13 @@
 
 #include "common/affinity.hpp"
 #include "common/text.hpp"
+#include "runtime/closing.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/exchange.hpp"
 #include "transport/mapping.hpp"
 
 namespace berth::runtime {
 namespace {
-
-// Peers hang up as soon as their own closing fence ends, which may be a little before this rank's.
-constexpr std::chrono::seconds kClosingGrace{5};
 
 class SharedDirectory final : public transport::Directory {
   public:
@@ -47,24 +45,6 @@ class SharedDirectory final : public transport::Directory {
     const Launcher& launcher_;
 };
 
-class ClosingGoal final : public transport::Goal {
-  public:
-    ClosingGoal(const char* awaited, std::function<bool()> condition, int fd = -1)
-        : awaited_(awaited), condition_(std::move(condition)), fd_(fd) {}
-
-    bool reached() override { return condition_(); }
-    std::vector<int> missing() const override { return {transport::kAnySource}; }
-    std::string stall_text(const std::string& /*names*/) const override {
-        return fmt::format("to close its endpoint, for {}", awaited_);
-    }
-    int fd() const override { return fd_; }
-
-  private:
-    const char* awaited_;
-    std::function<bool()> condition_;
-    int fd_;
-};
-
 Card card_of(int rank, const FaultOr<Opened>& opened) {
     Card card{rank};
     card.cpus = own_cpus();
@@ -83,7 +63,7 @@ Card card_of(int rank, const FaultOr<Opened>& opened) {
 
 uint64_t endpoint_id(const Job& job, uint64_t serial) {
     return fingerprint(
-        fmt::format("{} {} {}", serial, job.identity().job_name, job.allowance.grant.job_key));
+        fmt::format("{} {} {}", serial, job.identity.job_name, job.allowance.grant.job_key));
 }
 
 }  // namespace
@@ -91,13 +71,12 @@ uint64_t endpoint_id(const Job& job, uint64_t serial) {
 Session::Session(Job& job, uint64_t serial)
     : job_(job),
       serial_(serial),
-      endpoint_(job.identity().rank, job.identity().size, endpoint_id(job, serial), *job.budget) {}
+      endpoint_(job.identity.rank, job.identity.size, endpoint_id(job, serial), *job.budget) {}
 
 FaultOr<> Session::open() {
-    const Identity& me = job_.identity();
+    const Identity& me = job_.identity;
     const Kinds kinds = choose_transports(job_.allowance, me, job_.settings);
-    const bool wants_network =
-        me.local_ranks.size() < static_cast<size_t>(me.size) || !kinds.has(Kind::kShm);
+    const bool wants_network = !me.is_on_one_node() || !kinds.has(Kind::kShm);
     OpenWaiter waiter(*job_.launcher, job_.settings.stall, job_.settings.stall_advice);
     if (wants_network) job_.launcher->watch_for_deaths();
     // A shared context is free again only when all its ranks have closed their earlier endpoints.
@@ -154,6 +133,7 @@ FaultOr<> Session::close() {
     ClosingGoal closing(
         awaited, [&] { return all_settled.ended || lost(); }, all_settled.event.get());
     endpoint_.wait(closing, transport::kForever);
+    // Peers hang up as soon as their own fence ends, which may be a little before this rank's.
     ClosingGoal closing_late(
         awaited, [&] { return all_settled.ended.load(); }, all_settled.event.get());
     if (endpoint_.wait(closing_late, kClosingGrace)) return all_settled.outcome();
@@ -162,12 +142,7 @@ FaultOr<> Session::close() {
 
 void Session::abandon() {
     job_.launcher->give_up();
-    transport::Shm* shm = endpoint_.shm();
-    if (shm == nullptr) return;
-    // The program may free its buffers next.
-    ClosingGoal unwritten("a sender to finish", [&] { return !shm->is_written_to(); });
-    endpoint_.wait(unwritten, kClosingGrace);
-    shm->leave(transport::shm::Presence::kDead);
+    abandon_shared_memory(endpoint_);
 }
 
 }  // namespace berth::runtime

@@ -13,14 +13,8 @@ using transport::Idling;
 using transport::kKindNames;
 
 bool read_transports(const std::string& text, RuntimeSettings& settings) {
-    Kinds kinds;
-    for (const std::string_view name : split(text, ", \t")) {
-        const auto* known = std::find(kKindNames.begin(), kKindNames.end(), name);
-        if (known == kKindNames.end()) return false;
-        kinds.add(static_cast<Kind>(known - kKindNames.begin()));
-    }
-    settings.transports = kinds;
-    return !kinds.empty();
+    settings.transports = Kinds::parse(text);
+    return settings.transports.has_value();
 }
 
 bool read_idling(const std::string& text, RuntimeSettings& settings) {
@@ -67,6 +61,16 @@ constexpr std::array<SettingVariable, 7> kSettingVariables{{
 }};
 
 }  // namespace
+
+std::optional<Kinds> Kinds::parse(std::string_view text) {
+    Kinds kinds;
+    for (const std::string_view name : split(text, ", \t")) {
+        const auto* known = std::find(kKindNames.begin(), kKindNames.end(), name);
+        if (known == kKindNames.end()) return std::nullopt;
+        kinds.add(static_cast<Kind>(known - kKindNames.begin()));
+    }
+    return kinds.empty() ? std::nullopt : std::optional(kinds);
+}
 
 std::string Kinds::names() const {
     std::vector<std::string> names;

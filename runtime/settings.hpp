@@ -37,6 +37,8 @@ class Kinds {
     Kind best() const { return static_cast<Kind>(std::countr_zero(bits_)); }
     // Such as "shm,psm2".
     std::string names() const;
+    // Nothing unless it is such a list, of one or more.
+    static std::optional<Kinds> parse(std::string_view text);
 
   private:
     uint32_t bits_ = 0;

@@ -60,7 +60,8 @@ bool RankEndpoint::is_dormant(const Transport* transport) const {
 bool RankEndpoint::poll_dormant() {
     bool moved = false;
     for (Transport* transport : transports_.all()) {
-        for (int polls = 0; polls < kDormantPolls && is_dormant(transport) && transport->progress(); ++polls)
+        for (int polls = 0; polls < kDormantPolls && is_dormant(transport) && transport->progress();
+             ++polls)
             moved = true;
     }
     return moved;
@@ -76,8 +77,10 @@ int RankEndpoint::add_peer(Kind kind) {
 Inbox::Waiting* RankEndpoint::probe(const MessageRequest& receive) {
     Inbox::Waiting* found = inbox_.find(receive);
     if (found != nullptr) return found;
+    poll();
     // With no receive posted, a transport hands over one message at a time.
-    for (int polls = 0; polls < kProbingPolls && (progress() || (psm2_ != nullptr && psm2_->pull_one()));)
+    for (int polls = 0;
+         polls < kProbingPolls && (progress() || (psm2_ != nullptr && psm2_->pull_one()));)
         ++polls;
     return inbox_.find(receive);
 }
@@ -189,9 +192,10 @@ std::string RankEndpoint::name(std::vector<int> ranks) const {
 }
 
 bool RankEndpoint::settled() const {
-    return one_sided_.settled() && std::ranges::all_of(transports_.all(), [](const Transport* each) {
-        return each == nullptr || each->settled();
-    });
+    return one_sided_.settled() &&
+           std::ranges::all_of(transports_.all(), [](const Transport* each) {
+               return each == nullptr || each->settled();
+           });
 }
 
 Usage RankEndpoint::usage() const {

@@ -206,8 +206,8 @@ class RankEndpoint final : private Peers {
     }
 
     // That caller has found nothing, and will poll again. It may have to give up its CPU.
-    [[gnu::always_inline]] void rest() {
-        if (++polling_.vain_polls >= polling_.next_look) rest_longer();
+    [[gnu::always_inline]] void rest(bool may_sleep) {
+        if (++polling_.vain_polls >= polling_.next_look) rest_longer(may_sleep);
     }
 
     // Readable when poll() has something to do. Each call arms it afresh.
@@ -335,7 +335,7 @@ class RankEndpoint final : private Peers {
     bool is_dormant(const Transport* transport) const;
     bool poll_dormant();
     void tend();
-    void rest_longer();
+    void rest_longer(bool may_sleep);
     Clock::duration polled_in_vain(Clock::time_point now) const;
     bool is_crowded() const;
     void say_stalled(Clock::duration waited, const std::string& stall_text) const;
@@ -354,8 +354,7 @@ class RankEndpoint final : private Peers {
         remove_lost_peers();
     }
     void glance(Clock::time_point now);
-    void idle(int fd, Clock::time_point now, Clock::duration idle_for,
-              Clock::time_point until);
+    void idle(int fd, Clock::time_point now, Clock::duration idle_for, Clock::time_point until);
     void sleep(int fd, Timeout at_most);
     Timeout prepare_sleep(std::array<int, 4>& fds);
     void check_peers(std::vector<int> ranks);

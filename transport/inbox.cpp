@@ -60,10 +60,15 @@ void Inbox::set_aside(Waiting& message) {
     set_aside_.push(*waiting_.take_first([&](const Waiting& each) { return &each == &message; }));
 }
 
-bool Inbox::receive_set_aside(const Waiting* message, MessageRequest& receive) {
-    Waiting* found = set_aside_.take_first([&](const Waiting& each) { return &each == message; });
-    if (found != nullptr) hand_over(*found, receive);
-    return found != nullptr;
+bool Inbox::is_set_aside(const Waiting* message) const {
+    const Waiting* each = set_aside_.front();
+    while (each != nullptr && each != message) each = each->next;
+    return each != nullptr;
+}
+
+void Inbox::receive_set_aside(const Waiting* message, MessageRequest& receive) {
+    hand_over(*set_aside_.take_first([&](const Waiting& each) { return &each == message; }),
+              receive);
 }
 
 bool Inbox::withdraw(MessageRequest& receive) {
@@ -86,7 +91,8 @@ void Inbox::abandon(int rank) {
 bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
                  uint64_t cookie, WhenFull when_full) {
     if (full() && when_full == WhenFull::kRefuse) return false;
-    const auto size_class = static_cast<uint32_t>(std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock));
+    const auto size_class = static_cast<uint32_t>(
+        std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock));
     const size_t block_bytes = kSmallestBlock << size_class;
     void* block = spare_.at(size_class);
     if (block != nullptr) {

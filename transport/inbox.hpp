@@ -78,8 +78,8 @@ class Inbox {
     Waiting* find(const MessageRequest& receive) const;
     // Hides that message from all receives, until one takes it with receive_set_aside().
     void set_aside(Waiting& message);
-    // False if it is not set aside here.
-    bool receive_set_aside(const Waiting* message, MessageRequest& receive);
+    bool is_set_aside(const Waiting* message) const;
+    void receive_set_aside(const Waiting* message, MessageRequest& receive);
 
     // Messages of the lane kCommand match no receive. This sets aside the oldest whose source
     // `wanted` accepts, or returns null.

@@ -16,7 +16,8 @@ constexpr size_t kMaxNamedRanks = 1024;
 
 }  // namespace
 
-std::string name_ranks(std::vector<int> ranks, const std::function<std::string(int)>& node_of, std::string_view noun) {
+std::string name_ranks(std::vector<int> ranks, const std::function<std::string(int)>& node_of,
+                       std::string_view noun) {
     std::sort(ranks.begin(), ranks.end());
     ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
     const bool any = std::erase(ranks, kAnySource) != 0;
@@ -36,7 +37,8 @@ std::string name_ranks(std::vector<int> ranks, const std::function<std::string(i
     parts.reserve(nodes.size() + 2);
     for (const auto& [node, here] : nodes) {
         parts.push_back(fmt::format("{}{} {}{}{}", noun, here.size() == 1 ? "" : "s",
-                                    format_ranges(here), node.empty() ? "" : " on ", printable(node)));
+                                    format_ranges(here), node.empty() ? "" : " on ",
+                                    printable(node)));
     }
     if (named < ranks.size()) parts.push_back(fmt::format("and {} more", ranks.size() - named));
     if (any) parts.push_back(fmt::format("any {}", noun));

@@ -158,7 +158,8 @@ void OneSided::obey(Exchange& exchange) {
         return reply(exchange);
     }
     const Atomic atomic{command.op, command.operand, command.expected};
-    if (command.verb == Verb::kAtomic && apply_atomic(atomic, target, allowed, exchange.bytes.data()))
+    if (command.verb == Verb::kAtomic &&
+        apply_atomic(atomic, target, allowed, exchange.bytes.data()))
         return reply(exchange, exchange.bytes.data(), allowed);
     exchange.code = Code::kDenied;
     reply(exchange);

@@ -2,8 +2,9 @@
 // they work on every transport, and a large one is copied no more often than a large message.
 //
 // The initiator posts a receive for the reply and sends a Command. A long write's bytes follow as a
-// message of their own. The reply carries a Code as its immediate, and whatever was read. The target
-// serves one command at a time for each peer, so a peer's requests take effect in the order made.
+// message of their own. The reply carries a Code as its immediate, and whatever was read. The
+// target serves one command at a time for each peer, so a peer's requests take effect in the order
+// made.
 #pragma once
 
 #include <deque>

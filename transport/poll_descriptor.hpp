@@ -31,7 +31,8 @@ class PollDescriptor {
         }
         watched_ = fds;
         for (const int fd : fds) {
-            if (fd >= 0 && !watch(epoll_, fd)) return fault_errno("cannot add to a descriptor to poll");
+            if (fd >= 0 && !watch(epoll_, fd))
+                return fault_errno("cannot add to a descriptor to poll");
         }
         // A time of 0 would stop the timer.
         const int64_t nanoseconds = std::max<int64_t>(at_most.count() * 1000, 1);

@@ -28,8 +28,8 @@ constexpr auto kRefusedYieldsFor = 20ms;
 }  // namespace
 
 Clock::duration RankEndpoint::polled_in_vain(Clock::time_point now) const {
-    const bool polls = polling_.next_look > Polling::kFirstLook &&
-                       now - polling_.last_look < kLongestPause;
+    const bool polls =
+        polling_.next_look > Polling::kFirstLook && now - polling_.last_look < kLongestPause;
     return polls ? now - polling_.idle_since : Clock::duration::zero();
 }
 
@@ -46,7 +46,7 @@ void RankEndpoint::tend() {
     if (!ranks.empty()) say_stalled(waited, "for " + name(ranks));
 }
 
-void RankEndpoint::rest_longer() {
+void RankEndpoint::rest_longer(bool may_sleep) {
     Polling& caller = polling_;
     const auto now = Clock::now();
     const bool begins = caller.next_look == Polling::kFirstLook ||
@@ -60,7 +60,8 @@ void RankEndpoint::rest_longer() {
         const auto idle_for = now - caller.idle_since;
         const bool only_polls =
             now - caller.last_look < (caller.vain_polls - caller.looked_at) * kLongestIdlePoll;
-        const bool may_be_woken = caller.refused_by == kAnySource || idle_for > kRefusedYieldsFor;
+        const bool may_be_woken =
+            may_sleep && (caller.refused_by == kAnySource || idle_for > kRefusedYieldsFor);
         if (only_polls && may_be_woken && caller.vain_polls >= caller.next_nap) {
             idle(-1, now, idle_for,
                  now + std::clamp<Clock::duration>(idle_for / 8, kShortestNap, kLongestNap));
@@ -71,7 +72,9 @@ void RankEndpoint::rest_longer() {
         }
     }
     caller.looked_at = caller.vain_polls;
-    caller.next_look = caller.vain_polls + (is_crowded() ? std::min(caller.polls_per_nap, kPollsPerLook) : kPollsPerLook);
+    caller.next_look =
+        caller.vain_polls +
+        (is_crowded() ? std::min(caller.polls_per_nap, kPollsPerLook) : kPollsPerLook);
     caller.last_look = begins ? now : Clock::now();
 }
 

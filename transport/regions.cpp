@@ -47,7 +47,8 @@ FaultOr<> Regions::add(uint64_t key, uintptr_t start, size_t size, unsigned acce
     if (size > UINTPTR_MAX - start)
         return fault(Code::kInvalid, "a region of {} bytes at {:#x} wraps around", size, start);
     if (regions_.size() >= kMaxRegions)
-        return fault(Code::kExhausted, "{} regions are registered, which is the limit", kMaxRegions);
+        return fault(Code::kExhausted, "{} regions are registered, which is the limit",
+                     kMaxRegions);
     if (regions_.try_emplace(key, Region{start, size, access}).second) return {};
     return fault(Code::kInvalid, "a region already has the key {:#x}", key);
 }

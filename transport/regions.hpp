@@ -46,7 +46,8 @@ class Regions {
     std::unordered_map<uint64_t, Region> regions_;
 };
 
-// On an aligned integer of 4 or 8 bytes, whose old value is stored in `before`. False for any other.
+// On an aligned integer of 4 or 8 bytes, whose old value is stored in `before`. False for any
+// other.
 bool apply_atomic(const Atomic& atomic, std::byte* target, size_t width, std::byte* before);
 
 }  // namespace berth::transport

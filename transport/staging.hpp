@@ -18,10 +18,12 @@ class Staging {
   public:
     enum class Way { kOut, kIn };
 
-    // Gives the request a buffer that stands for `parts`, which hold `size` bytes in all.
-    void stage(MessageRequest& request, std::span<const iovec> parts, size_t size, Way way) {
-        Copy copy{std::make_unique_for_overwrite<std::byte[]>(size), {}};
+    // Gives the request a buffer that stands for `parts`, which hold `size` bytes in all. False if
+    // there is no memory for it.
+    bool stage(MessageRequest& request, std::span<const iovec> parts, size_t size, Way way) {
+        Copy copy{std::unique_ptr<std::byte[]>(new (std::nothrow) std::byte[size]), {}};
         std::byte* const start = copy.bytes.get();
+        if (start == nullptr) return false;
         if (way == Way::kIn) {
             copy.destinations.assign(parts.begin(), parts.end());
         } else {
@@ -35,6 +37,7 @@ class Staging {
         request.data = start;
         request.size = request.length = size;
         request.staged = true;
+        return true;
     }
 
     // Hands over what has been received, and frees the buffer.

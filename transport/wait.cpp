@@ -187,7 +187,8 @@ Timeout RankEndpoint::prepare_sleep(std::array<int, 4>& fds) {
     Timeout at_most = kForever;
     const auto transports = transports_.all();
     for (size_t kind = 0; kind < transports.size(); ++kind) {
-        const Sleep plan = transports[kind] != nullptr ? transports[kind]->prepare_sleep() : Sleep{};
+        const Sleep plan =
+            transports[kind] != nullptr ? transports[kind]->prepare_sleep() : Sleep{};
         at_most = std::min(at_most, plan.at_most);
         fds[kind] = plan.fd;
     }

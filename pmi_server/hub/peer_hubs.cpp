@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 
+#include "common/environment.hpp"
 #include "common/file.hpp"
 #include "common/text.hpp"
 
@@ -28,12 +29,6 @@ struct ContactFile {
 std::optional<uint32_t> version_in_name(const std::filesystem::path& contact) {
     const std::string tag = contact.stem().extension();
     return tag.starts_with(".v") ? parse_number<uint32_t>(tag.substr(2)) : std::nullopt;
-}
-
-std::string own_host_name() {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    gethostname(name.data(), name.size() - 1);
-    return name.data();
 }
 
 Result<> make_private_folder(const std::string& folder) {
@@ -91,7 +86,7 @@ Result<> PeerHubs::write_contact() {
 
     contact_path_ = fmt::format("{}/{:016x}.v{}.card", setup_.folder, self_.step, kPeerVersion);
     const std::string contact =
-        encode(ContactFile{.host = setup_.other_hosts ? own_host_name() : kLoopback,
+        encode(ContactFile{.host = setup_.other_hosts ? host_name() : kLoopback,
                            .port = listener_->port(),
                            .secret = secret->hex()});
     // The last step to leave removes the folder, and may do so between these two calls.

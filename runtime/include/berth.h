@@ -7,8 +7,9 @@
  *   [one thread]   One thread at a time for each endpoint. Different endpoints are independent.
  *   [collective]   Every rank calls it, in the same order, from one thread at a time.
  *
- * Within one major version, calls and constants are only added. berth_completion never changes.
- * The other structures may grow at the end, and the call that returns one then gets a new symbol
+ * Within one major version, calls and constants are only added. A structure that the caller makes
+ * or gives room for, with no size beside it, never changes.
+ * The others may grow at the end, and the call that returns one then gets a new symbol
  * version, so that a program never reads past what an older library gives.
  */
 #ifndef BERTH_H
@@ -16,6 +17,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -35,7 +37,8 @@ typedef enum berth_status {
     BERTH_ERR_PEER_DEAD = 8,   /* A peer has died, or one on this node has closed. */
     BERTH_ERR_TRUNCATED = 9,   /* The buffer holds only the beginning of the message. */
     BERTH_ERR_CANCELLED = 10,
-    BERTH_ERR_SYSTEM = 11 /* Any other failure of a system call or library. */
+    BERTH_ERR_SYSTEM = 11, /* Any other failure of a system call or library. */
+    BERTH_ERR_DENIED = 12  /* A one-sided request is outside its region, or not allowed there. */
 } berth_status;
 
 typedef enum berth_resource {
@@ -146,7 +149,8 @@ typedef struct berth_counters {
     uint64_t retransmissions;
 } berth_counters;
 
-/* `size` is sizeof *counters. With no endpoint, only the process is counted. [one thread] */
+/* `size` is sizeof *counters. With no endpoint, only the process is counted. With one, `job` may be
+ * NULL. [one thread] */
 berth_status berth_get_counters(const berth_job* job, berth_endpoint* endpoint,
                                 berth_counters* counters, size_t size);
 
@@ -213,6 +217,181 @@ berth_status berth_progress(berth_endpoint* endpoint);
 /* Returns when every rank has called it. After TIMEOUT, the next call goes on with the same
  * barrier. Once it has failed with PEER_DEAD it always does. [one thread, in every rank] */
 berth_status berth_barrier(berth_endpoint* endpoint, int64_t timeout_us);
+
+/* ---- Endpoints that open alone ----
+ *
+ * Such an endpoint needs no launcher and no berth_init(), and waits for no other process. It
+ * numbers its peers as it learns of them, and is its own peer 0. All calls on an endpoint apply,
+ * but for berth_barrier(). Closing it waits at most 5 s, for what it has sent to leave.
+ */
+
+enum {
+    /* Every rank of this launch opens one. They may then share a PSM2 context, open no device if
+     * they are all on one node, name each other by rank, and report a stall together. */
+    BERTH_AS_RANK = 1,
+    /* It carries an MPI's traffic, as --berth-fabric asked. */
+    BERTH_FOR_MPI = 2
+};
+
+/* It stays within the process's grant or claim. `transports` takes the place of BERTH_TRANSPORTS,
+ * and may be NULL. Fails with OVER_GRANT, EXHAUSTED, UNAVAILABLE, INVALID or SYSTEM. [any thread]
+ */
+berth_status berth_endpoint_open_alone(unsigned flags, const char* transports,
+                                       berth_endpoint** endpoint);
+
+/* It holds a secret: whoever has an endpoint's address can send to it, and nobody else. */
+typedef struct berth_address {
+    unsigned char bytes[63];
+} berth_address;
+
+#define BERTH_SELF 0
+
+/* The endpoint's own with BERTH_SELF, or a peer's. [one thread] */
+berth_status berth_get_address(const berth_endpoint* endpoint, int peer, berth_address* address);
+
+/* Gives the number for an address, which is the same each time, and sends nothing. The peer need
+ * not add this endpoint: the first message brings the sender's address with it. Fails with INVALID
+ * for bytes that are no address, and with UNREACHABLE or EXHAUSTED. [one thread] */
+berth_status berth_add_peer(berth_endpoint* endpoint, const void* address, size_t size, int* peer);
+
+/* ---- Posted requests, for a runtime with a loop of its own ----
+ *
+ * These work on any endpoint. A tag has all 64 bits here. A lane is a second, short tag, which
+ * keeps a program's layers apart. The calls above send and receive in lane 0, and see no tag above
+ * BERTH_MAX_TAG.
+ *
+ * A posted request has a `user` pointer, and is collected by berth_wait_any(). With `request`,
+ * which may be NULL, it can be cancelled or waited for until then. Its bytes are in `count`
+ * buffers. The array need not outlast the call, and more than one buffer costs a copy. Posting
+ * fails only with INVALID or EXHAUSTED.
+ */
+
+#define BERTH_MAX_LANE 4095U
+#define BERTH_MAX_PARTS 1024U
+#define BERTH_TRY_SEND_BYTES 192U
+
+typedef struct berth_envelope {
+    int peer;
+    uint32_t lane;
+    uint64_t tag;
+    uint64_t immediate; /* It reaches the receiver, and no filter looks at it. */
+} berth_envelope;
+
+typedef struct berth_filter {
+    int source; /* Or BERTH_ANY_SOURCE. */
+    uint16_t lane;
+    uint16_t ignored_lane_bits;
+    uint64_t tag;
+    uint64_t mask; /* The bits of the tag that must agree. */
+} berth_filter;
+
+typedef struct berth_event {
+    void* user;
+    berth_status status;
+    berth_envelope envelope; /* For a receive, the message's, with its source as `peer`. */
+    size_t length;           /* The message's whole length, even if it was truncated. */
+} berth_event;
+
+/* Sends at most BERTH_TRY_SEND_BYTES with no request, or returns PENDING and sends nothing. Make
+ * progress before the next try. Fails with INVALID or PEER_DEAD. [one thread] */
+berth_status berth_try_send(berth_endpoint* endpoint, const berth_envelope* envelope,
+                            const void* data, size_t size);
+
+enum { BERTH_SYNCHRONOUS = 1 /* The send finishes only once a receive has matched it. */ };
+
+/* [one thread] */
+berth_status berth_post_send(berth_endpoint* endpoint, const berth_envelope* envelope,
+                             const struct iovec* parts, size_t count, unsigned flags, void* user,
+                             berth_request** request);
+berth_status berth_post_recv(berth_endpoint* endpoint, const berth_filter* filter,
+                             const struct iovec* parts, size_t count, void* user,
+                             berth_request** request);
+
+typedef struct berth_message berth_message;
+
+/* Describes the message that such a receive would take now, or returns PENDING. With `claim`, no
+ * other receive or probe will see that message, and it must be given to berth_post_claimed().
+ * Either pointer may be NULL. Fails with INVALID or PEER_DEAD. [one thread] */
+berth_status berth_probe(berth_endpoint* endpoint, const berth_filter* filter, berth_event* found,
+                         berth_message** claim);
+berth_status berth_post_claimed(berth_endpoint* endpoint, berth_message* message,
+                                const struct iovec* parts, size_t count, void* user,
+                                berth_request** request);
+
+/* Frees up to `room` posted requests that have finished, oldest first, and describes them. Only the
+ * last event of a call can be a failure, and berth_last_error() then says why. If there is none it
+ * returns TIMEOUT, or PENDING for a timeout of 0. [one thread] */
+berth_status berth_wait_any(berth_endpoint* endpoint, berth_event* events, size_t room,
+                            size_t* count, int64_t timeout_us);
+
+/* For a caller that has polled in vain, and will poll again. If others need the CPU it yields, or
+ * with `may_sleep` sleeps until a message comes, for 32 ms at most. It also lets the endpoint
+ * report a stall. [one thread] */
+berth_status berth_idle(berth_endpoint* endpoint, int may_sleep);
+
+/* Gives a descriptor for poll(), which becomes readable when there is something to do or to
+ * collect. Call this last before each poll(), and berth_wait_any() with a timeout of 0 after it.
+ * The number never changes. Do not read or close it. [one thread] */
+berth_status berth_arm(berth_endpoint* endpoint, int* fd);
+
+/* ---- One-sided requests ----
+ *
+ * The target's endpoint serves them while some call on it is running. Those of one endpoint take
+ * effect at a target in the order posted, and each finishes once it has. One that is not wholly
+ * within a region that allows it finishes as DENIED, and changes nothing.
+ */
+
+enum {
+    BERTH_MAY_READ = 1,
+    BERTH_MAY_WRITE = 2,
+    BERTH_OWN_KEY = 4 /* *key is the caller's choice. Otherwise it is set to a random one. */
+};
+
+/* Lets every peer that knows the key use these bytes. Nothing is pinned. Fails with INVALID if the
+ * key is taken, or EXHAUSTED. [one thread] */
+berth_status berth_register(berth_endpoint* endpoint, void* start, size_t size, unsigned flags,
+                            uint64_t* key);
+
+/* Denies further requests, and waits for those under way. After TIMEOUT the bytes are still in use:
+ * call it again. [one thread] */
+berth_status berth_deregister(berth_endpoint* endpoint, uint64_t key, int64_t timeout_us);
+
+typedef struct berth_target {
+    int peer;
+    uint64_t key;
+    uint64_t offset; /* From the region's start. */
+} berth_target;
+
+/* [one thread] */
+berth_status berth_post_read(berth_endpoint* endpoint, const berth_target* target,
+                             const struct iovec* parts, size_t count, void* user,
+                             berth_request** request);
+berth_status berth_post_write(berth_endpoint* endpoint, const berth_target* target,
+                              const struct iovec* parts, size_t count, void* user,
+                              berth_request** request);
+
+enum {
+    BERTH_ATOMIC_READ = 0,
+    BERTH_ATOMIC_SWAP = 1,
+    BERTH_ATOMIC_COMPARE_SWAP = 2,
+    BERTH_ATOMIC_ADD = 3,
+    BERTH_ATOMIC_AND = 4,
+    BERTH_ATOMIC_OR = 5,
+    BERTH_ATOMIC_XOR = 6
+};
+
+typedef struct berth_atomic {
+    unsigned op;
+    unsigned width; /* 4 or 8 bytes. The integer must be aligned to it. */
+    uint64_t operand;
+    uint64_t expected; /* For BERTH_ATOMIC_COMPARE_SWAP. */
+} berth_atomic;
+
+/* It is atomic with the target's own atomic instructions too. `before` gets the old value, in
+ * `width` bytes, and may be NULL. Any but READ needs both rights. [one thread] */
+berth_status berth_post_atomic(berth_endpoint* endpoint, const berth_target* target,
+                               const berth_atomic* atomic, void* before, void* user,
+                               berth_request** request);
 
 /* ---- Native handles, for a protocol of your own. They count against the same grant. ---- */
 

@@ -72,9 +72,9 @@ class Psm2Connector {
         : call_(std::move(call)), thread_(run, std::ref(*call_)) {}
 
     static void run(Call& call) {
-        call.endpoint->calls().ep_connect(call.endpoint->handle(), static_cast<int>(call.ids.size()),
-                                          call.ids.data(), nullptr, call.errors.data(),
-                                          call.addresses.data(), 0);
+        call.endpoint->calls().ep_connect(call.endpoint->handle(),
+                                          static_cast<int>(call.ids.size()), call.ids.data(),
+                                          nullptr, call.errors.data(), call.addresses.data(), 0);
         call.finished = true;
         ::eventfd_write(call.event.get(), 1);
     }

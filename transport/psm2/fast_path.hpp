@@ -26,11 +26,12 @@ inline uint32_t psm2_room(size_t bytes) {
                            static_cast<uint32_t>(bytes.size())) == PSM2_OK;
 }
 
-[[gnu::always_inline]] inline void Psm2::start_receive(MessageRequest& receive, psm2_epaddr_t source, psm2_mq_tag_t tag,
+[[gnu::always_inline]] inline void Psm2::start_receive(MessageRequest& receive,
+                                                       psm2_epaddr_t source, psm2_mq_tag_t tag,
                                                        psm2_mq_tag_t mask,
                                                        std::span<std::byte> into) {
-    if (calls_.mq_irecv2(queue_, source, &tag, &mask, 0, into.data(),
-                         psm2_room(into.size()), &receive, psm2_handle(receive)) != PSM2_OK) {
+    if (calls_.mq_irecv2(queue_, source, &tag, &mask, 0, into.data(), psm2_room(into.size()),
+                         &receive, psm2_handle(receive)) != PSM2_OK) {
         fail(receive, Code::kSystem);
     }
 }

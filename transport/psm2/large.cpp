@@ -27,7 +27,8 @@ bool Psm2::send_descriptor(psm2_epaddr_t address, uint64_t tag, const Descriptor
     const int word = word_for(wiring_.rank, descriptor.extras);
     psm2_mq_tag_t stand_in = psm2_tag::make(tag, word, psm2_tag::kStandIn);
     psm2_mq_tag_t second = psm2_tag::make(tag, word, psm2_tag::kDescriptor);
-    const uint32_t size = descriptor.extras.bare() ? offsetof(Descriptor, extras) : sizeof descriptor;
+    const uint32_t size =
+        descriptor.extras.bare() ? offsetof(Descriptor, extras) : sizeof descriptor;
     return calls_.mq_send2(queue_, address, 0, &stand_in, nullptr, 0) == PSM2_OK &&
            calls_.mq_send2(queue_, address, 0, &second, &descriptor, size) == PSM2_OK;
 }

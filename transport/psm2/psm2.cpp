@@ -141,7 +141,8 @@ void Psm2::complete_slowly(MessageRequest& request, const psm2_mq_req_user& done
     if (done.error_code != PSM2_OK && done.error_code != PSM2_MQ_TRUNCATION)
         return fail(request, Code::kSystem);
     if (state == kPsm2Sending) return continue_send(request);
-    if (state == kPsm2AwaitingDescriptor && &request == &inspector_) return request.finish(Code::kOk);
+    if (state == kPsm2AwaitingDescriptor && &request == &inspector_)
+        return request.finish(Code::kOk);
     if (state == kPsm2AwaitingDescriptor || state == kPsm2AwaitingPiece)
         return continue_large_receive(request);
     request.tag = psm2_tag::own_bits(done.tag);

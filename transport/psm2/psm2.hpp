@@ -135,7 +135,7 @@ class Psm2 final : public Transport {
     bool busy_ = false;                     // Connecting, or given up: libpsm2 must not be called.
     bool pulling_ = false;  // The inbox may hold a receive that a PSM2 message matches.
     bool always_pulls_ = false;
-    bool active_ = false;   // Something has happened since the last sleep.
+    bool active_ = false;  // Something has happened since the last sleep.
     std::chrono::microseconds nap_{};
 
     // Before the endpoint, which may write to them.
@@ -146,7 +146,7 @@ class Psm2 final : public Transport {
     Queue<MessageRequest> held_sends_;
     Queue<MessageRequest> held_fetches_;
     std::vector<MessageRequest*> held_forgets_;
-    std::set<int> dead_;  // Unlike those given up with them.
+    std::set<int> dead_;            // Unlike those given up with them.
     std::optional<Pulled> pulled_;  // It has yet to be announced.
     // Receives a greeting, or a stand-in and its descriptor. Nothing is pulled meanwhile.
     MessageRequest inspector_{Code::kOk};
@@ -154,8 +154,8 @@ class Psm2 final : public Transport {
     // Peers that have greeted an endpoint that opened alone.
     std::unordered_map<psm2_epaddr_t, int> greeters_;
     std::vector<psm2_epaddr_t> sources_;
-    uint64_t turn_ = 0;  // Of receives in libpsm2.
-    uint32_t eager_bytes_ = 0;       // libpsm2's rendezvous threshold.
+    uint64_t turn_ = 0;         // Of receives in libpsm2.
+    uint32_t eager_bytes_ = 0;  // libpsm2's rendezvous threshold.
     uint64_t large_serial_ = 0;
     uint64_t connections_ = 0;
 };

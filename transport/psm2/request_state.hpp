@@ -12,7 +12,7 @@ enum : size_t { kPsm2Handle, kPsm2State, kPsm2Turn };
 
 enum : uint64_t {
     kPsm2Posted,  // A receive that libpsm2 matches, and that can be cancelled until it does.
-    kPsm2Held,  // libpsm2 does not have it: it is in the inbox, or waits for a connection.
+    kPsm2Held,    // libpsm2 does not have it: it is in the inbox, or waits for a connection.
     kPsm2Sending,
     kPsm2Matched,
     kPsm2AwaitingDescriptor,

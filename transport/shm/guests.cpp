@@ -70,8 +70,8 @@ void Shm::take_greeting(uint16_t seat, std::span<const std::byte> greeting) {
 }
 
 bool Shm::guest_is_writing(uint64_t claim) const {
-    const auto used = std::span(own_->guests).first(
-        std::min(own_->seats_tried.load(), shm::OwnSegment::kSeats));
+    const auto used =
+        std::span(own_->guests).first(std::min(own_->seats_tried.load(), shm::OwnSegment::kSeats));
     return std::ranges::any_of(used, [&](const shm::OwnSegment::Guest& guest) {
         return guest.writing == claim && !is_closed(guest.doorbell);
     });
@@ -80,7 +80,8 @@ bool Shm::guest_is_writing(uint64_t claim) const {
 // Nobody counts departures for all, so each neighbour is looked at, and one's doorbell is tried.
 void Shm::look_at_neighbours() {
     for (size_t index = 0; index < neighbours_.size(); ++index) {
-        if (index != me_ && neighbours_[index].attachment && slot(index).presence != shm::Presence::kHere)
+        if (index != me_ && neighbours_[index].attachment &&
+            slot(index).presence != shm::Presence::kHere)
             ++header_->departures;
     }
     for (size_t left = neighbours_.size(); left > 0; --left) {

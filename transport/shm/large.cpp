@@ -29,7 +29,8 @@ MessageRequest* take_by_id(Queue<MessageRequest>& queue, uint64_t id, int peer) 
 bool Shm::announce(size_t to, MessageRequest& request) {
     const Transfer transfer{id_of(request), 0, reinterpret_cast<uint64_t>(request.data), 0,
                             request.size};
-    if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer, nullptr, request.extras})) return false;
+    if (!push_control(to, {shm::Record::kAnnounce, request.tag, transfer, nullptr, request.extras}))
+        return false;
     unfetched_.push(request);
     return true;
 }
@@ -47,8 +48,9 @@ bool Shm::handle_large(size_t from, const shm::Cell& cell, std::span<const std::
             if (slot(from).presence != shm::Presence::kHere) break;
             const uint64_t cookie = ++serial_;
             announced_.emplace(cookie, Announced{from, transfer});
-            if (wiring_.inbox.announce({peer, cell.word, transfer.length, {cell.lane, cell.immediate}}, *this, cookie,
-                                       Inbox::WhenFull::kKeep))
+            if (wiring_.inbox.announce(
+                    {peer, cell.word, transfer.length, {cell.lane, cell.immediate}}, *this, cookie,
+                    Inbox::WhenFull::kKeep))
                 break;
             announced_.erase(cookie);
             return false;
@@ -143,8 +145,7 @@ void Shm::read_directly(MessageRequest& receive, const Announced& message) {
 }
 
 void Shm::help(size_t receiver, uint64_t offer, const Transfer& transfer) {
-    if (!can_read(receiver) || !slot(receiver).offer.compare_exchange_strong(offer, 0))
-        return;
+    if (!can_read(receiver) || !slot(receiver).offer.compare_exchange_strong(offer, 0)) return;
     // The offer stood, so the receiver has not answered and the request is still in flight.
     const MessageRequest& send = *reinterpret_cast<const MessageRequest*>(transfer.send);
     const bool copied = copy_remote(receiver, true, send.data + transfer.offset,

@@ -28,8 +28,7 @@ void Shm::release_barrier() {
 std::vector<int> Shm::absent_from_barrier() const {
     std::vector<int> absent;
     for (size_t index = 0; index < ranks().size(); ++index) {
-        const uint32_t entered =
-            slot(index).barriers_entered.load(std::memory_order_relaxed);
+        const uint32_t entered = slot(index).barriers_entered.load(std::memory_order_relaxed);
         if (entered == barriers_ - 1) absent.push_back(ranks()[index]);
     }
     return absent;

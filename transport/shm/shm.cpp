@@ -144,7 +144,8 @@ bool Shm::flush(size_t to, Backlog& backlog) {
         backlog.controls.pop_front();
         moved = true;
     }
-    while (!backlog.sends.empty() && neighbours_[to].mailbox.has_room(record_bytes(*backlog.sends.front()))) {
+    while (!backlog.sends.empty() &&
+           neighbours_[to].mailbox.has_room(record_bytes(*backlog.sends.front()))) {
         MessageRequest& request = *backlog.sends.pop();
         if (!start_send(to, request)) {
             backlog.sends.push_front(request);
@@ -254,7 +255,8 @@ bool Shm::settled() const {
 }
 
 void Shm::add_usage(Usage& usage) const {
-    usage.buffer_bytes += own_ != nullptr ? sizeof *own_ : shm::Segment::bytes_for(ranks().size()) / ranks().size();
+    usage.buffer_bytes +=
+        own_ != nullptr ? sizeof *own_ : shm::Segment::bytes_for(ranks().size()) / ranks().size();
 }
 
 }  // namespace berth::transport

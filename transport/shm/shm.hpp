@@ -129,8 +129,7 @@ class Shm final : public Transport {
         return static_cast<uint32_t>(send.is_eager(kEagerBytes) ? send.size : sizeof(Transfer));
     }
     bool goes_whole(size_t to, size_t bytes) const {
-        return bytes <= kEagerBytes &&
-               !slot(to).inbox_full.load(std::memory_order_relaxed);
+        return bytes <= kEagerBytes && !slot(to).inbox_full.load(std::memory_order_relaxed);
     }
     bool has_backlog(size_t to) const { return !backlogs_.empty() && backlogs_.contains(to); }
     bool has_mail() const {

@@ -86,8 +86,8 @@ void Shm::sleep(microseconds at_most) {
     } else if (in_barrier) {
         futex_wait(&header.bell, bell, at_most, futex_bit(me_));
     } else {
-        futex_wait(&slot(me_).head, tail_.cell | static_cast<uint32_t>(Asleep::kOnMailbox),
-                   at_most, FUTEX_BITSET_MATCH_ANY);
+        futex_wait(&slot(me_).head, tail_.cell | static_cast<uint32_t>(Asleep::kOnMailbox), at_most,
+                   FUTEX_BITSET_MATCH_ANY);
     }
     if (in_barrier) --header.barrier_sleepers;
     finish_sleep();
@@ -180,8 +180,7 @@ void Shm::notice_departures() {
     const uint32_t departures = header_->departures;
     if (departures == departures_seen_) return;
     std::vector<shm::Presence> presences(ranks().size());
-    for (size_t index = 0; index < ranks().size(); ++index)
-        presences[index] = slot(index).presence;
+    for (size_t index = 0; index < ranks().size(); ++index) presences[index] = slot(index).presence;
     // Their last messages must be delivered first.
     if (has_gap()) return;
     departures_seen_ = departures;

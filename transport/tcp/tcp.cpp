@@ -267,7 +267,7 @@ class Tcp final : public Transport {
         if (bytes.size() < head.size()) return Parsed::kNeedsMore;
         std::memcpy(static_cast<void*>(&head), bytes.data(), head.size());
         const auto body = bytes.subspan(head.size());
-        const Parsed parsed = reader.rank >= 0                    ? handle(reader, head, body)
+        const Parsed parsed = reader.rank >= 0                   ? handle(reader, head, body)
                               : wiring_.introductions != nullptr ? admit(reader, head.frame, body)
                                                                  : authenticate(reader, head.frame);
         if (parsed == Parsed::kTaken)

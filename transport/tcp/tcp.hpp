@@ -2,7 +2,8 @@
 //
 // A rank connects to a peer when it first has something for it, and only writes to that connection,
 // so two ranks that connect at once have nothing to settle. A connection must open with the token
-// in the listener's address, which only the job's ranks know, or with a greeting. Nothing is encrypted.
+// in the listener's address, which only the job's ranks know, or with a greeting. Nothing is
+// encrypted.
 #pragma once
 
 #include <memory>

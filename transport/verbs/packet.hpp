@@ -23,14 +23,14 @@ enum Channel : uint8_t { kMessages, kControl };
 inline constexpr std::array kChannels{kMessages, kControl};
 
 enum class Type : uint8_t {
-    kReport,     // Report. It has no place in the stream.
-    kMessage,    // Opening, then the message's first bytes.
-    kMore,       // Further bytes of that message.
-    kAnnounce,   // Announcement.
-    kPull,       // Pull.
-    kData,       // Piece, then the chunk's next bytes.
-    kWritten,    // Piece: the whole chunk has arrived by RDMA.
-    kHandshake,  // HandshakeMessage.
+    kReport,        // Report. It has no place in the stream.
+    kMessage,       // Opening, then the message's first bytes.
+    kMore,          // Further bytes of that message.
+    kAnnounce,      // Announcement.
+    kPull,          // Pull.
+    kData,          // Piece, then the chunk's next bytes.
+    kWritten,       // Piece: the whole chunk has arrived by RDMA.
+    kHandshake,     // HandshakeMessage.
     kMessageWith,   // Extras, then as kMessage.
     kAnnounceWith,  // Extras, then as kAnnounce.
     kGreeting,      // It comes first from an endpoint that opened alone, to one that it contacts.

@@ -71,7 +71,7 @@ struct Peer {
 
     const int rank;
     const Address address;
-    const size_t room;  // In a packet, after its header.
+    const size_t room;    // In a packet, after its header.
     uint64_t origin = 0;  // Header::job and Header::source, in packets to it.
 
     std::array<Outflow, kChannels.size()> out;

@@ -19,7 +19,7 @@ void Transfers::announce(Peer& peer, MessageRequest& send) {
     peer.transfers.announced.push(send);
     const Announcement announcement{send.tag, send.size, send.scratch[kAnnouncedId]};
     outbox_.queue(peer, kMessages, send.extras.bare() ? Type::kAnnounce : Type::kAnnounceWith,
- bytes_of(announcement), {}, send.extras);
+                  bytes_of(announcement), {}, send.extras);
 }
 
 void Transfers::fetch(Peer& peer, MessageRequest& receive, uint64_t id) {

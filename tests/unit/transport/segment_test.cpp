@@ -25,7 +25,8 @@ TEST(Segment, KeepsEachSendersRecordsWholeAndInOrderAsThePositionsWrap) {
                          Unmap{bytes});
     const Segment segment(memory.get(), kSenders + 1);
     Position tail{0 - 1000 * Position::kStep, 0 - kPayloadBytes};
-    segment.mailbox(0).slot->head = segment.mailbox(0).slot->tail = segment.mailbox(0).slot->known_tail = tail.word();
+    segment.mailbox(0).slot->head = segment.mailbox(0).slot->tail =
+        segment.mailbox(0).slot->known_tail = tail.word();
 
     const auto record = [](size_t sender, uint64_t i) {
         const size_t length = i % 97 == 0 ? kMaxRecordBytes : i * 7 % 300;
@@ -37,8 +38,8 @@ TEST(Segment, KeepsEachSendersRecordsWholeAndInOrderAsThePositionsWrap) {
             Asleep asleep{};
             for (uint64_t i = 0; i < kEach; ++i) {
                 const std::string text = record(sender, i);
-                while (!segment.mailbox(0).push(segment.seat(sender, 0), Record::kMessage, i, {}, std::as_bytes(std::span(text)),
-                                     asleep))
+                while (!segment.mailbox(0).push(segment.seat(sender, 0), Record::kMessage, i, {},
+                                                std::as_bytes(std::span(text)), asleep))
                     std::this_thread::yield();
             }
         });

@@ -1,0 +1,17 @@
+// What a process can tell of its launch with no PMIx, from the variables of the nearest launcher.
+#pragma once
+
+#include "runtime/allowance.hpp"
+
+namespace berth::runtime {
+
+struct Launch {
+    // Only the count of `local_ranks`, and this rank's place among them, are real.
+    Identity identity;
+    bool is_spawned = false;
+};
+
+// A launch of one process, if no launcher has left its variables.
+Launch read_launch(const Environment& environment);
+
+}  // namespace berth::runtime
