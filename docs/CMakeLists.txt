@@ -21,6 +21,8 @@ foreach(source ${sources})
   list(APPEND man_pages ${page})
   if(page MATCHES "^(berth.1|spank_berth.8)$")
     set(component plugin)
+  elseif(page STREQUAL fi_berth.7)
+    set(component library)
   elseif(section EQUAL 1)
     set(component Unspecified)  # With the programs that use the library.
   else()
