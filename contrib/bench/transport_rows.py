@@ -14,6 +14,8 @@ MEBIBYTE = 1 << 20
 KEYS = {
     "latency": "median_us",
     "barrier": "median_us",
+    "allreduce": "median_us",
+    "memory": "mib",
     "rate": "messages_per_s",
     "bandwidth": "mb_per_s",
 }

@@ -1,7 +1,9 @@
 // berth-bench's tests over MPI: mpi_bench TEST BYTES ITERATIONS. It prints the same JSON figure.
+// It also has `allreduce`, and `memory`, for what a rank holds once it has exchanged with all.
 #include <mpi.h>
 
 #include <array>
+#include <fstream>
 #include <utility>
 
 #include "contrib/bench/berth_bench.hpp"
@@ -47,17 +49,57 @@ class MpiLink {
     int started_ = 0;
 };
 
+using berth::bench::Figure;
+using berth::bench::Plan;
+
+Figure time_allreduce(const Plan& plan) {
+    const std::vector<double> mine(plan.size / sizeof(double), 1);
+    std::vector<double> sums(mine.size());
+    const auto run = [&](int64_t count) {
+        for (; count > 0; --count)
+            MPI_Allreduce(mine.data(), sums.data(), static_cast<int>(mine.size()), MPI_DOUBLE,
+                          MPI_SUM, MPI_COMM_WORLD);
+    };
+    return {"median_us", "us", 1e6 * berth::bench::median_seconds(plan.iterations, 10, run)};
+}
+
+// Pages that processes share count in equal parts.
+double proportional_kib() {
+    std::ifstream file("/proc/self/smaps_rollup");
+    double kib = 0;
+    for (std::string word; file >> word;) {
+        if (word == "Pss:") file >> kib;
+    }
+    return kib;
+}
+
+Figure measure_memory(int ranks, const Plan& plan) {
+    const std::vector<std::byte> out(plan.size * static_cast<size_t>(ranks));
+    std::vector<std::byte> in(out.size());
+    const auto size = static_cast<int>(plan.size);
+    for (int64_t i = 0; i < plan.iterations; ++i)
+        MPI_Alltoall(out.data(), size, MPI_BYTE, in.data(), size, MPI_BYTE, MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    double kib = proportional_kib();
+    MPI_Allreduce(MPI_IN_PLACE, &kib, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    return {"mib", "MiB", kib / ranks / 1024};
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
     if (argc != 4) {
-        fmt::print(stderr, "Usage: mpi_bench latency|bandwidth|rate|barrier BYTES ITERATIONS\n");
+        fmt::print(
+            stderr,
+            "Usage: mpi_bench latency|bandwidth|rate|barrier|allreduce|memory BYTES ITERATIONS\n");
         return 2;
     }
     MPI_Init(&argc, &argv);
     MpiLink link;
-    const auto figure =
-        berth::bench::measure(link, {argv[1], std::stoul(argv[2]), std::stol(argv[3])});
+    const Plan plan{argv[1], std::stoul(argv[2]), std::stol(argv[3])};
+    const Figure figure = plan.test == "allreduce" ? time_allreduce(plan)
+                          : plan.test == "memory"  ? measure_memory(link.size(), plan)
+                                                   : berth::bench::measure(link, plan);
     if (link.rank() == 0) fmt::print("{{{}}}\n", json_member(figure));
     MPI_Finalize();
     return 0;
