@@ -1,8 +1,10 @@
-// traffic [--small] [SECTION...]: a plain MPI program that checks every byte that it moves.
+// traffic [--small] [--hold=FILE] [SECTION...]: an MPI program that checks every byte that it
+// moves.
 //
 // It needs two ranks or more, and runs every section unless some are named. --small sends fewer
 // and shorter messages, for an emulated machine. Rank 0 prints "ok SECTION" after each section, and
-// "ok ranks=N" at the end. The first wrong result aborts the job.
+// "ok ranks=N" at the end. The first wrong result aborts the job. With --hold, rank 0 prints
+// "holding" after the last section, and no rank finalizes until the file exists.
 //
 // Most sections run twice: between neighbours, which mostly share a node, and between ranks half
 // the job apart, which mostly do not.
@@ -12,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
@@ -802,11 +805,30 @@ static void run_section(int index, int distance) {
     MPI_Barrier(WORLD);
 }
 
+static void hold_until(const char* file) {
+    if (rank == 0) puts("holding");
+    fflush(stdout);
+    // The last barrier may still need this rank to call MPI.
+    for (int found = 0; access(file, F_OK) != 0; usleep(20000)) {
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &found, MPI_STATUS_IGNORE);
+    }
+}
+
 int main(int argc, char** argv) {
-    small = argc > 1 && strcmp(argv[1], "--small") == 0;
+    const char* hold = NULL;
+    int word = 1;
+    for (; word < argc; ++word) {
+        if (strcmp(argv[word], "--small") == 0) {
+            small = 1;
+        } else if (strncmp(argv[word], "--hold=", strlen("--hold=")) == 0) {
+            hold = argv[word] + strlen("--hold=");
+        } else {
+            break;
+        }
+    }
     int chosen[COUNT(kSections)], wanted_level = MPI_THREAD_SINGLE;
-    for (int i = 0; i < COUNT(kSections); ++i) chosen[i] = argc == 1 + small;
-    for (int word = 1 + small; word < argc; ++word) {
+    for (int i = 0; i < COUNT(kSections); ++i) chosen[i] = word == argc;
+    for (; word < argc; ++word) {
         int i = 0;
         while (i < COUNT(kSections) && strcmp(argv[word], kSections[i].name) != 0) ++i;
         if (i == COUNT(kSections)) {
@@ -831,6 +853,7 @@ int main(int argc, char** argv) {
         if (rank == 0) printf("ok %s\n", section);
         fflush(stdout);
     }
+    if (hold) hold_until(hold);
     MPI_Finalize();
     if (rank == 0) printf("ok ranks=%d\n", ranks);
     return 0;

@@ -1,0 +1,58 @@
+"""Each MPI passes checked traffic over the provider, on each transport but verbs."""
+
+import re
+
+import pytest
+from support.fabric import MPIS, OPEN_MPIS, TRAFFIC_SOURCE, submit, traffic, transports_in_use
+from support.steps import said
+
+SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
+ONE_NODE = ("-N1", "-n4")
+TWO_NODES = ("-N2", "--ntasks-per-node=2")
+
+# Each MPI under both launchers, and each transport under both families.
+IN_EVERY_RUN = {
+    ("openmpi4", "srun", "psm2"),
+    ("openmpi4", "mpirun", "tcp"),
+    ("openmpi5", "srun", "shm"),
+    ("openmpi5", "mpirun", "psm2"),
+    ("mpich5", "srun", "psm2"),
+    ("mpich5", "mpirun", "shm"),
+    ("mvapich", "srun", "tcp"),
+    ("mvapich", "mpirun", "psm2"),
+    ("intel", "srun", "shm"),
+    ("intel", "mpirun", "psm2"),
+}
+CASES = [
+    pytest.param(*case, marks=() if case in IN_EVERY_RUN else pytest.mark.extra)
+    for mpi in MPIS
+    for launcher in ("srun", "mpirun")
+    for transport in ("shm", "psm2", "tcp")
+    for case in [(mpi, launcher, transport)]
+]
+
+
+def run_traffic(lab, mpi, launcher, shape, sections, env):
+    """Returns the transports that carried it."""
+    release = lab.new_path()
+    job = submit(lab, mpi, launcher, shape, traffic(mpi), f"--hold={release}", *sections, env=env)
+    job.wait_for_output("holding")
+    used = transports_in_use(lab, traffic(mpi))
+    release.touch()
+    done = job.wait(check=True)
+    assert re.findall(r"^ok (\S+)$", done.stdout, re.MULTILINE)[:-1] == sections
+    assert said(done) == []
+    return used
+
+
+@pytest.mark.parametrize(("mpi", "launcher", "transport"), CASES)
+def test_every_byte_arrives(lab, mpi, launcher, transport):
+    env = {"BERTH_TRANSPORTS": "shm,tcp"} if transport == "tcp" else {}
+    sections, expected = SECTIONS, {"shm", transport}
+    # These keep their own shared memory within a node, unless told that no rank is local.
+    if mpi in ("mpich5", "mvapich"):
+        expected = {transport}
+        if transport == "shm":
+            env["MPIR_CVAR_NOLOCAL"] = "1"
+    shape = ONE_NODE if transport == "shm" else TWO_NODES
+    assert run_traffic(lab, mpi, launcher, shape, sections, env) == expected

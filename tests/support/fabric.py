@@ -1,0 +1,62 @@
+"""Starting each MPI under --berth-fabric, and seeing which transports its ranks use.
+
+traffic() is described at the top of its source, in tests/programs/fabric/.
+"""
+
+import functools
+import re
+import shlex
+from pathlib import Path
+
+from support import intel
+from support.lab import BUILD, ROOT, UNBOUND
+from support.pmi import compile_with, conda_prefix
+
+PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
+TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic.c"
+# Debian's MPICH has no libfabric.
+OPEN_MPIS = ["openmpi4", "openmpi5"]
+MPIS = [*OPEN_MPIS, "mpich5", "mvapich", "intel"]
+
+# A launcher's own messages to a rank stay far below this.
+TRAFFIC_BYTES = 1 << 20
+
+
+@functools.cache
+def traffic(mpi):
+    return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread")
+
+
+def submit(lab, mpi, launcher, shape, *program, env=None):
+    """A batch job in which "srun", or the MPI's own "mpirun", starts a rank in each task."""
+    if launcher == "srun":
+        start, option = ["srun", "--berth-fabric"], []
+    else:
+        mpirun = "mpirun.openmpi" if mpi == "openmpi4" else conda_prefix(mpi) / "bin/mpiexec"
+        start, option = [mpirun], ["--berth-fabric"]
+    variables = dict(UNBOUND)
+    if mpi == "intel":
+        own = intel.environment()
+        variables |= {name: own[name] for name in ("PATH", "I_MPI_ROOT", "I_MPI_PIN")}
+    script = shlex.join(map(str, [*start, *program]))
+    return lab.submit(script, *option, *shape, env=variables | (env or {}))
+
+
+def transports_in_use(lab, program):
+    """What the kernel and the HFI driver show of a running program's ranks."""
+    name = Path(program).name[:15]
+    found = set()
+    for node in lab.nodes:
+        if lab.contexts(node) > 0:
+            found.add("psm2")
+        for pid in lab.on(node, "pgrep", "-x", name, check=False).stdout.split():
+            maps = lab.on(node, "cat", f"/proc/{pid}/maps").stdout
+            assert "libberth-fi.so" in maps
+            # A rank has a segment of its own, and attaches that of each peer that it writes to.
+            if len(set(re.findall(r"(\d+) +/SYSV", maps))) > 1:
+                found.add("shm")
+        sockets = lab.on(node, "ss", "--tcp", "--info", "--processes", "--oneline").stdout
+        received = re.findall(rf'"{name}".* bytes_received:(\d+)', sockets)
+        if sum(map(int, received)) > TRAFFIC_BYTES:
+            found.add("tcp")
+    return found
