@@ -13,6 +13,10 @@ BUILDS = {
     "asan": ("clang", "clang++", "-O0 -gline-tables-only -fsanitize=undefined", "address"),
     "tsan": ("clang", "clang++", "-O0 -gline-tables-only", "thread"),
 }
+SANITIZER_OPTIONS = {
+    "LSAN_OPTIONS": f"suppressions={ROOT}/tests/cluster/runtime/leaks.supp:print_suppressions=0",
+    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
+}
 
 
 def build(name, *targets):

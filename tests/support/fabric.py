@@ -4,9 +4,12 @@ traffic() is described at the top of its source, in tests/programs/fabric/.
 """
 
 import functools
+import itertools
 import re
 import shlex
 from pathlib import Path
+
+import pytest
 
 from support import intel
 from support.lab import BUILD, ROOT, UNBOUND
@@ -15,8 +18,15 @@ from support.pmi import compile_with, conda_prefix
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
 TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic.c"
 # Debian's MPICH has no libfabric.
-OPEN_MPIS = ["openmpi4", "openmpi5"]
-MPIS = [*OPEN_MPIS, "mpich5", "mvapich", "intel"]
+MPIS = ["openmpi4", "openmpi5", "mpich5", "mvapich", "intel"]
+LAUNCHERS = ["srun", "mpirun"]
+
+# {transport: (where four ranks go, their variables)}. The lab has no verbs device.
+ROUTES = {
+    "shm": (("-N1", "-n4"), {}),
+    "psm2": (("-N2", "--ntasks-per-node=2"), {}),
+    "tcp": (("-N2", "--ntasks-per-node=2"), {"BERTH_TRANSPORTS": "shm,tcp"}),
+}
 
 # A launcher's own messages to a rank stay far below this.
 TRAFFIC_BYTES = 1 << 20
@@ -25,6 +35,14 @@ TRAFFIC_BYTES = 1 << 20
 @functools.cache
 def traffic(mpi):
     return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread")
+
+
+def cases(*axes, in_every_run):
+    """Parameters for each combination. Those that are not in the set are extra."""
+    return [
+        pytest.param(*case, marks=() if case in in_every_run else pytest.mark.extra)
+        for case in itertools.product(*axes)
+    ]
 
 
 def submit(lab, mpi, launcher, shape, *program, env=None):

@@ -3,12 +3,10 @@
 import re
 
 import pytest
-from support.fabric import MPIS, OPEN_MPIS, TRAFFIC_SOURCE, submit, traffic, transports_in_use
+from support.fabric import LAUNCHERS, MPIS, ROUTES, TRAFFIC_SOURCE, cases, submit, traffic, transports_in_use
 from support.steps import said
 
 SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
-ONE_NODE = ("-N1", "-n4")
-TWO_NODES = ("-N2", "--ntasks-per-node=2")
 
 # Each MPI under both launchers, and each transport under both families.
 IN_EVERY_RUN = {
@@ -23,13 +21,6 @@ IN_EVERY_RUN = {
     ("intel", "srun", "shm"),
     ("intel", "mpirun", "psm2"),
 }
-CASES = [
-    pytest.param(*case, marks=() if case in IN_EVERY_RUN else pytest.mark.extra)
-    for mpi in MPIS
-    for launcher in ("srun", "mpirun")
-    for transport in ("shm", "psm2", "tcp")
-    for case in [(mpi, launcher, transport)]
-]
 
 
 def run_traffic(lab, mpi, launcher, shape, sections, env):
@@ -45,14 +36,15 @@ def run_traffic(lab, mpi, launcher, shape, sections, env):
     return used
 
 
-@pytest.mark.parametrize(("mpi", "launcher", "transport"), CASES)
+@pytest.mark.parametrize(("mpi", "launcher", "transport"), cases(MPIS, LAUNCHERS, ROUTES, in_every_run=IN_EVERY_RUN))
 def test_every_byte_arrives(lab, mpi, launcher, transport):
-    env = {"BERTH_TRANSPORTS": "shm,tcp"} if transport == "tcp" else {}
-    sections, expected = SECTIONS, {"shm", transport}
+    shape, env = ROUTES[transport]
+    expected = {"shm", transport}
+    # With no threads an MPI takes other paths, so one launcher goes without.
+    sections = [name for name in SECTIONS if name != "threads" or launcher == "srun"]
     # These keep their own shared memory within a node, unless told that no rank is local.
     if mpi in ("mpich5", "mvapich"):
         expected = {transport}
         if transport == "shm":
-            env["MPIR_CVAR_NOLOCAL"] = "1"
-    shape = ONE_NODE if transport == "shm" else TWO_NODES
+            env = {"MPIR_CVAR_NOLOCAL": "1"}
     assert run_traffic(lab, mpi, launcher, shape, sections, env) == expected

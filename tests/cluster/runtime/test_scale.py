@@ -5,14 +5,8 @@ import re
 import subprocess
 
 import pytest
-from support.builds import build
-from support.lab import ROOT
+from support.builds import SANITIZER_OPTIONS, build
 from support.runtime import SCENARIO, SURVIVE, srun, verdict
-
-SANITIZER_OPTIONS = {
-    "LSAN_OPTIONS": f"suppressions={ROOT}/tests/cluster/runtime/leaks.supp:print_suppressions=0",
-    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:halt_on_error=1",
-}
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,96 @@
+"""Other people's programs run over the provider, and so do spawned ranks."""
+
+import pytest
+from support.fabric import ROUTES, cases
+from support.hpcc import assert_hpcc_passes
+from support.pmi import mpi_client
+from support.steps import said
+
+SRUN = ("srun", "--berth-fabric")
+
+PYTHON_TRAFFIC = """
+from array import array
+from concurrent.futures import ThreadPoolExecutor
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+rank, size = world.rank, world.size
+to, source = (rank + 1) % size, (rank - 1) % size
+
+def pass_on(tag):
+    sent = world.isend([rank, *range(10**tag)], to, tag)
+    assert world.recv(source=source, tag=tag) == [source, *range(10**tag)]
+    sent.wait()
+
+with ThreadPoolExecutor(3) as pool:
+    list(pool.map(pass_on, range(6)))
+assert world.alltoall([(rank, peer) for peer in range(size)]) == [(p, rank) for p in range(size)]
+
+total = array("l", [0])
+window = MPI.Win.Create(total)
+window.Fence()
+for peer in range(size):
+    window.Accumulate(array("l", [rank + 1]), peer)
+window.Fence()
+window.Free()
+totals = world.gather(total[0])
+if rank == 0:
+    print(totals)
+"""
+
+
+def over(transport):
+    """The command for four ranks, and variables that leave them no other way between nodes."""
+    shape, _ = ROUTES[transport]
+    return [*SRUN, *shape], {"BERTH_TRANSPORTS": ",".join({"shm", transport})}
+
+
+@pytest.mark.parametrize(("transport",), cases(ROUTES, in_every_run={("psm2",)}))
+def test_hpcc_passes(lab, transport):
+    srun, env = over(transport)
+    assert said(assert_hpcc_passes(lab, srun, rows=2, columns=2, env=env)) == []
+
+
+@pytest.mark.parametrize(("transport",), cases(ROUTES, in_every_run={("shm",)}))
+def test_netpipe_finds_every_byte_intact(lab, transport):
+    nodes = "-N1" if transport == "shm" else "-N2"
+    words = ["NPopenmpi", "-i", "-n", "3", "-u", "1048576", "-o", lab.new_path()]
+    done = lab.run(*SRUN, nodes, "-n2", *words, env={"BERTH_TRANSPORTS": transport})
+    output = done.stdout + done.stderr
+    assert output.count("Integrity check passed") >= 30
+    assert "failed" not in output
+    assert said(done) == []
+
+
+@pytest.mark.parametrize(("transport",), cases(ROUTES, in_every_run={("tcp",)}))
+def test_mpi4py_passes_objects_between_threads_and_accumulates(lab, transport):
+    srun, env = over(transport)
+    script = lab.write("traffic.py", PYTHON_TRAFFIC)
+    done = lab.run(*srun, "/usr/bin/python3", "-m", "mpi4py", script, env=env)
+    assert done.stdout == "[10, 10, 10, 10]\n"
+    assert said(done) == []
+
+
+@pytest.mark.parametrize(
+    ("mpi", "node"),
+    cases(
+        ["openmpi4", "openmpi5", "mpich5", "mvapich"],
+        ["n0", "n1"],
+        in_every_run={("openmpi4", "n1"), ("mpich5", "n0")},
+    ),
+)
+def test_ranks_talk_to_those_that_they_spawn(lab, mpi, node):
+    job = ["salloc", "-Q", "--berth-fabric", "-N2", "--ntasks-per-node=4"]
+    done = lab.run(*job, "srun", "-N1", "-n2", "-wn0", mpi_client(mpi), "spawn", node, "2")
+    assert "parent ranks=2 others=2\n" in done.stdout
+    assert "children ranks=2 others=2\n" in done.stdout
+    assert done.stdout.count(f"app=0 on {node}: ") == 2
+    assert all("by slow TCP" in line for line in said(done))
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4", pytest.param("mpich5", marks=pytest.mark.extra)])
+def test_each_of_several_spawns_in_a_row_works(lab, mpi):
+    job = ["salloc", "-Q", "--berth-fabric", "-N2", "--ntasks-per-node=2"]
+    done = lab.run(*job, "srun", "-N2", "-n2", "--ntasks-per-node=1", mpi_client(mpi), "respawn", "n1", "1", "3")
+    assert done.stdout.count("parent ranks=2 others=1\n") == 3
+    assert said(done) == []

@@ -1,0 +1,3 @@
+add_executable(fabric_threads threads.cpp)
+target_link_libraries(fabric_threads PRIVATE fabric pthread)
+add_dependencies(fabric_threads berth_provider)
