@@ -1,6 +1,7 @@
 #include "runtime/alone/address.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/text.hpp"
 #include "transport/shm/own_segment.hpp"
@@ -19,10 +20,17 @@ constexpr size_t kCheckedBytes = sizeof(PackedAddress) - sizeof(uint16_t);
 constexpr uint8_t kHasIpv4 = 1 << 4;
 constexpr uint8_t kHasIpv6 = 1 << 5;
 constexpr uint16_t kMtuStep = 256;
+constexpr uint16_t kLargestMtu = 4096;
 
-uint16_t short_hash(std::string_view text) {
-    const uint64_t hash = fingerprint(text);
-    return static_cast<uint16_t>(hash ^ hash >> 16 ^ hash >> 32 ^ hash >> 48);
+// CRC-16/CCITT-FALSE. Unlike a hash, it finds every change of one byte, or of up to three bits.
+uint16_t checksum(std::string_view bytes) {
+    uint16_t sum = 0xffff;
+    for (const char byte : bytes) {
+        auto top = static_cast<uint8_t>(sum >> 8 ^ static_cast<uint8_t>(byte));
+        top ^= top >> 4;
+        sum = static_cast<uint16_t>(sum << 8 ^ top << 12 ^ top << 5 ^ top);
+    }
+    return sum;
 }
 
 void put_24_bits(Writer& writer, uint32_t value) {
@@ -107,6 +115,12 @@ AloneAddress read_address(Reader& reader) {
     return address;
 }
 
+bool is_usable(const AloneAddress& address) {
+    const bool has_mtu = std::has_single_bit(address.mtu) && address.mtu <= kLargestMtu;
+    return (address.place || !address.kinds.has(Kind::kTcp)) &&
+           (has_mtu || !address.kinds.has(Kind::kVerbs));
+}
+
 }  // namespace
 
 void AloneAddress::set(Kind kind, std::string_view transports_address) {
@@ -131,7 +145,7 @@ std::string AloneAddress::get(Kind kind) const {
 }
 
 uint16_t node_hash(std::string_view host_name) {
-    return short_hash(host_name.substr(0, host_name.find('.')));
+    return checksum(host_name.substr(0, host_name.find('.')));
 }
 
 PackedAddress pack(AloneAddress address) {
@@ -142,7 +156,7 @@ PackedAddress pack(AloneAddress address) {
         bytes = checked_bytes(address);
     }
     bytes.resize(kCheckedBytes);
-    bytes += encode(short_hash(bytes));
+    bytes += encode(checksum(bytes));
     PackedAddress packed;
     std::ranges::copy(bytes, packed.begin());
     return packed;
@@ -154,17 +168,15 @@ FaultOr<AloneAddress> unpack(std::string_view bytes) {
                      sizeof(PackedAddress), bytes.size());
     }
     Reader reader(bytes.substr(0, kCheckedBytes));
-    const bool is_whole = bytes.substr(kCheckedBytes) == encode(short_hash(reader.rest()));
+    const bool is_whole = bytes.substr(kCheckedBytes) == encode(checksum(reader.rest()));
     if (const auto version = reader.get<uint8_t>(); is_whole && version != kAddressVersion) {
         return fault(Code::kInvalid,
                      "the address is from a libberth of protocol {}, and this one speaks {}",
                      version, kAddressVersion);
     }
     const AloneAddress address = read_address(reader);
-    if (is_whole && reader.ok() && view(pack(address)) == bytes &&
-        (address.place || !address.kinds.has(Kind::kTcp))) {
+    if (is_whole && reader.ok() && view(pack(address)) == bytes && is_usable(address))
         return address;
-    }
     return fault(Code::kInvalid, "the address is damaged, or is not one of libberth's");
 }
 
