@@ -82,7 +82,9 @@ Inbox::Waiting* RankEndpoint::probe(const MessageRequest& receive) {
     for (int polls = 0;
          polls < kProbingPolls && (progress() || (psm2_ != nullptr && psm2_->pull_one()));)
         ++polls;
-    return inbox_.find(receive);
+    found = inbox_.find(receive);
+    polling_.probed_for = found == nullptr ? receive.peer : kAnySource;
+    return found;
 }
 
 void RankEndpoint::for_each_pending(Kind kind, const std::function<void(MessageRequest&)>& action) {
@@ -94,7 +96,9 @@ void RankEndpoint::for_each_pending(Kind kind, const std::function<void(MessageR
 
 std::vector<int> RankEndpoint::awaited_peers() {
     std::vector<int> ranks;
-    if (polling_.refused_by != kAnySource) ranks.push_back(polling_.refused_by);
+    for (const int rank : {polling_.refused_by, polling_.probed_for}) {
+        if (rank != kAnySource) ranks.push_back(rank);
+    }
     pool_.for_each_pending([&](const MessageRequest& request) { ranks.push_back(request.peer); });
     std::ranges::sort(ranks);
     ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());

@@ -227,7 +227,7 @@ class RankEndpoint final : private Peers {
     // For an endpoint that opened alone, as it closes.
     void say_goodbye();
     void report_dead(int rank, std::string reason) override;
-    // Those that unfinished requests name, and the one that try_send() was last refused for.
+    // Those that unfinished requests name, and those that try_send() and probe() last failed for.
     std::vector<int> awaited_peers();
     bool is_gone(int rank) const { return routes_[static_cast<size_t>(rank)] == kGone; }
     size_t losses() const { return losses_.size(); }
@@ -261,12 +261,13 @@ class RankEndpoint final : private Peers {
         void note_activity() {
             vain_polls = 0;
             next_look = kFirstLook;
-            refused_by = kAnySource;
+            refused_by = probed_for = kAnySource;
         }
 
         uint32_t vain_polls = 0;  // Calls of rest() since anything happened.
         uint32_t next_look = kFirstLook;
         int refused_by = kAnySource;
+        int probed_for = kAnySource;
         uint32_t busy_polls = 0;
         int64_t tick = 0;
         uint32_t looked_at = 0;  // In vain polls.
@@ -334,7 +335,7 @@ class RankEndpoint final : private Peers {
     void use(Kind kind);
     bool is_dormant(const Transport* transport) const;
     bool poll_dormant();
-    void tend();
+    bool tend();
     void rest_longer(bool may_sleep);
     Clock::duration polled_in_vain(Clock::time_point now) const;
     bool is_crowded() const;
@@ -343,17 +344,20 @@ class RankEndpoint final : private Peers {
     template <class SomeGoal>
     bool progress_until(SomeGoal& goal, Timeout timeout);
     void report_stall(const Goal& goal, Clock::duration waited) const;
+    // Says whether anything happened. The caller must then not sleep.
     template <class Missing>
-    void look_after(Clock::time_point now, Missing missing) {
-        if (now >= next_glance_) glance(now);
+    bool look_after(Clock::time_point now, Missing missing) {
+        const bool moved = now >= next_glance_ && glance(now);
         if (now >= next_check_) {
             // The first wait only starts the clock.
             if (next_check_ != Clock::time_point()) check_peers(missing());
             next_check_ = now + std::chrono::seconds(1);
         }
+        if (reported_.empty()) return moved;
         remove_lost_peers();
+        return true;
     }
-    void glance(Clock::time_point now);
+    bool glance(Clock::time_point now);
     void idle(int fd, Clock::time_point now, Clock::duration idle_for, Clock::time_point until);
     void sleep(int fd, Timeout at_most);
     Timeout prepare_sleep(std::array<int, 4>& fds);

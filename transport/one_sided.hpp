@@ -7,7 +7,6 @@
 // made.
 #pragma once
 
-#include <deque>
 #include <list>
 #include <unordered_map>
 #include <vector>
@@ -71,7 +70,7 @@ class OneSided {
 
     struct Peer {
         size_t under_way = 0;
-        std::deque<std::pair<MessageRequest*, Command>> waiting;
+        std::list<std::pair<MessageRequest*, Command>> waiting;
         bool is_answered = false;
     };
 

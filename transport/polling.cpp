@@ -33,17 +33,18 @@ Clock::duration RankEndpoint::polled_in_vain(Clock::time_point now) const {
     return polls ? now - polling_.idle_since : Clock::duration::zero();
 }
 
-void RankEndpoint::tend() {
+bool RankEndpoint::tend() {
     const auto now = Clock::now();
-    look_after(now, [&] { return awaited_peers(); });
-    if (options_.observer != nullptr || options_.stall == 0s) return;
+    const bool moved = look_after(now, [&] { return awaited_peers(); });
+    if (options_.observer != nullptr || options_.stall == 0s) return moved;
     const Clock::duration waited = polled_in_vain(now);
     if (waited < options_.stall) polling_.report_after = options_.stall;
-    if (waited < std::max<Clock::duration>(polling_.report_after, options_.stall)) return;
+    if (waited < std::max<Clock::duration>(polling_.report_after, options_.stall)) return moved;
     polling_.report_after = 2 * waited;
     std::vector<int> ranks = awaited_peers();
     std::erase(ranks, kAnySource);
     if (!ranks.empty()) say_stalled(waited, "for " + name(ranks));
+    return moved;
 }
 
 void RankEndpoint::rest_longer(bool may_sleep) {
@@ -81,8 +82,8 @@ void RankEndpoint::rest_longer(bool may_sleep) {
 FaultOr<int> RankEndpoint::arm() {
     if (descriptor_.disarm() && shm() != nullptr) shm()->finish_sleep();
     next_glance_ = {};
-    tend();
-    const bool moved = progress();
+    bool moved = tend();
+    moved |= progress();
     std::array<int, 4> fds{};
     Timeout at_most = prepare_sleep(fds);
     if (moved || next_finished() != nullptr) at_most = 0us;

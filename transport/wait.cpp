@@ -89,6 +89,8 @@ bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
     Clock::time_point deadline;
     Clock::time_point report;
     Clock::time_point idle_since;
+    // Busy peers may keep every wait short, and a newcomer must still be noticed.
+    if (is_alone()) poll();
     for (bool spinning = timeout > 0us && !is_crowded();;) {
         bool moved = false;
         for (int polls = 0; polls < kPollsPerClockReading; ++polls) {
@@ -108,7 +110,7 @@ bool RankEndpoint::progress_until(SomeGoal& goal, Timeout timeout) {
             deadline = now + std::clamp(timeout, 0us, kLongestTimeout);
             report = now + (options_.stall == 0s ? kLongestTimeout : options_.stall);
         }
-        look_after(now, [&] { return goal.missing(); });
+        moved |= look_after(now, [&] { return goal.missing(); });
         if (goal.reached()) return true;
         if (now >= report) {
             report_stall(goal, now - start);
@@ -143,7 +145,7 @@ bool RankEndpoint::wait_any(Timeout timeout) {
 }
 
 bool RankEndpoint::wait_longer(MessageRequest& request, Timeout timeout) {
-    progress();
+    if (!is_alone()) progress();
     if (request.code != Code::kPending) return true;
     MessageRequest* const one = &request;
     return wait_all({&one, 1}, timeout);
@@ -160,11 +162,12 @@ void RankEndpoint::say_stalled(Clock::duration waited, const std::string& stall_
               options_.stall_advice);
 }
 
-void RankEndpoint::glance(Clock::time_point now) {
+bool RankEndpoint::glance(Clock::time_point now) {
     next_glance_ = now + kGlanceInterval;
-    poll_dormant();
+    const bool moved = poll_dormant();
     if (psm2_ != nullptr) psm2_->look_for_lanes();
     if (options_.observer != nullptr) options_.observer->tick(now, polled_in_vain(now));
+    return moved;
 }
 
 bool RankEndpoint::is_crowded() const {
