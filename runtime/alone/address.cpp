@@ -33,6 +33,27 @@ uint16_t checksum(std::string_view bytes) {
     return sum;
 }
 
+// SipHash-2-4 of no bytes, with `secret` as both halves of the key.
+uint64_t one_way(uint64_t secret) {
+    uint64_t a = secret ^ 0x736f6d6570736575;
+    uint64_t b = secret ^ 0x646f72616e646f6d;
+    uint64_t c = secret ^ 0x6c7967656e657261;
+    uint64_t d = secret ^ 0x7465646279746573;
+    for (int round = 0; round < 6; ++round) {
+        if (round == 2) c ^= 0xff;
+        a += b;
+        c += d;
+        b = std::rotl(b, 13) ^ a;
+        d = std::rotl(d, 16) ^ c;
+        a = std::rotl(a, 32) + d;
+        c += b;
+        b = std::rotl(b, 17) ^ c;
+        d = std::rotl(d, 21) ^ a;
+        c = std::rotl(c, 32);
+    }
+    return a ^ b ^ c ^ d;
+}
+
 void put_24_bits(Writer& writer, uint32_t value) {
     writer.put(static_cast<uint16_t>(value));
     writer.put(static_cast<uint8_t>(value >> 16));
@@ -178,6 +199,13 @@ FaultOr<AloneAddress> unpack(std::string_view bytes) {
     if (is_whole && reader.ok() && view(pack(address)) == bytes && is_usable(address))
         return address;
     return fault(Code::kInvalid, "the address is damaged, or is not one of libberth's");
+}
+
+AloneAddress contact_of(const AloneAddress& address) {
+    return {.secret = one_way(address.secret),
+            .rank = address.rank,
+            .node = address.node,
+            .place = address.place};
 }
 
 std::optional<Kind> route_between(const AloneAddress& one, const AloneAddress& other) {

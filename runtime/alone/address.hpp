@@ -48,6 +48,10 @@ inline std::string_view view(const PackedAddress& packed) {
     return {packed.data(), packed.size()};
 }
 
+// What it takes to ask that endpoint about a stall, and to name it. Its secret is derived from the
+// real one, which it does not reveal, so it may be handed on.
+AloneAddress contact_of(const AloneAddress& address);
+
 // Both ends arrive at the same one.
 std::optional<Kind> route_between(const AloneAddress& one, const AloneAddress& other);
 

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 // Their answers fit a socket's buffer.
 constexpr int kQuestionsPerTick = 64;
 // A grace is spent in this many rounds of asking, as datagrams may be lost.
-constexpr int kRounds = 4;
+constexpr int kRounds = 8;
 constexpr size_t kMaxAwaitedInAnswer = 8;
 
 struct Datagram {
@@ -28,7 +28,7 @@ struct Datagram {
 
 Inquiry::Inquiry(const PeerBook& book, Clock::duration stall, Links links)
     : book_(book),
-      own_(book.address(0)),
+      own_(contact(0)),
       stall_(stall),
       grace_(std::clamp<Clock::duration>(stall / 4, 1s, 5s)),
       links_(std::move(links)),
@@ -45,10 +45,10 @@ void Inquiry::take(std::string_view bytes, Clock::duration waited) {
     const auto sender = unpack(view(datagram->sender));
     if (!sender) return;
     if (datagram->is_question) {
-        Datagram answer{sender->secret, false, stall_ != 0s && is_long(waited), book_.packed(0)};
+        Datagram answer{sender->secret, false, is_long(waited), pack(own_)};
         for (const int peer : links_.awaited_peers()) {
-            if (peer > 0 && answer.awaited.size() < kMaxAwaitedInAnswer)
-                answer.awaited.push_back(book_.packed(peer));
+            if (answer.awaited.size() == kMaxAwaitedInAnswer) break;
+            if (peer > 0) answer.awaited.push_back(pack(contact(peer)));
         }
         links_.send(*sender, encode(answer));
     }
@@ -88,7 +88,7 @@ void Inquiry::begin(Phase phase, Clock::time_point now) {
     cursor_ = 0;
     next_round_ = now;
     if (phase == Phase::kAskingLower) return list_lower_ranks();
-    for (int peer = 1; peer < book_.size(); ++peer) list(book_.address(peer));
+    for (int peer = 1; peer < book_.size(); ++peer) list(contact(peer));
 }
 
 // Every endpoint of the launch keeps the same schedule, whichever of them spoke.
@@ -113,12 +113,12 @@ void Inquiry::list(const AloneAddress& address) {
 void Inquiry::list_lower_ranks() {
     std::vector<std::pair<int, int>> lower;
     for (int peer = 1; peer < book_.size(); ++peer) {
-        if (const AloneAddress each = book_.address(peer); comes_first(each))
+        if (const AloneAddress each = contact(peer); comes_first(each))
             lower.emplace_back(each.rank, peer);
     }
     std::ranges::sort(lower, std::greater());
-    for (size_t nth = 1; nth <= lower.size(); nth *= 2) list(book_.address(lower[nth - 1].second));
-    if (!lower.empty()) list(book_.address(lower.back().second));
+    for (size_t nth = 1; nth <= lower.size(); nth *= 2) list(contact(lower[nth - 1].second));
+    if (!lower.empty()) list(contact(lower.back().second));
 }
 
 void Inquiry::ask_some(Clock::time_point now) {
@@ -126,8 +126,7 @@ void Inquiry::ask_some(Clock::time_point now) {
         Asked& each = asked_[cursor_];
         if (each.state > State::kSilent) continue;
         each.state = State::kSilent;
-        links_.send(each.address,
-                    encode(Datagram{each.address.secret, true, true, book_.packed(0)}));
+        links_.send(each.address, encode(Datagram{each.address.secret, true, true, pack(own_)}));
         ++sent;
     }
     if (cursor_ < asked_.size()) return;

@@ -3,7 +3,8 @@
 // An endpoint that has waited too long asks a few ranks below its own. If one of them is waiting
 // too, it leaves the report to that one. Otherwise it asks every peer that it has, and every peer
 // that their answers wait for. Only a process that is calling the library answers, so those that
-// stay silent are the ones to name.
+// stay silent are the ones to name. Every address here is a contact_of() one, so no datagram lets
+// anybody send messages to an endpoint.
 #pragma once
 
 #include <functional>
@@ -40,8 +41,11 @@ class Inquiry {
         State state = State::kUnasked;
     };
 
+    AloneAddress contact(int peer) const { return contact_of(book_.address(peer)); }
     bool comes_first(const AloneAddress& other) const;
-    bool is_long(Clock::duration waited) const { return waited >= stall_ / 2; }
+    bool is_long(Clock::duration waited) const {
+        return stall_ != Clock::duration::zero() && waited >= stall_ / 2;
+    }
     void begin(Phase phase, Clock::time_point now);
     void list(const AloneAddress& address);
     void list_lower_ranks();
