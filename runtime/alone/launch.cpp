@@ -50,14 +50,14 @@ Launch read_launch(const Environment& environment) {
     for (const LauncherVariables& names : kLaunchers) {
         const auto rank = number_in(environment, names.rank);
         const auto size = number_in(environment, names.size);
-        if (!rank || !size || *rank >= *size) continue;
+        if (!rank || !size || *rank >= *size || *size > kMaxLaunchRanks) continue;
         auto place = number_in(environment, names.local_rank);
         auto count = number_in(environment, names.local_size);
         if (!place || !count) {
             place = number_in(environment, "SLURM_LOCALID");
             count = tasks_on_this_node(environment);
         }
-        if (!place || !count || *place >= *count ||
+        if (!place || !count || *place >= *count || *count > *size ||
             static_cast<size_t>(*count) > transport::shm::kMaxLocalRanks) {
             place = 0;
             count = 1;

@@ -5,6 +5,9 @@
 
 namespace berth::runtime {
 
+// As many as an endpoint can have peers. Variables that say more are not believed.
+inline constexpr int kMaxLaunchRanks = 1 << 22;
+
 struct Launch {
     // Only the count of `local_ranks`, and this rank's place among them, are real.
     Identity identity;
