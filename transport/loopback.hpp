@@ -11,9 +11,15 @@ class Loopback final : public Transport {
 
     void send(MessageRequest& request) override {
         const Envelope envelope = request.envelope(request.peer);
+        // OneSided bounds its own messages, and would wait for ever for a reply that was refused.
+        const auto when_full = (request.extras.lane & lanes::kLibrary) != 0
+                                   ? Inbox::WhenFull::kKeep
+                                   : Inbox::WhenFull::kRefuse;
         if (request.is_eager(Inbox::kMaxEagerBytes)) {
-            request.finish(inbox_.deliver(envelope, request.data) ? Code::kOk : Code::kExhausted);
-        } else if (!inbox_.announce(envelope, *this, reinterpret_cast<uint64_t>(&request))) {
+            const bool taken = inbox_.deliver(envelope, request.data, when_full);
+            request.finish(taken ? Code::kOk : Code::kExhausted);
+        } else if (!inbox_.announce(envelope, *this, reinterpret_cast<uint64_t>(&request),
+                                    when_full)) {
             request.fail(Code::kExhausted);
         }
     }
