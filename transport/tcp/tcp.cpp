@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include <map>
 #include <set>
@@ -17,6 +18,14 @@ namespace {
 
 // Connections that have not shown the token, beyond one for each rank. The oldest makes way.
 constexpr size_t kSpareUnauthenticated = 64;
+
+// Strangers must leave descriptors for the process's peers, each of which needs two.
+size_t most_unauthenticated(int ranks) {
+    rlimit files{RLIM_INFINITY, RLIM_INFINITY};
+    ::getrlimit(RLIMIT_NOFILE, &files);
+    return std::clamp<size_t>(files.rlim_cur / 2, 1,
+                              static_cast<size_t>(ranks) + kSpareUnauthenticated);
+}
 
 Head head_of(bool whole, uint64_t tag, const Extras& extras, size_t length, uint64_t id) {
     const Type bare = whole ? Type::kMessage : Type::kAnnounce;
@@ -211,7 +220,7 @@ class Tcp final : public Transport {
         }
         const uint64_t key = kReaderBit | ++serial_;
         if (!socket || !watch(socket.get(), EPOLLIN, key)) return false;
-        if (unauthenticated_.size() >= static_cast<size_t>(wiring_.size) + kSpareUnauthenticated) {
+        if (unauthenticated_.size() >= most_unauthenticated(wiring_.size)) {
             readers_.erase(unauthenticated_.extract(unauthenticated_.begin()).value());
         }
         readers_.emplace(key, std::move(socket));
