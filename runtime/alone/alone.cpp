@@ -22,6 +22,10 @@ constexpr uint64_t kCommonJobId = 0x0be5'a10e'0be5'a10e;
 constexpr int kLikelyPeers = 1024;
 constexpr auto kReadingInterval = 100ms;
 constexpr int kMaxDatagramsPerTick = 256;
+// No launcher tells of a peer's death, and PSM2 serves no other peer while it waits for one.
+// libpsm2's own thread answers for a peer that is computing, unless it shares a context, as only
+// ranks do.
+constexpr auto kPsm2ConnectTimeout = 30s;
 // For a port that is free for both TCP and UDP.
 constexpr int kMaxPortsTried = 32;
 
@@ -63,6 +67,7 @@ FaultOr<std::unique_ptr<Alone>> Alone::open(const AloneOptions& options,
         fmt::format("{} {}", ::geteuid(), lookup(environment, "SLURM_JOB_ID").value_or(""));
     auto held = take_holdings(*given, launch.identity, environment, options.caller);
     if (!held) return pass_on(held);
+    if (!options.as_rank) held->allowance.psm2.connect_timeout = kPsm2ConnectTimeout;
     const Kinds kinds = choose_alone_transports(*held, options.as_rank, launch.is_spawned);
     if (kinds.empty()) {
         return fault(Code::kUnavailable, "this process may use none of the transports {}",

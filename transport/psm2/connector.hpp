@@ -5,8 +5,9 @@
 // here, while the owner keeps its deadlines and serves its other transports. It holds libpsm2's
 // lock and drives the endpoint meanwhile, so the owner must not call libpsm2 until finished().
 //
-// Nothing can safely end the call, and for a dead peer it never returns. So an owner that stops
-// waiting leaves the thread to run on, at the lowest priority, with all that it needs.
+// Nothing can safely end the call, and for a dead peer it returns only if it has a timeout. So an
+// owner that stops waiting leaves the thread to run on, at the lowest priority, with all that it
+// needs.
 #pragma once
 
 #include <pthread.h>
@@ -28,6 +29,7 @@ class Psm2Connector {
     struct Call {
         std::vector<int> ranks;
         std::vector<psm2_epid_t> ids;
+        std::chrono::nanoseconds timeout{};  // 0: none.
         std::shared_ptr<Psm2Endpoint> endpoint;
         std::shared_ptr<void> buffers;  // Berth's own, which libpsm2 may write to meanwhile.
         // The results.
@@ -72,9 +74,9 @@ class Psm2Connector {
         : call_(std::move(call)), thread_(run, std::ref(*call_)) {}
 
     static void run(Call& call) {
-        call.endpoint->calls().ep_connect(call.endpoint->handle(),
-                                          static_cast<int>(call.ids.size()), call.ids.data(),
-                                          nullptr, call.errors.data(), call.addresses.data(), 0);
+        call.endpoint->calls().ep_connect(
+            call.endpoint->handle(), static_cast<int>(call.ids.size()), call.ids.data(), nullptr,
+            call.errors.data(), call.addresses.data(), call.timeout.count());
         call.finished = true;
         ::eventfd_write(call.event.get(), 1);
     }

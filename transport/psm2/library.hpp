@@ -5,6 +5,7 @@
 #include <psm2_mq.h>
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -36,6 +37,8 @@ struct Psm2Options {
     std::array<uint8_t, 16> job_key{};
     Environment variables;        // libpsm2's own, to be set while the endpoint opens.
     bool serves_own_node = true;  // Whether ranks of this node are reached through it too.
+    // A peer that has not answered a connection by then counts as dead. 0: wait for ever.
+    std::chrono::seconds connect_timeout{};
     std::string library = "libpsm2.so.2";
 };
 

@@ -29,10 +29,17 @@ void Psm2::start_connecting(std::optional<int> also) {
             fail_held_sends(rank, Code::kUnreachable);
             continue;
         }
+        if (unanswering_.contains(*id)) {
+            lose_unconnected(rank, "its context has failed to answer before");
+            continue;
+        }
+        // libpsm2 would abort. It gets its turn in the next call.
+        if (alone() && std::ranges::find(call->ids, *id) != call->ids.end()) continue;
         call->ranks.push_back(rank);
         call->ids.push_back(*id);
     }
     if (call->ranks.empty()) return;
+    call->timeout = connect_timeout_;
     call->endpoint = endpoint_;
     call->buffers = buffers_;
     take_back_receives();
@@ -70,7 +77,7 @@ bool Psm2::withdraw(MessageRequest& receive) {
 bool Psm2::greet(int rank, psm2_epaddr_t address) {
     if (!alone()) return true;
     const std::string greeting = wiring_.introductions->greeting_for(rank);
-    psm2_mq_tag_t tag = psm2_tag::make(0, psm2_tag::word_of({lanes::kGreeting}));
+    psm2_mq_tag_t tag = psm2_tag::make(endpoint_->id(), psm2_tag::word_of({lanes::kGreeting}));
     return calls_.mq_send2(queue_, address, 0, &tag, greeting.data(),
                            static_cast<uint32_t>(greeting.size())) == PSM2_OK;
 }
@@ -85,10 +92,8 @@ void Psm2::finish_connecting() {
             ++connections_;
             continue;
         }
-        fail_held_sends(call.ranks[i], Code::kPeerDead);
-        wiring_.peers.report_dead(
-            call.ranks[i],
-            fmt::format("PSM2 cannot connect to it: {}", calls_.error_get_string(call.errors[i])));
+        if (!connected) unanswering_.insert(call.ids[i]);
+        lose_unconnected(call.ranks[i], calls_.error_get_string(call.errors[i]));
     }
     connector_.reset();
     busy_ = false;
@@ -102,6 +107,11 @@ void Psm2::finish_connecting() {
         },
         [&](MessageRequest& each) { send(each); });
     if (!held_sends_.empty()) start_connecting();
+}
+
+void Psm2::lose_unconnected(int rank, std::string_view why) {
+    fail_held_sends(rank, Code::kPeerDead);
+    wiring_.peers.report_dead(rank, fmt::format("PSM2 cannot connect to it: {}", why));
 }
 
 void Psm2::fail_held_sends(int rank, Code why) {
@@ -123,7 +133,7 @@ void Psm2::abandon(int rank) {
                            [](MessageRequest& each) { each.fail(Code::kPeerDead); });
     if (pulled_ && pulled_->envelope.source == rank) pulled_.reset();
     if (inspector_.code == Code::kPending && inspector_.peer == rank) forget(inspector_);
-    std::erase_if(greeters_, [&](const auto& entry) { return entry.second == rank; });
+    std::erase_if(greeters_, [&](const auto& entry) { return entry.second.rank == rank; });
     if (!connector_ || connector_->call().finished) return;
     const std::vector<int>& awaited = connector_->call().ranks;
     if (std::find(awaited.begin(), awaited.end(), rank) != awaited.end()) give_up(rank);

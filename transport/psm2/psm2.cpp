@@ -27,23 +27,23 @@ FaultOr<std::unique_ptr<Psm2>> Psm2::open(const Wiring& wiring, const Psm2Option
         return fault(Code::kSystem, "cannot open PSM2's matched queue: {}",
                      calls.error_get_string(error));
     }
-    return std::unique_ptr<Psm2>(
-        new Psm2(wiring, std::move(*endpoint), queue, options.serves_own_node));
+    return std::unique_ptr<Psm2>(new Psm2(wiring, std::move(*endpoint), queue, options));
 }
 
 Psm2::Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
-           bool serves_own_node)
+           const Psm2Options& options)
     : calls_(endpoint->calls()),
       queue_(queue),
       wiring_(wiring),
       inbox_(wiring.inbox),
       addresses_(alone() ? 1 : static_cast<size_t>(wiring.size)),
-      endpoint_(std::move(endpoint)) {
+      endpoint_(std::move(endpoint)),
+      connect_timeout_(options.connect_timeout) {
     if (alone()) always_pull();
     uint32_t within_node = 0;
     calls_.mq_getopt(queue_, PSM2_MQ_RNDV_HFI_SZ, &eager_bytes_);
     calls_.mq_getopt(queue_, PSM2_MQ_RNDV_SHM_SZ, &within_node);
-    if (serves_own_node) eager_bytes_ = std::min(eager_bytes_, within_node);
+    if (options.serves_own_node) eager_bytes_ = std::min(eager_bytes_, within_node);
 }
 
 Psm2::~Psm2() {

@@ -82,6 +82,11 @@ class Psm2 final : public Transport {
         std::unique_ptr<std::byte[]> overflow;  // For pieces that do not fit the receive's buffer.
     };
 
+    struct Greeter {
+        int rank;
+        psm2_epid_t id;
+    };
+
     // What libpsm2 may write to.
     struct Buffers {
         std::map<const MessageRequest*, Large> large;
@@ -89,7 +94,7 @@ class Psm2 final : public Transport {
     };
 
     Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq_t queue,
-         bool serves_own_node);
+         const Psm2Options& options);
 
     bool alone() const { return wiring_.introductions != nullptr; }
     // The tag of a message that needs no descriptor, if there is one.
@@ -108,6 +113,7 @@ class Psm2 final : public Transport {
     bool pull_next();
     void inspect(psm2_mq_req_t handle, const psm2_mq_status2_t& status, int source);
     void finish_inspecting();
+    void take_greeting(psm2_epaddr_t sender);
 
     int word_for(int source, const Extras& extras) const;
     bool send_descriptor(psm2_epaddr_t address, uint64_t tag, const Descriptor& descriptor);
@@ -124,6 +130,7 @@ class Psm2 final : public Transport {
     bool withdraw(MessageRequest& receive);
     bool greet(int rank, psm2_epaddr_t address);
     void finish_connecting();
+    void lose_unconnected(int rank, std::string_view why);
     void fail_held_sends(int rank, Code why);
     void give_up(int dead_rank);
 
@@ -146,13 +153,15 @@ class Psm2 final : public Transport {
     Queue<MessageRequest> held_sends_;
     Queue<MessageRequest> held_fetches_;
     std::vector<MessageRequest*> held_forgets_;
-    std::set<int> dead_;            // Unlike those given up with them.
-    std::optional<Pulled> pulled_;  // It has yet to be announced.
+    std::chrono::seconds connect_timeout_;
+    std::set<psm2_epid_t> unanswering_;  // libpsm2 aborts if it is asked for one of them again.
+    std::set<int> dead_;                 // Unlike those given up with them.
+    std::optional<Pulled> pulled_;       // It has yet to be announced.
     // Receives a greeting, or a stand-in and its descriptor. Nothing is pulled meanwhile.
     MessageRequest inspector_{Code::kOk};
     psm2_epaddr_t inspected_ = nullptr;
     // Peers that have greeted an endpoint that opened alone.
-    std::unordered_map<psm2_epaddr_t, int> greeters_;
+    std::unordered_map<psm2_epaddr_t, Greeter> greeters_;
     std::vector<psm2_epaddr_t> sources_;
     uint64_t turn_ = 0;         // Of receives in libpsm2.
     uint32_t eager_bytes_ = 0;  // libpsm2's rendezvous threshold.

@@ -23,7 +23,8 @@ bool Psm2::pull_next() {
         auto source = static_cast<int>(status.msg_tag.tag2 & psm2_tag::kSource);
         if (alone()) {
             const auto known = greeters_.find(status.msg_peer);
-            source = known == greeters_.end() ? kAnySource : known->second;
+            const bool greets = psm2_tag::extras_in(status.msg_tag).lane == lanes::kGreeting;
+            source = greets || known == greeters_.end() ? kAnySource : known->second.rank;
         }
         // No later receive may pass it by going straight to libpsm2.
         pulling_ = true;
@@ -63,11 +64,21 @@ void Psm2::finish_inspecting() {
         const Descriptor& descriptor = large.mapped().descriptor;
         pulled_ = {{inspector_.peer, inspector_.tag, descriptor.length, descriptor.extras},
                    descriptor.id << 1 | 1};
-    } else if (const auto rank = wiring_.introductions->admit({inspector_.data, inspector_.length},
-                                                              Kind::kPsm2)) {
-        greeters_[sender] = *rank;
-        sources_[static_cast<size_t>(*rank)] = sender;
+    } else {
+        take_greeting(sender);
     }
+}
+
+// libpsm2 frees the address of a peer that has closed, and may give the same pointer to the next.
+// A greeting's tag is its sender's id, which tells the two apart.
+void Psm2::take_greeting(psm2_epaddr_t sender) {
+    const auto known = greeters_.find(sender);
+    if (known != greeters_.end() && known->second.id != inspector_.tag) greeters_.erase(known);
+    const auto rank =
+        wiring_.introductions->admit({inspector_.data, inspector_.length}, Kind::kPsm2);
+    if (!rank) return;
+    greeters_[sender] = {*rank, inspector_.tag};
+    sources_[static_cast<size_t>(*rank)] = sender;
 }
 
 void Psm2::look_for_lanes() {
