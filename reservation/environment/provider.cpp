@@ -27,6 +27,8 @@ constexpr Setting kSettings[] = {
     {"OMPI_MCA_btl", "self,ofi", "self,ofi", "sm,vader"},
     {"OMPI_MCA_osc", "sm,rdma", "", "sm,rdma,pt2pt"},
     {"OMPI_MCA_osc_rdma_btls", "ofi", "ofi"},
+    // On any provider, btl/ofi aborts on MPI_MAX in 4.1, and takes its operands for unsigned in 5.
+    {"OMPI_MCA_osc_rdma_acc_use_amo", "0", "", kAnyValue},
     {"OMPI_MCA_opal_common_ofi_provider_include", kProviderName, kProviderName},
     // Its synonyms, and the lists that Open MPI refuses to have beside it.
     {"OMPI_MCA_mtl_ofi_provider_include", nullptr, kProviderName},
