@@ -31,13 +31,13 @@ void add_hook_to_shell() {
     for (const auto& [name, value] : edits.set) ::setenv(name.c_str(), value.c_str(), 1);
 }
 
-// Such an mpirun also reads the provider's variables here, and forwards them. A login node need not
-// have the provider's file.
-void add_provider_to_shell() {
+// Such an mpirun also reads the provider's variables here, and forwards them. Those of a job that
+// salloc is in go first. A login node need not have the provider's file.
+void set_provider_in_shell(bool is_wanted) {
     const Environment given = read_environment();
     const Environment user = without_exports(given);
     Edits edits;
-    (void)add_provider(edits, user);
+    if (is_wanted) (void)add_provider(edits, user);
     const Environment wanted = with_exports(user, edits);
     for (const auto& [name, value] : given) {
         if (!wanted.contains(name)) ::unsetenv(name.c_str());
@@ -47,8 +47,8 @@ void add_provider_to_shell() {
 
 void prepare_shell(const Options& options) {
     const Policy policy = settings().policy.in("");
+    if (options.fabric) set_provider_in_shell(*options.fabric && is_surely_managed(options));
     if (is_surely_managed(options)) {
-        if (options.fabric == true) add_provider_to_shell();
         add_hook_to_shell();
     } else if (options.fabric == true && !settings().policy.depends_on_partition()) {
         say({unmanaged_fabric_line(policy.mode == Mode::observe)});

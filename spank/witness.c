@@ -5,6 +5,7 @@
 // exits. The keeper knows whether the provider was opened in between, and has the user told.
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,11 @@
 
 // MPICH's MPI_MAX_LIBRARY_VERSION_STRING. Open MPI's is 256.
 enum { kVersionBytes = 8192 };
+
+struct mpi_facts {
+    const char* prefix;  // Of its own variables.
+    char device[64];     // Such as "ch4:ucx", for an MPICH that was built without libfabric.
+};
 
 static pid_t owner;  // A child of fork() is no rank.
 static struct claim_link keeper;
@@ -41,11 +47,15 @@ static void keep_provider_on_path(void) {
     free(longer);
 }
 
+static bool is_mpi_library(const char* path) {
+    const char* slash = strrchr(path, '/');
+    const char* name = slash != NULL ? slash + 1 : path;
+    return starts_with(name, "libmpi.so") || starts_with(name, "libmpich.so");
+}
+
 static int note_mpi_library(struct dl_phdr_info* object, size_t size, void* found) {
     (void)size;
-    const char* slash = strrchr(object->dlpi_name, '/');
-    const char* name = slash != NULL ? slash + 1 : object->dlpi_name;
-    if (!starts_with(name, "libmpi.so") && !starts_with(name, "libmpich.so")) return 0;
+    if (!is_mpi_library(object->dlpi_name)) return 0;
     *(const char**)found = object->dlpi_name;
     return 1;
 }
@@ -57,21 +67,35 @@ static void* loaded_mpi(void) {
     return path != NULL ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
-// The device of an MPICH that was built without libfabric, such as "ch4:ucx", to be freed. Null
-// for any other MPI. The standard allows this call before MPI_Init.
-static char* device_without_ofi(void* mpi) {
+// The standard allows this call before MPI_Init.
+static struct mpi_facts identify(void* mpi) {
     int (*get_version)(char*, int*) = dlsym(mpi, "PMPI_Get_library_version");
     char text[kVersionBytes + 1] = "";
     int length = 0;
-    if (get_version == NULL || get_version(text, &length) != 0) return NULL;
+    if (get_version == NULL || get_version(text, &length) != 0) text[0] = '\0';
+    struct mpi_facts facts = {.prefix = starts_with(text, "Open MPI") ? "OMPI_MCA_"
+                                        : starts_with(text, "Intel")  ? "I_MPI_"
+                                                                      : "MPIR_CVAR_"};
     char* device = strstr(text, "Device:");
-    if (device == NULL) return NULL;
+    if (device == NULL) return facts;
     device += strlen("Device:");
     device += strspn(device, " \t");
     device[strcspn(device, "\n")] = '\0';
     // One with several netmods may name only the first.
-    const bool has_ofi = strstr(device, "ofi") != NULL;
-    return has_ofi || dlsym(mpi, "fi_getinfo") != NULL ? NULL : strdup(device);
+    if (strstr(device, "ofi") == NULL && dlsym(mpi, "fi_getinfo") == NULL)
+        snprintf(facts.device, sizeof facts.device, "%s", device);
+    return facts;
+}
+
+// So a failed MPI_Init is told from a program that stops at its arguments.
+static bool is_called_by_mpi(void) {
+    void* frames[32];
+    const int count = backtrace(frames, sizeof frames / sizeof *frames);
+    for (int i = 0; i < count; ++i) {
+        Dl_info object;
+        if (dladdr(frames[i], &object) != 0 && is_mpi_library(object.dli_fname)) return true;
+    }
+    return false;
 }
 
 // By the nearest launcher's word. A process that none has started is a job of one rank.
@@ -85,13 +109,14 @@ static bool is_first_rank(void) {
     return true;
 }
 
-static void report(const char* call, const char* device) {
+static void report(const char* call, const struct mpi_facts* mpi) {
     static const char* const kPrefixes[] = {"FI_PROVIDER", "I_MPI_FABRICS=", "I_MPI_OFI_",
                                             "MPIR_CVAR_", "OMPI_MCA_"};
     static struct claim_packet packet;
     packet.size = 0;
     claim_add(&packet, BERTH_FIELD_CALL, call);
-    if (device != NULL) claim_add(&packet, BERTH_FIELD_DEVICE, device);
+    claim_add(&packet, BERTH_FIELD_PREFIX, mpi->prefix);
+    claim_add(&packet, BERTH_FIELD_DEVICE, mpi->device);
     claim_add_variables(&packet, kPrefixes, sizeof kPrefixes / sizeof *kPrefixes, NULL);
     claim_ask(&keeper, &packet);
 }
@@ -103,9 +128,9 @@ static void report_exit(int status, void* unused) {
     int (*initialized)(int*) = dlsym(mpi, "PMPI_Initialized");
     int has_started = 0;
     if (initialized != NULL) initialized(&has_started);
-    char* device = device_without_ofi(mpi);
-    report(has_started || status != 0 ? BERTH_CALL_MPI_EXIT : BERTH_CALL_MPI_UNUSED, device);
-    free(device);
+    const bool has_tried = has_started || (status != 0 && is_called_by_mpi());
+    const struct mpi_facts facts = identify(mpi);
+    report(has_tried ? BERTH_CALL_MPI_EXIT : BERTH_CALL_MPI_UNUSED, &facts);
 }
 
 __attribute__((constructor)) static void load(void) {
@@ -113,11 +138,10 @@ __attribute__((constructor)) static void load(void) {
     const bool is_first = is_first_rank();
     void* mpi = loaded_mpi();
     if (mpi != NULL) {
-        char* device = device_without_ofi(mpi);
-        if (is_first) report(BERTH_CALL_MPI_START, device);
+        const struct mpi_facts facts = identify(mpi);
+        if (is_first) report(BERTH_CALL_MPI_START, &facts);
         // MPI_Init would fail on a netmod that it does not have.
-        if (device != NULL) unsetenv("MPIR_CVAR_CH4_NETMOD");
-        free(device);
+        if (facts.device[0] != '\0') unsetenv("MPIR_CVAR_CH4_NETMOD");
     }
     owner = getpid();
     if (is_first) on_exit(report_exit, NULL);

@@ -47,6 +47,13 @@ bool names_berth_provider(const Environment& environment) {
     return lookup(environment, "FI_PROVIDER") == kProviderName;
 }
 
+const char* open_mpi_choice_against_ofi(const Environment& environment) {
+    const ComponentList pml(environment, "OMPI_MCA_pml");
+    if (pml.rules_out({"cm"}) || !pml.rules_out({"ucx"})) return "OMPI_MCA_pml";
+    const ComponentList mtl(environment, "OMPI_MCA_mtl");
+    return mtl.rules_out({"ofi"}) || !mtl.rules_out({"psm2"}) ? "OMPI_MCA_mtl" : nullptr;
+}
+
 bool keeps_off_hfi(const Environment& environment) {
     if (names_berth_provider(environment))
         return ComponentList(environment, "BERTH_TRANSPORTS").rules_out({"psm2"});

@@ -24,4 +24,7 @@ bool names_opx(const Environment& environment);
 // Whether libfabric is to use Berth's provider and no other. The MPI then takes what libberth does.
 bool names_berth_provider(const Environment& environment);
 
+// The variable that rules out Open MPI's way to libfabric, or allows one that it prefers. Or null.
+const char* open_mpi_choice_against_ofi(const Environment& environment);
+
 }  // namespace berth

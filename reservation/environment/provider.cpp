@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "reservation/environment/device_settings.hpp"
 
 namespace berth {
 namespace {
@@ -59,8 +60,8 @@ bool fits(const Setting& setting, const std::optional<std::string>& own) {
     return std::ranges::all_of(words, is_among(known));
 }
 
-std::string assignment(const char* name, std::string_view value) {
-    return fmt::format("{}={}", name, printable(value.substr(0, 100)));
+std::string assignment(const char* name, const std::optional<std::string>& value) {
+    return value ? fmt::format("{}={}", name, printable(value->substr(0, 100))) : name;
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ Exports provider_exports(const Environment& user) {
         } else {
             exports.edits.unset.emplace_back(setting.name);
         }
-        if (own) overridden.push_back(assignment(setting.name, *own));
+        if (own) overridden.push_back(assignment(setting.name, own));
     }
     if (!overridden.empty()) {
         exports.notes.push_back(
@@ -93,13 +94,22 @@ Environment on_provider(Environment user) {
     return user;
 }
 
-std::optional<std::string> setting_against_provider(const Environment& rank) {
+std::optional<std::string> setting_against_provider(const Environment& rank,
+                                                    std::string_view prefix) {
     for (const Setting& setting : kSettings) {
+        const std::string_view name = setting.name;
+        if (!name.starts_with("FI_") && !name.starts_with(prefix)) continue;
         const auto own = lookup(rank, setting.name);
-        if (fits(setting, own) || std::string_view(setting.allows) == kAnyValue) continue;
-        return own ? assignment(setting.name, *own) : setting.name;
+        if (!fits(setting, own) && std::string_view(setting.allows) != kAnyValue)
+            return assignment(setting.name, own);
     }
     return std::nullopt;
+}
+
+std::optional<std::string> setting_around_provider(const Environment& rank,
+                                                   std::string_view prefix) {
+    const char* name = prefix == "OMPI_MCA_" ? open_mpi_choice_against_ofi(rank) : nullptr;
+    return name != nullptr ? std::optional(assignment(name, lookup(rank, name))) : std::nullopt;
 }
 
 }  // namespace berth

@@ -15,7 +15,14 @@ Exports provider_exports(const Environment& user);
 Environment on_provider(Environment user);
 
 // "NAME=VALUE" for the first variable of a rank that would keep its MPI off the provider, or just
-// "NAME" if it is that variable's absence that would.
-std::optional<std::string> setting_against_provider(const Environment& rank);
+// "NAME" if it is that variable's absence that would. That MPI reads libfabric's variables, and
+// those that begin with `prefix`.
+std::optional<std::string> setting_against_provider(const Environment& rank,
+                                                    std::string_view prefix);
+
+// Likewise, for one with which Open MPI opens the provider and may still send its messages over
+// another transport.
+std::optional<std::string> setting_around_provider(const Environment& rank,
+                                                   std::string_view prefix);
 
 }  // namespace berth

@@ -28,9 +28,11 @@
 // choose an MPI's transport. A program that loads its MPI by itself is seen only as it exits.
 #define BERTH_CALL_MPI_START "mpi-start"
 #define BERTH_CALL_MPI_EXIT "mpi-exit"
-#define BERTH_CALL_MPI_UNUSED "mpi-unused"  // It exits with 0, and never called MPI_Init.
+#define BERTH_CALL_MPI_UNUSED "mpi-unused"  // It exits, and never called MPI_Init.
 
-// With those, the device of an MPICH that was built without libfabric.
+// With those, how the names of that MPI's own variables begin, such as "OMPI_MCA_", and the device
+// of an MPICH that was built without libfabric.
+#define BERTH_FIELD_PREFIX "prefix"
 #define BERTH_FIELD_DEVICE "device"
 
 // What opens the HFI, if it is not libpsm2.

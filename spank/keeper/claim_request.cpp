@@ -46,6 +46,7 @@ Result<ClaimRequest> parse_claim_request(std::string_view packet, const Environm
     request.library = is_opx ? HfiLibrary::opx : HfiLibrary::psm2;
     request.can_share = take(BERTH_FIELD_SHARES) != "0";
     request.control_port = take(BERTH_FIELD_CONTROL_PORT);
+    request.mpi_prefix = take(BERTH_FIELD_PREFIX);
     request.mpi_device = take(BERTH_FIELD_DEVICE);
     request.user = without_forwarded(without_exports(request.sent), request.sent);
     for (const auto& [name, value] : exported) {

@@ -24,6 +24,7 @@ struct ClaimRequest {
     bool can_share = true;     // OPX cannot before libfabric 2.2.
     bool multi_ep = false;     // The process may open several endpoints, and then shares none.
     std::string control_port;  // Of the Hydra that started it.
+    std::string mpi_prefix;    // Of the variables that its MPI reads.
     std::string mpi_device;    // Of an MPICH that has no libfabric.
 
     bool is_private() const { return multi_ep || !can_share; }

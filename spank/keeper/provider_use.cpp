@@ -10,6 +10,11 @@ namespace {
 
 using Call = ClaimRequest::Call;
 
+std::string changed(const std::string& setting) {
+    return fmt::format("{} was {} after the step began, by a script or on mpirun's command line",
+                       setting, setting.find('=') != setting.npos ? "set" : "removed");
+}
+
 std::string likely_reason(const ClaimRequest& request) {
     if (!request.mpi_device.empty()) {
         return fmt::format(
@@ -17,11 +22,8 @@ std::string likely_reason(const ClaimRequest& request) {
             "use another MPI",
             printable(request.mpi_device.substr(0, 40)));
     }
-    if (const auto setting = setting_against_provider(request.sent)) {
-        return fmt::format(
-            "{} was {} after the step began, by a script or on mpirun's command line", *setting,
-            setting->find('=') != setting->npos ? "set" : "removed");
-    }
+    if (const auto setting = setting_against_provider(request.sent, request.mpi_prefix))
+        return changed(*setting);
     return "its MPI may have been built without libfabric, or it ended before MPI_Init was done. "
            "FI_LOG_LEVEL=info shows what libfabric was asked";
 }
@@ -48,7 +50,15 @@ std::optional<ClaimAnswer> ProviderUse::hear(const Process& process, const Claim
     if (request.call == Call::mpi_unused) return ClaimAnswer{};
 
     ClaimAnswer answer{.say = std::exchange(notes_, {})};
-    if (has_opened) return answer;
+    if (has_opened) {
+        if (const auto setting = setting_around_provider(request.sent, request.mpi_prefix)) {
+            answer.say.push_back(fmt::format(
+                "warning: Open MPI's messages may have gone round the provider of --berth-fabric: "
+                "{}.",
+                changed(*setting)));
+        }
+        return answer;
+    }
     // Where it is certain from the start, the user should not have to wait for the end.
     const bool is_certain = request.call == Call::mpi_exit || !request.mpi_device.empty();
     if (is_certain && !was_told) answer.say.push_back(line_for(request));

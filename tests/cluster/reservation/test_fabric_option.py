@@ -9,11 +9,15 @@ import pytest
 from support import intel
 from support.lab import ALLREDUCE_SOURCE, BIN, BUILD, MPI_ALLREDUCE, UNBOUND
 from support.pmi import compile_with, conda_prefix
-from support.steps import claimed, environments, granted, said
+from support.steps import claimed, environments, granted, said, wait_until_clean
 
 FOUR = ("--berth-fabric", "-N2", "--ntasks-per-node=2")
 PASSED = "ok ranks=4 sum=10"
 NOT_USED = "did not use the provider of --berth-fabric"
+STOPS_WITHOUT_ARGUMENTS = """
+#include <mpi.h>
+int main(int argc, char** argv) { return argc < 2 ? 2 : MPI_Init(&argc, &argv) || MPI_Finalize(); }
+"""
 
 
 def test_a_bare_srun_is_one_world_on_one_context_for_each_rank(lab):
@@ -27,8 +31,21 @@ def test_a_bare_srun_is_one_world_on_one_context_for_each_rank(lab):
     assert "--berth-fabric overrides your OMPI_MCA_pml=ob1" in line
 
 
-@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5", "intel"])
-def test_an_mpiruns_nodes_have_one_key_and_so_use_psm2(lab, mpi):
+def test_ranks_share_the_contexts_of_a_small_nodes_grant_and_take_none_on_one_node(lab):
+    for nodes, contexts in ((2, 3), (1, 0)):
+        release = lab.new_path()
+        shape = (f"-N{nodes}", "-wn0", "--ntasks-per-node=8")
+        step = lab.start("srun", "--berth-fabric", *shape, MPI_ALLREDUCE, release)
+        step.wait_for_output(f"ok ranks={8 * nodes} ")
+        assert lab.contexts("n0") == granted(lab, "n0") == contexts
+        release.touch()
+        assert step.wait(check=True).stderr == ""
+        wait_until_clean(lab)
+
+
+@pytest.mark.parametrize("allocator", ["sbatch", "salloc"])
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5", "mvapich", "intel"])
+def test_an_mpiruns_nodes_have_one_key_and_use_psm2_within_their_claims(lab, mpi, allocator):
     env, setup = {**UNBOUND, "BERTH_TRANSPORTS": "shm,psm2"}, ""
     mpirun = "mpirun.openmpi" if mpi == "openmpi4" else f"{conda_prefix(mpi)}/bin/mpiexec"
     if mpi == "intel":
@@ -37,10 +54,16 @@ def test_an_mpiruns_nodes_have_one_key_and_so_use_psm2(lab, mpi):
         env |= {name: own[name] for name in ("PATH", "I_MPI_ROOT", "I_MPI_PIN")}
         setup = f"export FI_PROVIDER_PATH={own['FI_PROVIDER_PATH']}"
     release = lab.new_path()
-    program = compile_with(mpi, ALLREDUCE_SOURCE)
-    job = lab.submit(f"{setup}\n{mpirun} {program} {release}", *FOUR, env=env)
-    job.wait_for_output(PASSED)
-    assert [claimed(lab, node) for node in lab.nodes] == [[2], [2]]
+    script = f"{setup}\n{mpirun} {compile_with(mpi, ALLREDUCE_SOURCE)} {release}"
+    # A quarter of n0's cores, and so one of its six contexts.
+    shape = ("--berth-fabric", "-N2", "--ntasks-per-node=4")
+    if allocator == "sbatch":
+        job = lab.submit(script, *shape, env=env)
+    else:
+        job = lab.start("salloc", "-Q", *shape, "bash", "-c", script, env=env)
+    job.wait_for_output("ok ranks=8 sum=36")
+    assert [claimed(lab, node) for node in lab.nodes] == [[1], [4]]
+    assert [lab.contexts(node) for node in lab.nodes] == [1, 4]
     release.touch()
     assert said(job.wait(check=True)) == []
 
@@ -59,13 +82,32 @@ def test_each_mpirun_that_goes_round_the_provider_gets_one_line_whether_it_runs_
         hostname
         {mpirun} hostname
         {mpirun} --mca pml ob1 --mca btl self,tcp,vader {MPI_ALLREDUCE}
+        {mpirun} --mca pml ob1 --mca btl self,tcp,vader,ofi {MPI_ALLREDUCE}
         {mpirun} --mca pml missing {MPI_ALLREDUCE} || echo aborted
     """
     done = lab.sbatch(script, *FOUR)
     assert PASSED in done.stdout and "aborted" in done.stdout
-    ran, aborted = said(done)
+    ran, opened, aborted = said(done)
     assert NOT_USED in ran and "OMPI_MCA_pml=ob1 was set" in ran
+    assert "may have gone round the provider" in opened and "OMPI_MCA_pml=ob1 was set" in opened
     assert NOT_USED in aborted and "OMPI_MCA_pml=missing was set" in aborted
+
+
+def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(lab):
+    source = lab.write("stops.c", STOPS_WITHOUT_ARGUMENTS)
+    one = ("srun", "--berth-fabric", "-n1", "env", "FI_PROVIDER=missing", "OMPI_MCA_pml=ucx")
+    program = compile_with("mpich5", source)
+    stopped = lab.run(*one, program, check=False)
+    assert (stopped.returncode, said(stopped)) == (2, [])
+    (line,) = said(lab.run(*one, program, "go", check=False))
+    assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
+
+
+def test_a_job_without_the_option_gets_nothing_of_it(lab):
+    for step in (("srun", "--berth-pmi"), ("salloc", "-Q", "srun")):
+        (task,) = environments(lab, *step)
+        assert not {"FI_PROVIDER", "FI_PROVIDER_PATH", "LD_PRELOAD", "OMPI_MCA_osc"} & task.keys()
+        assert not [name for name in task if "FABRIC" in name]
 
 
 def test_a_step_with_no_mpi_hears_nothing_and_an_inner_one_can_take_the_option_back(lab):
@@ -74,6 +116,17 @@ def test_a_step_with_no_mpi_hears_nothing_and_an_inner_one_can_take_the_option_b
     (task,) = environments(lab, "salloc", "-Q", "srun", "--berth-fabric=no", env=own)
     assert task["FI_PROVIDER"] == "tcp" and "fabric" not in task["FI_PROVIDER_PATH"]
     assert not {"OMPI_MCA_pml", "MPIR_CVAR_CH4_NETMOD", "LD_PRELOAD"} & task.keys()
+
+
+def test_what_a_batch_script_starts_with_no_has_only_the_users_own_variables(lab):
+    show = "printenv FI_PROVIDER OMPI_MCA_pml OMPI_MCA_mtl BERTH_FABRIC_FOLDER LD_PRELOAD | xargs"
+    script = f"""
+        srun --berth-fabric=no -N1 -n1 {show}
+        salloc -Q --berth-fabric=no -n1 {show}
+        srun --berth-fabric=no --berth-pmi {MPI_ALLREDUCE}
+    """
+    done = lab.sbatch(script, *FOUR, env={"OMPI_MCA_pml": "ob1"})
+    assert done.stdout.splitlines() == ["ob1", "ob1", PASSED]
 
 
 def test_a_step_that_is_not_managed_runs_on_its_usual_transport_and_is_told(lab):

@@ -16,7 +16,7 @@ std::string key_for_mpirun(const Environment& variables) {
 }
 
 ClaimRequest witnessed(ClaimRequest::Call call, const std::string& device = "") {
-    return {.call = call, .sent = on_provider({}), .mpi_device = device};
+    return {.call = call, .sent = on_provider({}), .mpi_prefix = "OMPI_MCA_", .mpi_device = device};
 }
 
 ClaimRequest providers_claim() {

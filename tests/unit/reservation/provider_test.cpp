@@ -16,7 +16,7 @@ TEST(Provider, AUsersSettingStandsIfItKeepsMpiOnTheProvider) {
                            {"I_MPI_FABRICS", "shm:ofi"}};
     EXPECT_THAT(on_provider(user), testing::IsSupersetOf(user));
     EXPECT_THAT(provider_exports(user).notes, testing::IsEmpty());
-    EXPECT_EQ(setting_against_provider(on_provider(user)), std::nullopt);
+    EXPECT_EQ(setting_against_provider(on_provider(user), ""), std::nullopt);
 }
 
 TEST(Provider, AnyOtherIsOverriddenAndNamed) {
@@ -34,8 +34,31 @@ TEST(Provider, AnyOtherIsOverriddenAndNamed) {
                     testing::ElementsAre(testing::HasSubstr(setting)));
         Environment rank = on_provider({});
         rank[name] = value;
-        EXPECT_EQ(setting_against_provider(rank), setting);
+        EXPECT_EQ(setting_against_provider(rank, ""), setting);
     }
+}
+
+TEST(Provider, AnotherMpisVariableIsNotBlamed) {
+    Environment rank = on_provider({});
+    rank["OMPI_MCA_pml"] = "ucx";
+    EXPECT_EQ(setting_against_provider(rank, "MPIR_CVAR_"), std::nullopt);
+    EXPECT_EQ(setting_around_provider(rank, "MPIR_CVAR_"), std::nullopt);
+    rank.erase("FI_PROVIDER");
+    EXPECT_EQ(setting_against_provider(rank, "MPIR_CVAR_"), "FI_PROVIDER");
+}
+
+TEST(Provider, OpenMpiMayGoRoundItOnlyWhereItWouldPreferAnotherWay) {
+    const auto around = [](const char* name, const char* value) {
+        Environment rank = on_provider({});
+        rank[name] = value;
+        return setting_around_provider(rank, "OMPI_MCA_");
+    };
+    for (const char* pml : {"cm", "cm,ob1", "^ucx"})
+        EXPECT_EQ(around("OMPI_MCA_pml", pml), std::nullopt);
+    for (const char* pml : {"ob1", "^cm", "cm,ucx", ""})
+        EXPECT_EQ(around("OMPI_MCA_pml", pml), fmt::format("OMPI_MCA_pml={}", pml));
+    EXPECT_EQ(around("OMPI_MCA_mtl", "psm2"), "OMPI_MCA_mtl=psm2");
+    EXPECT_EQ(around("OMPI_MCA_btl", "self,vader"), std::nullopt);
 }
 
 TEST(Provider, AnInnerStepFindsTheUsersOwnSettingsAgain) {
