@@ -70,8 +70,8 @@ int Core::enrol(Endpoint& endpoint) {
 void Core::dismiss(Endpoint& endpoint) {
     endpoints_[endpoint.number] = nullptr;
     endpoint.multi_receives.clear();
-    for (const auto& [context, message] : endpoint.claims)
-        berth_post_claimed(handle_, message, nullptr, 0, nullptr, nullptr);
+    for (const auto& [context, claim] : endpoint.claims)
+        berth_post_claimed(handle_, claim.message, nullptr, 0, nullptr, nullptr);
     std::erase_if(orphans_,
                   [&](const Orphan& each) { return each.operation->endpoint == &endpoint; });
     std::vector<const Operation*> writing;

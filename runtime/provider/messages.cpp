@@ -96,7 +96,7 @@ ssize_t peek(Endpoint& endpoint, const Message& message, const berth_filter& fil
     if ((message.flags & FI_DISCARD) != 0) {
         discard(claimed);
     } else if (claimed != nullptr) {
-        endpoint.claims[message.context] = claimed;
+        endpoint.claims[message.context] = {claimed, found};
     }
     core.report(endpoint, flags | FI_PEEK | FI_COMPLETION,
                 Core::describe_message(endpoint, message.context, flags, found));
@@ -106,15 +106,16 @@ ssize_t peek(Endpoint& endpoint, const Message& message, const berth_filter& fil
 ssize_t receive_claimed(Endpoint& endpoint, const Message& message) {
     const auto claim = endpoint.claims.extract(message.context);
     if (!claim) return -FI_EINVAL;
+    const auto& [claimed, found] = claim.mapped();
     if ((message.flags & FI_DISCARD) != 0) {
-        discard(claim.mapped());
+        discard(claimed);
         core.report(endpoint, FI_RECV | FI_PEEK | (message.flags & FI_COMPLETION),
-                    {{message.context, FI_TAGGED | FI_RECV}});
+                    Core::describe_message(endpoint, message.context, FI_TAGGED | FI_RECV, found));
         return 0;
     }
     Operation& operation = take_receive(endpoint, message);
     return core.posted(operation,
-                       berth_post_claimed(core.handle(), claim.mapped(), message.parts.data(),
+                       berth_post_claimed(core.handle(), claimed, message.parts.data(),
                                           message.parts.size(), &operation, &operation.request));
 }
 

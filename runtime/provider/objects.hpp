@@ -109,6 +109,11 @@ struct Direction {
     uint64_t forced_flags = 0;   // FI_COMPLETION, unless the queue was bound as selective.
 };
 
+struct Claim {
+    berth_message* message;
+    berth_event found;
+};
+
 struct Endpoint : fid_ep {
     using Public = fid_ep;
     Use<Domain> domain;
@@ -121,8 +126,8 @@ struct Endpoint : fid_ep {
     Use<Counter> sends, receives, reads, writes;
 
     size_t least_multi_room = 64;
-    std::deque<Operation*> multi_receives;  // Only the first is posted.
-    std::unordered_map<void*, berth_message*> claims;
+    std::deque<Operation*> multi_receives;    // Only the first is posted.
+    std::unordered_map<void*, Claim> claims;  // By the context of the peek.
 
     const Remote* find(fi_addr_t address) const {
         return is_enabled ? addresses->find(address) : nullptr;

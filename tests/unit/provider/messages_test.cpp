@@ -94,6 +94,13 @@ TEST_F(ProviderMessages, APeekLeavesAMessageAClaimHidesItAndADiscardDropsIt) {
     EXPECT_THROW(receive(1, FI_CLAIM), std::runtime_error);
 }
 
+TEST_F(ProviderMessages, DiscardingAClaimedMessageDescribesIt) {
+    inject("unwanted", 9);
+    peek_until_found(9, FI_CLAIM);
+    EXPECT_EQ(receive(9, FI_CLAIM | FI_DISCARD).tag, 9U);
+    EXPECT_EQ(receive(9, FI_PEEK).err, FI_ENOMSG);
+}
+
 TEST_F(ProviderMessages, ACancelledReceiveTakesNothing) {
     MUST(fi_trecv(far.ep(), room.data(), 1, nullptr, FI_ADDR_UNSPEC, 1, 0, &room));
     MUST(fi_cancel(&far.endpoint->fid, &room));

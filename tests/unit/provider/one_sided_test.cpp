@@ -66,8 +66,8 @@ TEST_F(ProviderOneSided, EachAtomicGivesTheOldValueAndLeavesItsNeighbourAlone) {
         MUST(op == FI_CSWAP
                  ? fi_compare_atomic(near.ep(), &operand, 1, nullptr, &start, nullptr, &before,
                                      nullptr, far_address, 0, kKey, FI_UINT32, op, nullptr)
-                 : fi_fetch_atomic(near.ep(), &operand, 1, nullptr, &before, nullptr, far_address, 0,
-                                   kKey, FI_UINT32, op, nullptr));
+                 : fi_fetch_atomic(near.ep(), &operand, 1, nullptr, &before, nullptr, far_address,
+                                   0, kKey, FI_UINT32, op, nullptr));
         EXPECT_EQ(near.next().flags, FI_ATOMIC | FI_READ);
         EXPECT_EQ(before, start);
         EXPECT_EQ(words, (std::array{after, 7U})) << op;
