@@ -57,7 +57,8 @@ void Inquiry::take(std::string_view bytes, Clock::duration waited) {
         return;
     }
     const auto place = places_.find(sender->secret);
-    if (place == places_.end()) return;
+    // A question does not say whom its sender awaits, so that one must still be asked.
+    if (datagram->is_question || place == places_.end()) return;
     asked_[place->second].state = datagram->is_waiting ? State::kWaiting : State::kBusy;
     if (phase_ != Phase::kAskingAll) return;
     for (const PackedAddress& packed : datagram->awaited) {
