@@ -108,6 +108,15 @@ bool Core::progress() {
     Operation& operation = *static_cast<Operation*>(event.user);
     operation.request = nullptr;
     if (operation.endpoint == nullptr) return give_back(operation);
+    // What finish() would do, for the usual receive.
+    if (event.status == BERTH_OK && (operation.flags & (FI_RECV | FI_MULTI_RECV)) == FI_RECV) {
+        Endpoint& endpoint = *operation.endpoint;
+        Completion completion =
+            describe_message(endpoint, operation.context, operation.flags, event);
+        completion.entry.buf = operation.buffer.iov_base;
+        report(endpoint, FI_RECV | (operation.flags & FI_COMPLETION), completion);
+        return give_back(operation);
+    }
     if (event.status == BERTH_ERR_PEER_DEAD && (operation.flags & FI_RECV) != 0) [[unlikely]] {
         return orphans_.push_back(
             {&operation, Clock::now() + kOrphanGrace, berth_last_error()->message});
@@ -122,19 +131,6 @@ void Core::fail_orphans() {
         finish(*orphan.operation, {.status = BERTH_ERR_PEER_DEAD},
                complain(BERTH_ERR_PEER_DEAD, orphan.reason.c_str()));
     }
-}
-
-Completion Core::describe_message(Endpoint& endpoint, void* context, uint64_t flags,
-                                  const berth_event& event) {
-    const berth_envelope& envelope = event.envelope;
-    const uint64_t data_flag = (envelope.lane & lanes::kHasData) != 0 ? FI_REMOTE_CQ_DATA : 0;
-    Completion completion{{context, (flags & (FI_MSG | FI_TAGGED | FI_RECV)) | data_flag,
-                           event.length, nullptr, envelope.immediate, envelope.tag}};
-    if ((endpoint.caps & FI_SOURCE) != 0) [[unlikely]] {
-        completion.source = endpoint.addresses->place_of(
-            {envelope.peer, (envelope.lane & lanes::kSender) >> lanes::kSenderShift});
-    }
-    return completion;
 }
 
 void Core::finish(Operation& operation, const berth_event& event, int error) {

@@ -39,7 +39,7 @@ struct Operation {
 // Threads hold it for nanoseconds, so they spin for it. One that only polls gives way.
 class CoreLock {
   public:
-    void lock() {
+    [[gnu::always_inline]] void lock() {
         if (held_.exchange(true, std::memory_order_acquire)) wait();
         if (const void* thread = __builtin_thread_pointer(); thread != last_thread_) [[unlikely]] {
             if (std::exchange(last_thread_, thread) != nullptr) polls_as_shared_ = kPollsAsShared;
@@ -55,7 +55,7 @@ class CoreLock {
   private:
     static constexpr uint32_t kPollsAsShared = 20'000;
 
-    void wait();
+    [[gnu::cold, gnu::noinline]] void wait();
 
     std::atomic<bool> held_ = false;
     std::atomic<int> waiters_ = 0;
@@ -76,7 +76,7 @@ class Core {
 
     Operation& take(Endpoint& endpoint, void* context, uint64_t flags) {
         Operation& operation =
-            free_ != nullptr ? *std::exchange(free_, free_->next_free) : operations_.emplace_back();
+            free_ != nullptr ? *std::exchange(free_, free_->next_free) : make_operation();
         operation.endpoint = &endpoint;
         operation.context = context;
         operation.flags = flags;
@@ -107,14 +107,25 @@ class Core {
         CompletionQueue* queue =
             ((flags & FI_RECV) != 0 ? endpoint.receive : endpoint.transmit).queue.get();
         if (queue == nullptr || ((flags & FI_COMPLETION) == 0 && completion.error == 0)) return;
-        queue->completions.push_back(completion);
+        queue->completions.push() = completion;
         ++unread;
     }
-    static Completion describe_message(Endpoint& endpoint, void* context, uint64_t flags,
-                                       const berth_event& event);
+    [[gnu::always_inline]] static Completion describe_message(Endpoint& endpoint, void* context,
+                                                              uint64_t flags,
+                                                              const berth_event& event) {
+        const berth_envelope& envelope = event.envelope;
+        const uint64_t data_flag = (envelope.lane & lanes::kHasData) != 0 ? FI_REMOTE_CQ_DATA : 0;
+        Completion completion{{context, (flags & (FI_MSG | FI_TAGGED | FI_RECV)) | data_flag,
+                               event.length, nullptr, envelope.immediate, envelope.tag}};
+        if ((endpoint.caps & FI_SOURCE) != 0) [[unlikely]] {
+            completion.source = endpoint.addresses->place_of(
+                {envelope.peer, (envelope.lane & lanes::kSender) >> lanes::kSenderShift});
+        }
+        return completion;
+    }
 
     // Says whether an operation has finished.
-    bool progress();
+    [[gnu::noinline]] bool progress();
     // The caller has found nothing. `is_empty_handed`: no completion is waiting for it either.
     void idle(bool is_empty_handed) {
         berth_idle(handle_, lock.count_lone_poll() && is_empty_handed ? 1 : 0);
@@ -122,7 +133,8 @@ class Core {
 
     // The libfabric error for a status. The first is explained on stderr, as an MPI shows only its
     // number.
-    int complain(berth_status status, const char* reason = berth_last_error()->message);
+    [[gnu::cold, gnu::noinline]] int complain(berth_status status,
+                                              const char* reason = berth_last_error()->message);
 
     CoreLock lock;
     size_t unread = 0;  // Completions in all queues.
@@ -143,6 +155,7 @@ class Core {
         operation.injected.reset();
         operation.next_free = std::exchange(free_, &operation);
     }
+    [[gnu::noinline]] Operation& make_operation() { return operations_.emplace_back(); }
     void take_event(const berth_event& event);
     void finish(Operation& operation, const berth_event& event, int error);
     void finish_multi_receive(Operation& operation, Completion completion);
@@ -165,7 +178,7 @@ extern Core& core;
 
 template <class Body>
 [[gnu::always_inline]] inline auto locked(Body body) noexcept {
-    return guarded([&] {
+    return guarded([&]() __attribute__((always_inline)) {
         const std::lock_guard held(core.lock);
         return body();
     });

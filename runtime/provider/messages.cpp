@@ -26,6 +26,24 @@ unsigned lane_of_kind(uint64_t flags) {
     return berth_try_send(core.handle(), &envelope, bytes.data(), size);
 }
 
+// What a send's completion says of it, with FI_COMPLETION if that is wanted.
+uint64_t flags_of_send(const Message& message) {
+    return (message.flags & (FI_TAGGED | FI_MSG | FI_COMPLETION)) | FI_SEND;
+}
+
+// The rare paths take the message by value, so that the usual ones can keep it in registers.
+[[gnu::noinline]] ssize_t post_send(Endpoint& endpoint, Message message,
+                                    const berth_envelope& envelope) {
+    const bool is_injected = (message.flags & FI_INJECT) != 0;
+    if (is_injected && size_of(message.parts) > kInjectBytes) return -FI_EMSGSIZE;
+    Operation& operation = core.take(endpoint, message.context, flags_of_send(message));
+    const Parts kept = is_injected ? operation.keep_copy(message.parts) : message.parts;
+    const unsigned how = (message.flags & FI_MATCH_COMPLETE) != 0 ? BERTH_SYNCHRONOUS : 0;
+    return core.posted(operation,
+                       berth_post_send(core.handle(), &envelope, kept.data(), kept.size(), how,
+                                       &operation, &operation.request));
+}
+
 [[gnu::always_inline]] inline ssize_t start_send(Endpoint& endpoint, const Message& message) {
     const Remote* remote = endpoint.find(message.address);
     if (remote == nullptr) return -FI_EINVAL;
@@ -36,34 +54,22 @@ unsigned lane_of_kind(uint64_t flags) {
                                       lane_of_kind(message.flags) |
                                       (has_data ? lanes::kHasData : 0),
                                   message.tag, has_data ? message.data_or_ignored : 0};
-    const uint64_t kind = (message.flags & (FI_TAGGED | FI_MSG)) | FI_SEND;
-    const uint64_t flags = kind | (message.flags & FI_COMPLETION);
-    const bool is_synchronous = (message.flags & FI_MATCH_COMPLETE) != 0;
-    const bool is_injected = (message.flags & FI_INJECT) != 0;
     const size_t size = size_of(parts);
-    if (size <= kInjectBytes && !is_synchronous) {
-        const berth_status status =
-            parts.size() == 1 ? berth_try_send(core.handle(), &envelope, parts[0].iov_base, size)
-                              : try_send_gathered(envelope, parts, size);
-        if (status == BERTH_OK) [[likely]] {
-            core.report(endpoint, flags, {{message.context, kind}});
-            return 0;
-        }
-        if (is_injected && status != BERTH_PENDING) return -core.complain(status);
-        // A copy would wait here for this process's next call, which the program need never make.
-        if (is_injected) {
-            core.progress();
-            return -FI_EAGAIN;
-        }
-    } else if (is_injected && size > kInjectBytes) {
-        return -FI_EMSGSIZE;
+    if (size > kInjectBytes || (message.flags & FI_MATCH_COMPLETE) != 0)
+        return post_send(endpoint, message, envelope);
+    const berth_status status =
+        parts.size() == 1 ? berth_try_send(core.handle(), &envelope, parts[0].iov_base, size)
+                          : try_send_gathered(envelope, parts, size);
+    if (status == BERTH_OK) [[likely]] {
+        const uint64_t flags = flags_of_send(message);
+        core.report(endpoint, flags, {{message.context, flags & ~FI_COMPLETION}});
+        return 0;
     }
-    Operation& operation = core.take(endpoint, message.context, flags);
-    const Parts kept = is_injected ? operation.keep_copy(parts) : parts;
-    return core.posted(
-        operation,
-        berth_post_send(core.handle(), &envelope, kept.data(), kept.size(),
-                        is_synchronous ? BERTH_SYNCHRONOUS : 0, &operation, &operation.request));
+    if ((message.flags & FI_INJECT) == 0) return post_send(endpoint, message, envelope);
+    if (status != BERTH_PENDING) return -core.complain(status);
+    // A copy would wait here for this process's next call, which the program need never make.
+    core.progress();
+    return -FI_EAGAIN;
 }
 
 [[gnu::always_inline]] inline Operation& take_receive(Endpoint& endpoint, const Message& message) {
@@ -79,7 +85,7 @@ void discard(berth_message* message) {
     berth_post_claimed(core.handle(), message, nullptr, 0, nullptr, nullptr);
 }
 
-ssize_t peek(Endpoint& endpoint, const Message& message, const berth_filter& filter) {
+[[gnu::noinline]] ssize_t peek(Endpoint& endpoint, Message message, const berth_filter& filter) {
     berth_event found{};
     berth_message* claimed = nullptr;
     const berth_status status =
@@ -103,7 +109,7 @@ ssize_t peek(Endpoint& endpoint, const Message& message, const berth_filter& fil
     return 0;
 }
 
-ssize_t receive_claimed(Endpoint& endpoint, const Message& message) {
+[[gnu::noinline]] ssize_t receive_claimed(Endpoint& endpoint, Message message) {
     const auto claim = endpoint.claims.extract(message.context);
     if (!claim) return -FI_EINVAL;
     const auto& [claimed, found] = claim.mapped();
@@ -119,7 +125,8 @@ ssize_t receive_claimed(Endpoint& endpoint, const Message& message) {
                                           message.parts.size(), &operation, &operation.request));
 }
 
-ssize_t receive_many(Endpoint& endpoint, const Message& message, const berth_filter& filter) {
+[[gnu::noinline]] ssize_t receive_many(Endpoint& endpoint, Message message,
+                                       const berth_filter& filter) {
     if (message.parts.size() != 1) return -FI_EINVAL;
     Operation& operation = take_receive(endpoint, message);
     operation.flags |= FI_MULTI_RECV;
@@ -160,7 +167,7 @@ enum class Flags { kGiven, kDefault, kInjection };
 
 template <Flags From>
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, Message message) {
-    return locked([&] {
+    return locked([&]() __attribute__((always_inline)) {
         auto& endpoint = *static_cast<Endpoint*>(handle);
         if (From == Flags::kDefault) message.flags |= endpoint.transmit.default_flags;
         message.flags |= From == Flags::kInjection ? FI_INJECT : endpoint.transmit.forced_flags;
@@ -170,7 +177,7 @@ template <Flags From>
 
 template <Flags From>
 [[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, Message message) {
-    return locked([&] {
+    return locked([&]() __attribute__((always_inline)) {
         auto& endpoint = *static_cast<Endpoint*>(handle);
         if (From == Flags::kDefault) message.flags |= endpoint.receive.default_flags;
         message.flags |= endpoint.receive.forced_flags;
@@ -180,8 +187,9 @@ template <Flags From>
 
 // The calls with one buffer.
 template <Flags From, uint64_t Own>
-ssize_t send_one(fid_ep* handle, const void* buffer, size_t size, fi_addr_t to, uint64_t tag,
-                 uint64_t data, void* context) {
+[[gnu::always_inline]] inline ssize_t send_one(fid_ep* handle, const void* buffer, size_t size,
+                                               fi_addr_t to, uint64_t tag, uint64_t data,
+                                               void* context) {
     const iovec part = part_of(buffer, size);
     return send<From>(handle, {{&part, 1}, to, tag, data, context, Own});
 }

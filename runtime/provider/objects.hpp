@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "runtime/provider/plumbing.hpp"
+#include "runtime/provider/ring.hpp"
 
 namespace berth::provider {
 
@@ -85,11 +86,8 @@ struct CompletionQueue : fid_cq {
     Use<Domain> domain;
     std::atomic<int> users = 0;
     size_t entry_bytes = 0;
-    std::vector<Completion> completions;
-    size_t taken = 0;  // Those at the front that have been read.
+    Ring<Completion> completions;
     std::atomic<bool> is_signalled = false;
-
-    bool empty() const { return taken == completions.size(); }
 };
 
 struct Counter : fid_cntr {

@@ -9,45 +9,30 @@
 namespace berth::provider {
 namespace {
 
-// A queue that is never quite empty still gives back what has been read.
-constexpr size_t kMostTakenKept = 1024;
-
-void drop_taken(CompletionQueue& queue, size_t count) {
-    core.unread -= count;
-    queue.taken += count;
-    if (queue.empty()) {
-        queue.completions.clear();
-    } else if (queue.taken >= kMostTakenKept && queue.taken >= queue.completions.size() / 2) {
-        queue.completions.erase(queue.completions.begin(),
-                                queue.completions.begin() + static_cast<ptrdiff_t>(queue.taken));
-    } else {
-        return;
-    }
-    queue.taken = 0;
-}
-
 ssize_t read_from(fid_cq* handle, void* buffer, size_t room, fi_addr_t* sources) {
     auto& queue = *static_cast<CompletionQueue*>(handle);
     core.lock.give_way();
     return locked([&]() -> ssize_t {
-        if (queue.empty() || room == 0) {
+        Ring<Completion>& waiting = queue.completions;
+        if (waiting.empty() || room == 0) {
             if (!core.progress()) core.idle(core.unread == 0);
-            if (queue.empty()) return -FI_EAGAIN;
+            if (waiting.empty()) return -FI_EAGAIN;
         }
-        const auto waiting = std::span(queue.completions).subspan(queue.taken);
         if (waiting.front().error != 0) return -FI_EAVAIL;
+        const size_t most = std::min(room, waiting.size());
         size_t count = 0;
-        for (; count < std::min(room, waiting.size()) && waiting[count].error == 0; ++count) {
+        for (; count < most && waiting.front().error == 0; ++count, waiting.pop()) {
+            const Completion& next = waiting.front();
             // Each format is the start of the next.
             if (queue.entry_bytes == sizeof(fi_cq_tagged_entry)) [[likely]] {
-                static_cast<fi_cq_tagged_entry*>(buffer)[count] = waiting[count].entry;
+                static_cast<fi_cq_tagged_entry*>(buffer)[count] = next.entry;
             } else {
                 std::memcpy(static_cast<std::byte*>(buffer) + count * queue.entry_bytes,
-                            &waiting[count].entry, queue.entry_bytes);
+                            &next.entry, queue.entry_bytes);
             }
-            if (sources != nullptr) sources[count] = waiting[count].source;
+            if (sources != nullptr) sources[count] = next.source;
         }
-        drop_taken(queue, count);
+        core.unread -= count;
         return static_cast<ssize_t>(count);
     });
 }
@@ -55,8 +40,8 @@ ssize_t read_from(fid_cq* handle, void* buffer, size_t room, fi_addr_t* sources)
 ssize_t read_error(fid_cq* handle, fi_cq_err_entry* error, uint64_t /*flags*/) {
     auto& queue = *static_cast<CompletionQueue*>(handle);
     return locked([&]() -> ssize_t {
-        if (queue.empty() || queue.completions[queue.taken].error == 0) return -FI_EAGAIN;
-        const Completion& failed = queue.completions[queue.taken];
+        if (queue.completions.empty() || queue.completions.front().error == 0) return -FI_EAGAIN;
+        const Completion& failed = queue.completions.front();
         // The caller's structure may be that of an older libfabric, and so shorter.
         std::memcpy(error, &failed.entry, sizeof failed.entry);
         error->olen = failed.cut_off;
@@ -65,7 +50,8 @@ ssize_t read_error(fid_cq* handle, fi_cq_err_entry* error, uint64_t /*flags*/) {
         if (FI_VERSION_LT(queue.domain->fabric->api_version, FI_VERSION(1, 5)) ||
             std::exchange(error->err_data_size, 0) == 0)
             error->err_data = nullptr;
-        drop_taken(queue, 1);
+        queue.completions.pop();
+        --core.unread;
         return 1;
     });
 }
@@ -124,7 +110,7 @@ bool can_wait_by(fi_wait_obj way) {
 int close_queue(fid* handle) {
     return locked([&] {
         auto& queue = object_of<CompletionQueue>(handle);
-        if (queue.users == 0) drop_taken(queue, queue.completions.size() - queue.taken);
+        if (queue.users == 0) core.unread -= queue.completions.size();
         return close_if_unused<CompletionQueue>(handle);
     });
 }
@@ -229,7 +215,8 @@ int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
     return locked([&] {
         if (core.handle() == nullptr) return 0;
         for (const fid* each : std::span(handles, static_cast<size_t>(count))) {
-            if (each->fclass == FI_CLASS_CQ && !object_of<CompletionQueue>(each).empty())
+            if (each->fclass == FI_CLASS_CQ &&
+                !object_of<CompletionQueue>(each).completions.empty())
                 return -FI_EAGAIN;
         }
         int fd = -1;

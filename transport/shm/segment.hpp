@@ -25,6 +25,9 @@ inline constexpr uint32_t kPayloadBytes = 256 << 10;
 // With padding at the ring's end a record takes under half of it, so a sender that finds no room
 // knows that the owner has more than a quarter to read, and will then publish its position.
 inline constexpr uint32_t kMaxRecordBytes = kPayloadBytes / 8;
+// How far ahead a sender takes a cell from the owner's cache. The owner may be polling a nearer
+// one.
+inline constexpr uint32_t kPrefetchedCells = 4;
 // A cell names its sender in 16 bits.
 inline constexpr size_t kMaxLocalRanks = 65535;
 
@@ -51,6 +54,15 @@ struct alignas(64) Cell {
     std::array<std::byte, 32> bytes;
 };
 static_assert(sizeof(Cell) == 64 && kMaxRecordBytes <= UINT16_MAX);
+
+inline void prefetch_for_write(const Cell* cell) {
+#if defined(__x86_64__)
+    // The built-in asks only to read, unless the whole build is for a newer processor.
+    asm volatile("prefetchw %0" : : "m"(*cell));
+#else
+    __builtin_prefetch(cell, 1);
+#endif
+}
 
 // How a mailbox's owner sleeps, and so how to wake it.
 enum class Asleep : uint32_t { kNo = 0, kOnMailbox = 1, kOnBarrier = 2, kOnSocket = 3 };
@@ -185,6 +197,7 @@ struct Mailbox {
         mine.word = word;
         mine.immediate = extras.immediate;
         mine.stamp.store(end.cell, std::memory_order_release);
+        prefetch_for_write(&cell(end.cell + kPrefetchedCells * Position::kStep));
         asleep = static_cast<Asleep>(head & Position::kAsleepBits);
         return true;
     }
