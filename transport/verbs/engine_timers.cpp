@@ -84,15 +84,7 @@ void Engine::postpone(const Header& header, Bytes packet) {
         wake(*peer);
         // A peer whose connection has broken repeats its kClose until it hears a sign of life. The
         // connection may still look open from here, so that goes as a datagram.
-        if (header.channel == kControl && header.urgent != 0) {
-            const Header answer{.job = header.job,
-                                .source = wiring_.rank,
-                                .acked = peer->in[kControl].acked(),
-                                .version = kWireVersion,
-                                .type = Type::kReport,
-                                .channel = kControl};
-            fabric_.send_datagram(peer->address, bytes_of(answer));
-        }
+        if (header.channel == kControl && header.urgent != 0) outbox_.show_life(*peer);
     }
     if (header.type == Type::kReport || pool_.taken_bytes() >= tuning_.kept_bytes) return;
     Block& copy = pool_.take(packet.size());

@@ -53,6 +53,13 @@ class Outbox {
         return true;
     }
 
+    // A report with no body, which tells the peer that this rank's program has not seen its packet.
+    void show_life(const Peer& peer) {
+        Header sign = header(peer, kControl, Type::kReport);
+        sign.acked = peer.in[kControl].acked();
+        transmit(peer, bytes_of(sign), false);
+    }
+
     void say_goodbye(const Peer& peer) {
         const Header goodbye = header(peer, kControl, Type::kGoodbye);
         transmit(peer, bytes_of(goodbye), false);

@@ -27,7 +27,7 @@ class VerbsEngine : public testing::Test {
     void start(const std::vector<size_t>& links, size_t inbox_bytes = Inbox::kMaxWaitingBytes) {
         for (const size_t most : links) {
             ranks.push_back(std::make_unique<SimulatedRank>(ranks.size(), links.size(), network,
-                                                            tuning, most, inbox_bytes));
+                                                            tuning, most, inbox_bytes, alone));
         }
     }
 
@@ -105,6 +105,7 @@ class VerbsEngine : public testing::Test {
         ranks[0]->engine.check_peer(peer);
     }
 
+    bool alone = false;
     Dice dice{1};
     Weather weather;
     Tally tally;
@@ -397,6 +398,52 @@ TEST_F(VerbsEngine, PacketsOfAnotherJobAndDamagedOnesDeliverNothing) {
     EXPECT_FALSE(offer([](Header& header) { header.channel = Channel{2}; }));
     EXPECT_FALSE(offer([](Header& /*header*/) {}, sizeof(Header) - 1));
     EXPECT_TRUE(offer([](Header& /*header*/) {}));
+}
+
+class VerbsEngineAlone : public VerbsEngine {
+  protected:
+    VerbsEngineAlone() { alone = true; }
+};
+
+TEST_F(VerbsEngineAlone, MessagesThatFollowALostGreetingAreSentAgain) {
+    start({0, 0});
+    weather.loss = 100;
+    Transfer& first = send(0, 1, 8);
+    run();
+    weather.loss = 0;
+    Transfer& second = send(0, 1, 8);
+    run();
+    EXPECT_FALSE(ranks[1]->inbox.has_waiting());
+
+    ranks[1]->inbox.post(first.receive);
+    ranks[1]->inbox.post(second.receive);
+    pass(100ms);
+    EXPECT_TRUE(first.arrived() && second.arrived());
+}
+
+TEST_F(VerbsEngineAlone, APeerThatComputesWhileItsConnectionBreaksAnswersFromItsThread) {
+    start({1, 1});
+    exchange(0, 1, 8, 20);
+    pass(1s);
+    absent = 1;
+    break_connection(1);
+    compute(tuning.longest_grace + 10s);
+    EXPECT_THAT(ranks[0]->accused, IsEmpty());
+}
+
+TEST_F(VerbsEngineAlone, OnlyAPeerThatHasAcknowledgedEverythingIsToldGoodbye) {
+    start({0, 0, 0});
+    exchange(0, 1, 8);
+    exchange(0, 2, 8);
+    pass(100ms);
+    weather.loss = 100;
+    send(0, 2, 8);
+    run();
+    weather.loss = 0;
+    ranks[0]->engine.say_goodbye();
+    run();
+    EXPECT_THAT(ranks[1]->closed, ElementsAre(0));
+    EXPECT_THAT(ranks[2]->closed, IsEmpty());
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ struct Tally {
     uint64_t full_inboxes = 0;
     uint64_t deaths = 0;
     uint64_t outages = 0;
+    uint64_t jobs_opened_alone = 0;
 };
 
 inline constexpr size_t kSimulatedMtu = 96;

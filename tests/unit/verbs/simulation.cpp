@@ -56,11 +56,13 @@ class Schedule {
           network_(dice_, weather_, tally) {
         const int size = 2 + static_cast<int>(dice_.below(kMostRanks - 1));
         const Tuning tuning = small_tuning(dice_);
+        const bool alone = dice_.percent(30);
+        tally_.jobs_opened_alone += alone;
         for (int rank = 0; rank < size; ++rank) {
             const size_t links = dice_.percent(70) ? 1 : dice_.below(3);
             const size_t inbox_bytes = dice_.percent(25) ? 1 : Inbox::kMaxWaitingBytes;
-            ranks_.push_back(
-                std::make_unique<SimulatedRank>(rank, size, network_, tuning, links, inbox_bytes));
+            ranks_.push_back(std::make_unique<SimulatedRank>(rank, size, network_, tuning, links,
+                                                             inbox_bytes, alone));
         }
         write_messages();
         if (dice_.percent(5)) death_step_ = static_cast<int>(dice_.below(150));

@@ -26,6 +26,7 @@ TEST(VerbsSimulation, EveryMessageArrivesOnceAndInOrderInEverySchedule) {
         {"steps with a full inbox", tally.full_inboxes},
         {"deaths", tally.deaths},
         {"outages of a port", tally.outages},
+        {"jobs whose ranks opened alone", tally.jobs_opened_alone},
     };
     for (const auto& [what, count] : met) {
         std::cout << count << ' ' << what << '\n';
