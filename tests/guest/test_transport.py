@@ -50,11 +50,6 @@ def small_device(objects):
         echo $BASHPID >{cgroup}/cgroup.procs"""
 
 
-def counter(guest, name, device="rxe0"):
-    path = f"/sys/class/infiniband/{device}/ports/1/hw_counters/{name}"
-    return int(guest.run("cat", path).stdout)
-
-
 def dropped(guest):
     queues = json.loads(guest.run("tc", "-j", "-s", "qdisc").stdout)
     return sum(queue["drops"] for queue in queues if queue["kind"] == "netem")
@@ -106,10 +101,10 @@ def test_one_queue_pair_and_seven_objects_carry_every_size(guest):
 
 def test_a_large_message_goes_by_rdma_in_bounded_registered_memory(guest):
     size = 3 << 20
-    received_before = counter(guest, "rdma_recvs")
+    received_before = guest.counter("rdma_recvs")
     ranks = job(guest, "all-to-all", qps=2, sizes=size)
     # As packets, the two messages would take 1,500 receive buffers.
-    assert 0 < counter(guest, "rdma_recvs") - received_before < 200
+    assert 0 < guest.counter("rdma_recvs") - received_before < 200
     for rank in ranks:
         assert BUFFER_BYTES < rank["registered_bytes"] <= BUFFER_BYTES + (4 << 20)
 
@@ -190,10 +185,10 @@ def test_dropped_datagrams_are_sent_again_while_their_senders_wait_in_another_li
     senders, rounds = 4, 4
     words = words_of("gather", ranks=1 + senders, rounds=rounds, devices="rxe0" + ",rxe1" * senders)
     with all_from_rxe1_lost(guest):
-        enough = counter(guest, "sent_pkts", "rxe1") + senders * rounds
+        enough = guest.counter("sent_pkts", "rxe1") + senders * rounds
         started = guest.start(*words, user=True)
         wait_until(
-            lambda: counter(guest, "sent_pkts", "rxe1") >= enough or not started.running(),
+            lambda: guest.counter("sent_pkts", "rxe1") >= enough or not started.running(),
             "the loss of a packet for each message",
             guest.timeout,
         )

@@ -123,6 +123,11 @@ class Guest:
     def shell(self, text, **options):
         return self.run("bash", "-ec", text, **options)
 
+    def counter(self, name, device="rxe0"):
+        """One of the kernel's counts for a device, such as "rdma_recvs"."""
+        path = f"/sys/class/infiniband/{device}/ports/1/hw_counters/{name}"
+        return int(self.run("cat", path).stdout)
+
     def queue_pairs(self):
         """{protection domain: its queue pairs}, as the kernel counts them. A rank has one domain.
 
