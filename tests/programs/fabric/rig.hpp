@@ -52,8 +52,9 @@ struct Domain {
     Domain() {
         const auto hints = hints_for("berth");
         hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_SOURCE;
-        info = own<fi_info>(
-            [&](auto made) { return fi_getinfo(kVersion, nullptr, nullptr, 0, hints.get(), made); });
+        info = own<fi_info>([&](auto made) {
+            return fi_getinfo(kVersion, nullptr, nullptr, 0, hints.get(), made);
+        });
         fabric =
             own<fid_fabric>([&](auto made) { return fi_fabric(info->fabric_attr, made, nullptr); });
         domain = own<fid_domain>(
@@ -93,8 +94,8 @@ struct Port {
         fi_cq_attr for_queue{.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
         queue = own<fid_cq>([&](auto made) { return fi_cq_open(domain, &for_queue, made, this); });
         fi_cntr_attr for_counter{.wait_obj = FI_WAIT_UNSPEC};
-        counter =
-            own<fid_cntr>([&](auto made) { return fi_cntr_open(domain, &for_counter, made, this); });
+        counter = own<fid_cntr>(
+            [&](auto made) { return fi_cntr_open(domain, &for_counter, made, this); });
         endpoint = own<fid_ep>(
             [&](auto made) { return fi_endpoint(domain, parent.info.get(), made, this); });
         MUST(fi_ep_bind(ep(), &parent.addresses->fid, 0));

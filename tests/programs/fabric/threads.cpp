@@ -101,7 +101,8 @@ class Rank {
             const auto to = static_cast<fi_addr_t>((rank_ + distance) % ranks_);
             const auto from = static_cast<fi_addr_t>((rank_ + ranks_ - distance) % ranks_);
             const size_t size = kSizes[static_cast<size_t>(round + worker) % kSizes.size()];
-            const auto tag = static_cast<uint64_t>(round) * kWorkers + static_cast<uint64_t>(worker);
+            const auto tag =
+                static_cast<uint64_t>(round) * kWorkers + static_cast<uint64_t>(worker);
             exchange(worker, to, from, size, tag, round % 3 == 0);
             cancel(worker);
             reach(worker, to, size, tag);
@@ -175,7 +176,8 @@ class Rank {
         std::vector<Ticket> tickets(2 * static_cast<size_t>(ranks_));
         for (fi_addr_t peer = 0; peer < static_cast<fi_addr_t>(ranks_); ++peer) {
             MUST(fi_trecv(port_.ep(), nullptr, 0, nullptr, peer, kFarewell, 0, &tickets[2 * peer]));
-            MUST(fi_tsend(port_.ep(), nullptr, 0, nullptr, peer, kFarewell, &tickets[2 * peer + 1]));
+            MUST(
+                fi_tsend(port_.ep(), nullptr, 0, nullptr, peer, kFarewell, &tickets[2 * peer + 1]));
         }
         for (const Ticket& each : tickets) CHECK(await(each, 1).err == 0);
     }

@@ -676,14 +676,14 @@ static void accumulate(const struct window* window) {
     free(out);
 }
 
-// All ranks contend for three numbers of the last: a ticket counter, a swap that only one can win,
-// and a counter that only a lock protects.
+// All ranks contend for two numbers of the last: a ticket counter, and a counter that only a lock
+// protects.
 static void contend(const struct window* window) {
     enum { kTickets = 5 };
     const int host = ranks - 1;
-    const MPI_Aint tickets = window->bases[host], prize = tickets + 8, counter = tickets + 16;
-    const long zero = 0, one = 1, name = rank + 1;
-    long drawn = 0, ticket = 0, holder = 0, count = 0;
+    const MPI_Aint tickets = window->bases[host], counter = tickets + 8;
+    const long one = 1;
+    long drawn = 0, ticket = 0, count = 0;
     set_window(window, 0);
     MPI_Win_lock_all(0, window->win);
     for (int i = 0; i < kTickets; ++i) {
@@ -691,7 +691,6 @@ static void contend(const struct window* window) {
         MPI_Win_flush(host, window->win);
         drawn += ticket;
     }
-    MPI_Compare_and_swap(&name, &zero, &holder, MPI_LONG, host, prize, window->win);
     MPI_Win_unlock_all(window->win);
 
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, host, 0, window->win);
@@ -701,13 +700,87 @@ static void contend(const struct window* window) {
     MPI_Put(&count, 1, MPI_LONG, host, counter, 1, MPI_LONG, window->win);
     MPI_Win_unlock(host, window->win);
 
-    long totals[] = {drawn, holder == 0, holder == 0 ? name : 0};
-    MPI_Allreduce(MPI_IN_PLACE, totals, COUNT(totals), MPI_LONG, MPI_SUM, WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &drawn, 1, MPI_LONG, MPI_SUM, WORLD);
     const long all = (long)kTickets * ranks;
-    CHECK(totals[0] == all * (all - 1) / 2 && totals[1] == 1);
-    CHECK(holder == 0 || holder == totals[2]);
+    CHECK(drawn == all * (all - 1) / 2);
     long* mine = snapshot(window);
-    CHECK(rank != host || (mine[0] == all && mine[1] == totals[2] && mine[2] == ranks));
+    CHECK(rank != host || (mine[0] == all && mine[1] == ranks));
+    free(mine);
+}
+
+// All ranks, the last too, try a swap in the last's window that only one can win.
+static void swap_in(const struct window* window) {
+    const int host = ranks - 1;
+    const long zero = 0, name = rank + 1;
+    long holder = 0;
+    set_window(window, 0);
+    MPI_Win_lock_all(0, window->win);
+    MPI_Compare_and_swap(&name, &zero, &holder, MPI_LONG, host, 0, window->win);
+    MPI_Win_unlock_all(window->win);
+    long totals[] = {holder == 0, holder == 0 ? name : 0};
+    MPI_Allreduce(MPI_IN_PLACE, totals, COUNT(totals), MPI_LONG, MPI_SUM, WORLD);
+    CHECK(totals[0] == 1 && (holder == 0 || holder == totals[1]));
+    long* mine = snapshot(window);
+    CHECK(rank != host || *mine == totals[1]);
+    free(mine);
+}
+
+static void created_swap(void) {
+    struct window window = {.bytes = blank(kWindowBytes)};
+    MPI_Win_create(window.bytes, kWindowBytes, 1, MPI_INFO_NULL, WORLD, &window.win);
+    swap_in(&window);
+    MPI_Win_free(&window.win);
+    free(window.bytes);
+}
+
+static void allocated_swap(void) {
+    struct window window;
+    MPI_Win_allocate(kWindowBytes, 1, MPI_INFO_NULL, WORLD, (void*)&window.bytes, &window.win);
+    swap_in(&window);
+    MPI_Win_free(&window.win);
+}
+
+union number {
+    short narrow;
+    int plain;
+    long wide;
+    double real;
+};
+
+static union number number_of(MPI_Datatype type, int value) {
+    union number number = {.wide = 0};
+    if (type == MPI_SHORT) number.narrow = (short)value;
+    if (type == MPI_INT) number.plain = value;
+    if (type == MPI_LONG) number.wide = value;
+    if (type == MPI_DOUBLE) number.real = value;
+    return number;
+}
+
+// An MPI may leave one number to the network's atomics. Its sign tells a wrong comparison.
+static void operators(void) {
+    enum { kForReals = 4 };
+    const MPI_Op ops[] = {MPI_MAX, MPI_MIN,  MPI_SUM,  MPI_PROD, MPI_BAND,
+                          MPI_BOR, MPI_BXOR, MPI_LAND, MPI_LOR,  MPI_LXOR};
+    const MPI_Datatype types[] = {MPI_SHORT, MPI_INT, MPI_LONG, MPI_DOUBLE};
+    union number* mine = blank(sizeof *mine);
+    MPI_Win win;
+    MPI_Win_create(mine, sizeof *mine, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_lock(MPI_LOCK_SHARED, to, 0, win);
+    for (int i = 0; i < COUNT(types) * COUNT(ops); ++i) {
+        MPI_Datatype type = types[i / COUNT(ops)];
+        MPI_Op op = ops[i % COUNT(ops)];
+        if (type == MPI_DOUBLE && i % COUNT(ops) >= kForReals) break;
+        const union number start = number_of(type, 13), operand = number_of(type, -7);
+        union number expected = start, before = {.wide = 0}, after = {.wide = 0};
+        MPI_Reduce_local(&operand, &expected, 1, type, op);
+        MPI_Accumulate(&start, 1, type, to, 0, 1, type, MPI_REPLACE, win);
+        MPI_Fetch_and_op(&operand, &before, type, to, 0, op, win);
+        MPI_Fetch_and_op(NULL, &after, type, to, 0, MPI_NO_OP, win);
+        MPI_Win_flush(to, win);
+        CHECK(before.wide == start.wide && after.wide == expected.wide);
+    }
+    MPI_Win_unlock(to, win);
+    MPI_Win_free(&win);
     free(mine);
 }
 
@@ -791,10 +864,13 @@ static const struct {
     {"flood", flood, 1},
     {"collectives", collectives, 0},
     {"threads", threads, 1},
+    {"operators", operators, 1},
     {"created-window", created_window, 1},
     {"allocated-window", allocated_window, 1},
     {"dynamic-window", dynamic_window, 1},
     {"shared-window", shared_window, 0},
+    {"created-swap", created_swap, 0},
+    {"allocated-swap", allocated_swap, 0},
 };
 
 static void run_section(int index, int distance) {
