@@ -27,7 +27,7 @@ with ThreadPoolExecutor(3) as pool:
 assert world.alltoall([(rank, peer) for peer in range(size)]) == [(p, rank) for p in range(size)]
 
 total = array("l", [0])
-window = MPI.Win.Create(total)
+window = MPI.Win.Create(total, comm=world)
 window.Fence()
 for peer in range(size):
     window.Accumulate(array("l", [rank + 1]), peer)
