@@ -187,8 +187,12 @@ void RankEndpoint::remove_peer(const Loss& loss) {
 std::string RankEndpoint::explain_loss(int rank) const {
     if (rank == kAnySource && !first_death_) return "every other rank has closed its endpoint";
     if (rank == kAnySource) rank = *first_death_;
-    const auto loss = losses_.find(rank);
-    return name({rank}) + " is gone" + (loss == losses_.end() ? "" : ": " + loss->second);
+    const std::string gone = name({rank}) + " is gone";
+    if (const auto loss = losses_.find(rank); loss != losses_.end())
+        return gone + ": " + loss->second;
+    // A transport may fail a request before its peer has been removed.
+    const auto reported = std::ranges::find(reported_, rank, &Loss::rank);
+    return reported == reported_.end() ? gone : gone + ": " + reported->reason;
 }
 
 std::string RankEndpoint::name(std::vector<int> ranks) const {

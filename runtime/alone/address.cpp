@@ -22,17 +22,6 @@ constexpr uint8_t kHasIpv6 = 1 << 5;
 constexpr uint16_t kMtuStep = 256;
 constexpr uint16_t kLargestMtu = 4096;
 
-// CRC-16/CCITT-FALSE. Unlike a hash, it finds every change of one byte, or of up to three bits.
-uint16_t checksum(std::string_view bytes) {
-    uint16_t sum = 0xffff;
-    for (const char byte : bytes) {
-        auto top = static_cast<uint8_t>(sum >> 8 ^ static_cast<uint8_t>(byte));
-        top ^= top >> 4;
-        sum = static_cast<uint16_t>(sum << 8 ^ top << 12 ^ top << 5 ^ top);
-    }
-    return sum;
-}
-
 // SipHash-2-4 of no bytes, with `secret` as both halves of the key.
 uint64_t one_way(uint64_t secret) {
     uint64_t a = secret ^ 0x736f6d6570736575;
@@ -163,6 +152,16 @@ std::string AloneAddress::get(Kind kind) const {
     if (kind == Kind::kTcp) return place ? encode(transport::tcp::Address{{}, *place}) : "";
     return encode(
         transport::verbs::Address{.queue_pair = queue_pair, .lid = lid, .mtu = mtu, .gid = gid});
+}
+
+uint16_t checksum(std::string_view bytes) {
+    uint16_t sum = 0xffff;
+    for (const char byte : bytes) {
+        auto top = static_cast<uint8_t>(sum >> 8 ^ static_cast<uint8_t>(byte));
+        top ^= top >> 4;
+        sum = static_cast<uint16_t>(sum << 8 ^ top << 12 ^ top << 5 ^ top);
+    }
+    return sum;
 }
 
 uint16_t node_hash(std::string_view host_name) {

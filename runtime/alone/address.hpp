@@ -23,7 +23,7 @@ struct AloneAddress {
     uint32_t shm_domain = 0;  // Equal where two processes can attach each other's segments.
     int32_t shm_segment = 0;
     uint64_t psm2_id = 0;
-    uint16_t psm2_key = 0;  // A hash of the job key.
+    uint16_t psm2_key = 0;  // Equal where two may meet over PSM2.
     uint32_t queue_pair = 0;
     uint16_t lid = 0;
     uint16_t mtu = 0;
@@ -36,6 +36,8 @@ struct AloneAddress {
     std::string get(Kind kind) const;
 };
 
+// CRC-16/CCITT-FALSE. Unlike a hash, it finds every change of one byte, or of up to three bits.
+uint16_t checksum(std::string_view bytes);
 uint16_t node_hash(std::string_view host_name);
 
 // An IPv6 place is left out where it does not fit, which is beside verbs and PSM2 together, or

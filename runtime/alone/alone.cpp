@@ -44,8 +44,10 @@ uint32_t shm_domain() {
 
 Kinds choose_alone_transports(const Holdings& held, bool as_rank, bool is_spawned) {
     Kinds kinds = allowed_transports(held.allowance, held.settings);
-    // Those that share a context must all open it.
-    if (!as_rank && held.allowance.grant.sharers > 1) kinds.remove(Kind::kPsm2);
+    // Those that share a context must all open it. And libpsm2 cannot tell a context's next owner
+    // from its last, so it is a poor choice for peers that come and go.
+    if (!as_rank && (held.allowance.grant.sharers > 1 || !held.settings.transports))
+        kinds.remove(Kind::kPsm2);
     if (as_rank && !is_spawned && held.identity.is_on_one_node() && kinds.has(Kind::kShm))
         return kinds & Kinds{Kind::kShm, Kind::kTcp};
     return kinds;
@@ -62,9 +64,10 @@ FaultOr<std::unique_ptr<Alone>> Alone::open(const AloneOptions& options,
     if (options.transports) given->settings.transports = options.transports;
     Launch launch = options.as_rank ? read_launch(environment) : Launch{};
     launch.identity.node = host_name();
-    // It seeds PSM2's key where there is no grant.
+    // It is PSM2's key where no grant has one.
     launch.identity.job_name =
-        fmt::format("{} {}", ::geteuid(), lookup(environment, "SLURM_JOB_ID").value_or(""));
+        fmt::format("{:016x}{:016x}", ::geteuid(),
+                    fingerprint(lookup(environment, "SLURM_JOB_ID").value_or("")));
     auto held = take_holdings(*given, launch.identity, environment, options.caller);
     if (!held) return pass_on(held);
     if (!options.as_rank) held->allowance.psm2.connect_timeout = kPsm2ConnectTimeout;
@@ -74,7 +77,8 @@ FaultOr<std::unique_ptr<Alone>> Alone::open(const AloneOptions& options,
                      given->settings.transports.value_or(Kinds()).names());
     }
     std::unique_ptr<Alone> alone(new Alone(std::move(*held)));
-    if (auto started = alone->start(options, kinds, environment); !started) return pass_on(started);
+    if (auto started = alone->start(options, launch, kinds, environment); !started)
+        return pass_on(started);
     return alone;
 }
 
@@ -95,7 +99,8 @@ FaultOr<Listener> Alone::listen(bool for_questions) {
     }
 }
 
-FaultOr<> Alone::start(const AloneOptions& options, Kinds kinds, const Environment& environment) {
+FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds kinds,
+                       const Environment& environment) {
     const Identity& me = held_.identity;
     const RuntimeSettings& settings = held_.settings;
     auto book = std::make_unique<PeerBook>(
@@ -127,7 +132,9 @@ FaultOr<> Alone::start(const AloneOptions& options, Kinds kinds, const Environme
         if (auto made = shm->make_own_mailbox(own.secret); !made) return made;
         own.shm_domain = shm_domain();
     }
-    own.psm2_key = static_cast<uint16_t>(fingerprint(encode(held_.allowance.psm2.job_key)) >> 32);
+    // A spawned launch may get the contexts of an earlier one, which its parent has talked to.
+    own.psm2_key = checksum(encode(held_.allowance.psm2.job_key, options.as_rank, launch.is_spawned,
+                                   launch.spawn_name));
     const auto all = opened->transports.all();
     for (size_t kind = 0; kind < all.size(); ++kind) {
         if (all[kind] != nullptr) own.set(static_cast<Kind>(kind), all[kind]->address());

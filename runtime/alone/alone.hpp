@@ -30,7 +30,8 @@ class Alone final : private transport::StallObserver {
   private:
     explicit Alone(Holdings held);
 
-    FaultOr<> start(const AloneOptions& options, Kinds kinds, const Environment& environment);
+    FaultOr<> start(const AloneOptions& options, const Launch& launch, Kinds kinds,
+                    const Environment& environment);
     FaultOr<transport::tcp::Listener> listen(bool for_questions);
     void begin_inquiries();
     void tick(transport::Clock::time_point now, transport::Clock::duration waited) override;

@@ -47,6 +47,7 @@ Launch read_launch(const Environment& environment) {
     Launch launch;
     launch.is_spawned =
         environment.contains("OMPI_PARENT_PORT") || number_in(environment, "PMI_SPAWNED") > 0;
+    if (launch.is_spawned) launch.spawn_name = lookup(environment, "PMIX_NAMESPACE").value_or("");
     for (const LauncherVariables& names : kLaunchers) {
         const auto rank = number_in(environment, names.rank);
         const auto size = number_in(environment, names.size);

@@ -12,6 +12,7 @@ struct Launch {
     // Only the count of `local_ranks`, and this rank's place among them, are real.
     Identity identity;
     bool is_spawned = false;
+    std::string spawn_name;  // Tells one spawned launch from another, where the launcher does.
 };
 
 // A launch of one process, if no launcher has left its variables.

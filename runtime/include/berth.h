@@ -234,8 +234,8 @@ enum {
 };
 
 /* It stays within the process's grant or claim. `transports` takes the place of BERTH_TRANSPORTS,
- * and may be NULL. Fails with OVER_GRANT, EXHAUSTED, UNAVAILABLE, INVALID or SYSTEM. [any thread]
- */
+ * and may be NULL. Without BERTH_AS_RANK, it opens PSM2 only if one of the two names it. Fails with
+ * OVER_GRANT, EXHAUSTED, UNAVAILABLE, INVALID or SYSTEM. [any thread] */
 berth_status berth_endpoint_open_alone(unsigned flags, const char* transports,
                                        berth_endpoint** endpoint);
 
