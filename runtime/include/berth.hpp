@@ -6,6 +6,7 @@
 #include <berth.h>
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -40,6 +41,7 @@ inline void check(berth_status status) {
 }
 
 using Completion = berth_completion;
+using Event = berth_event;
 
 // What a receive accepts. By default, anything.
 struct Match {
@@ -50,6 +52,39 @@ struct Match {
     static Match exactly(int source, uint64_t tag) { return {source, tag, BERTH_EXACT_TAG}; }
 };
 
+// How to open an endpoint alone.
+struct Alone {
+    unsigned flags = 0;
+    const char* transports = nullptr;
+};
+
+// The buffers of a posted request: one span of bytes, or a span of iovecs.
+template <class Byte>
+class Parts {
+  public:
+    Parts() = default;
+    template <std::convertible_to<std::span<Byte>> Range>
+    Parts(Range&& range) {
+        const std::span<Byte> bytes = std::forward<Range>(range);
+        one_ = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    }
+    template <std::convertible_to<std::span<const iovec>> Range>
+    Parts(Range&& range) : several_(std::forward<Range>(range)) {}
+
+    const iovec* data() const { return several_.empty() ? &one_ : several_.data(); }
+    size_t size() const { return several_.empty() ? 1 : several_.size(); }
+
+  private:
+    iovec one_{};
+    std::span<const iovec> several_;
+};
+
+// A message that only Endpoint::post_claimed() can receive.
+struct Claimed {
+    berth_message* message;
+    Event event;
+};
+
 namespace detail {
 
 template <auto Close>
@@ -57,12 +92,15 @@ struct Closer {
     void operator()(auto* handle) const { Close(handle); }
 };
 
+inline constexpr int64_t kUnwindingTimeoutUs = 2'000'000;
+
 // It stays where it is when its Endpoint is moved, so that requests can point to it.
 struct EndpointOwner {
     berth_endpoint* handle = nullptr;
     const int exceptions = std::uncaught_exceptions();
 
     bool unwinding() const { return std::uncaught_exceptions() > exceptions; }
+    int64_t timeout_us() const { return unwinding() ? kUnwindingTimeoutUs : BERTH_FOREVER; }
     void abandon() { berth_endpoint_abandon(std::exchange(handle, nullptr)); }
 
     ~EndpointOwner() {
@@ -71,10 +109,15 @@ struct EndpointOwner {
     }
 };
 
-inline constexpr int64_t kUnwindingTimeoutUs = 2'000'000;
-
 inline void check_completion(berth_status status) {
     if (status != BERTH_ERR_TRUNCATED && status != BERTH_ERR_CANCELLED) check(status);
+}
+
+// False for PENDING and TIMEOUT.
+inline bool check_done(berth_status status) {
+    if (status == BERTH_PENDING || status == BERTH_ERR_TIMEOUT) return false;
+    check(status);
+    return true;
 }
 
 }  // namespace detail
@@ -96,8 +139,7 @@ class [[nodiscard]] Request {
     ~Request() {
         if (request_ == nullptr || handle() == nullptr) return;
         berth_cancel(handle(), request_);
-        berth_wait(handle(), &request_,
-                   endpoint_->unwinding() ? detail::kUnwindingTimeoutUs : BERTH_FOREVER, nullptr);
+        berth_wait(handle(), &request_, endpoint_->timeout_us(), nullptr);
         if (request_ != nullptr) endpoint_->abandon();
     }
 
@@ -133,6 +175,39 @@ class [[nodiscard]] Request {
     berth_request* request_ = nullptr;
 };
 
+// Bytes that peers may read or write. It must not outlive its endpoint. Destroying it waits for the
+// requests under way, as destroying a Request does.
+class [[nodiscard]] Region {
+  public:
+    Region() = default;
+    Region(detail::EndpointOwner* endpoint, uint64_t key) : endpoint_(endpoint), key_(key) {}
+    Region(Region&& other) noexcept { *this = std::move(other); }
+    Region& operator=(Region&& other) noexcept {
+        std::swap(endpoint_, other.endpoint_);
+        std::swap(key_, other.key_);
+        return *this;
+    }
+    ~Region() {
+        if (endpoint_ == nullptr || endpoint_->handle == nullptr) return;
+        if (berth_deregister(endpoint_->handle, key_, endpoint_->timeout_us()) == BERTH_ERR_TIMEOUT)
+            endpoint_->abandon();
+    }
+
+    uint64_t key() const { return key_; }
+
+    // Denies further requests. False if the bytes are still in use.
+    bool deregister_for(std::chrono::microseconds timeout) {
+        if (endpoint_ != nullptr &&
+            detail::check_done(berth_deregister(endpoint_->handle, key_, timeout.count())))
+            endpoint_ = nullptr;
+        return endpoint_ == nullptr;
+    }
+
+  private:
+    detail::EndpointOwner* endpoint_ = nullptr;
+    uint64_t key_ = 0;
+};
+
 // It must outlive its endpoints and native handles.
 class Job {
   public:
@@ -151,12 +226,15 @@ class Job {
     std::unique_ptr<berth_job, detail::Closer<berth_finalize>> job_;
 };
 
-// Making and destroying one are collective. If an exception destroys it, it is abandoned instead,
-// since closing would wait for ranks that may be waiting for this one.
+// Making and destroying a job's are collective. If an exception destroys one, it is abandoned
+// instead, since closing would wait for ranks that may be waiting for this one.
 class Endpoint {
   public:
     explicit Endpoint(const Job& job) : job_(job.get()) {
         check(berth_endpoint_open(job_, &endpoint_->handle));
+    }
+    explicit Endpoint(const Alone& how) {
+        check(berth_endpoint_open_alone(how.flags, how.transports, &endpoint_->handle));
     }
 
     berth_endpoint* get() const { return endpoint_ ? endpoint_->handle : nullptr; }
@@ -164,6 +242,11 @@ class Endpoint {
     void close() { check(berth_endpoint_close(std::exchange(endpoint_->handle, nullptr))); }
 
     std::string_view transports() const { return get() == nullptr ? "" : berth_transports(get()); }
+    // Empty if there is no such peer.
+    std::string_view peer_transport(int peer) const {
+        const char* name = get() == nullptr ? nullptr : berth_peer_transport(get(), peer);
+        return name == nullptr ? "" : name;
+    }
     berth_counters counters() const {
         berth_counters counters{};
         check(berth_get_counters(job_, get(), &counters, sizeof counters));
@@ -196,13 +279,101 @@ class Endpoint {
     void barrier() { check(berth_barrier(get(), BERTH_FOREVER)); }
     // False if the time ran out. The next call goes on with the same barrier.
     bool barrier_for(std::chrono::microseconds timeout) {
-        const berth_status status = berth_barrier(get(), timeout.count());
-        if (status != BERTH_ERR_TIMEOUT) check(status);
-        return status == BERTH_OK;
+        return detail::check_done(berth_barrier(get(), timeout.count()));
+    }
+
+    berth_address address(int peer = BERTH_SELF) const {
+        berth_address address{};
+        check(berth_get_address(get(), peer, &address));
+        return address;
+    }
+    int add_peer(std::span<const std::byte> address) {
+        int peer = 0;
+        check(berth_add_peer(get(), address.data(), address.size(), &peer));
+        return peer;
+    }
+    int add_peer(const berth_address& address) {
+        return add_peer(std::as_bytes(std::span(address.bytes)));
+    }
+
+    // False if it has not been sent.
+    [[nodiscard]] bool try_send(const berth_envelope& envelope, std::span<const std::byte> data) {
+        return detail::check_done(berth_try_send(get(), &envelope, data.data(), data.size()));
+    }
+
+    // A posted request has no owner: wait_any() frees it. Until then its handle can be cancelled.
+    berth_request* post_send(const berth_envelope& envelope, Parts<const std::byte> data,
+                             void* user = nullptr, unsigned flags = 0) {
+        return post(berth_post_send, &envelope, data.data(), data.size(), flags, user);
+    }
+    berth_request* post_recv(const berth_filter& filter, Parts<std::byte> buffer,
+                             void* user = nullptr) {
+        return post(berth_post_recv, &filter, buffer.data(), buffer.size(), user);
+    }
+    berth_request* post_claimed(const Claimed& claimed, Parts<std::byte> buffer,
+                                void* user = nullptr) {
+        return post(berth_post_claimed, claimed.message, buffer.data(), buffer.size(), user);
+    }
+    berth_request* post_read(const berth_target& target, Parts<std::byte> buffer,
+                             void* user = nullptr) {
+        return post(berth_post_read, &target, buffer.data(), buffer.size(), user);
+    }
+    berth_request* post_write(const berth_target& target, Parts<const std::byte> data,
+                              void* user = nullptr) {
+        return post(berth_post_write, &target, data.data(), data.size(), user);
+    }
+    berth_request* post_atomic(const berth_target& target, const berth_atomic& atomic, void* before,
+                               void* user = nullptr) {
+        return post(berth_post_atomic, &target, &atomic, before, user);
+    }
+    void cancel(berth_request* posted) { check(berth_cancel(get(), posted)); }
+
+    // The part of `room` that it has filled, which is empty if the time ran out. A request's
+    // failure is in its event, and is not thrown.
+    std::span<Event> wait_any(std::span<Event> room, std::chrono::microseconds timeout =
+                                                         std::chrono::microseconds::max()) {
+        size_t count = 0;
+        detail::check_done(
+            berth_wait_any(get(), room.data(), room.size(), &count, timeout.count()));
+        return room.first(count);
+    }
+
+    std::optional<Event> probe(const berth_filter& filter) {
+        Event found{};
+        if (!detail::check_done(berth_probe(get(), &filter, &found, nullptr))) return std::nullopt;
+        return found;
+    }
+    [[nodiscard]] std::optional<Claimed> claim(const berth_filter& filter) {
+        Claimed found{};
+        if (!detail::check_done(berth_probe(get(), &filter, &found.event, &found.message)))
+            return std::nullopt;
+        return found;
+    }
+
+    void idle(bool may_sleep = true) { check(berth_idle(get(), may_sleep ? 1 : 0)); }
+    int arm() {
+        int fd = -1;
+        check(berth_arm(get(), &fd));
+        return fd;
+    }
+
+    // With no key of the caller's, it gets a random one.
+    Region register_region(std::span<std::byte> bytes, unsigned rights,
+                           std::optional<uint64_t> own_key = std::nullopt) {
+        uint64_t key = own_key.value_or(0);
+        if (own_key) rights |= BERTH_OWN_KEY;
+        check(berth_register(get(), bytes.data(), bytes.size(), rights, &key));
+        return {endpoint_.get(), key};
     }
 
   private:
-    berth_job* job_;
+    berth_request* post(auto call, auto... arguments) {
+        berth_request* request = nullptr;
+        check(call(get(), arguments..., &request));
+        return request;
+    }
+
+    berth_job* job_ = nullptr;
     std::unique_ptr<detail::EndpointOwner> endpoint_ = std::make_unique<detail::EndpointOwner>();
 };
 
