@@ -32,7 +32,7 @@ a job of one rank. *berth_peer_transport* names the one that reaches _peer_, or
 returns NULL if there is no such rank.
 
 *berth_get_counters* fills in what the process and the endpoint are using. _size_
-is the size of \*_counters_. _endpoint_ may be NULL.
+is the size of \*_counters_. Either _job_ or _endpoint_ may be NULL.
 
 # ERRORS
 

@@ -29,6 +29,15 @@ server, such as those of *srun --berth-pmi*, *srun --mpi=pmix* and *mpirun*.
 *berth_barrier*(3)
 	Wait for all ranks.
 
+*berth_endpoint_open_alone*(3)
+	Open an endpoint with no PMIx server, and add peers by their addresses.
+
+*berth_post_send*(3), *berth_probe*(3), *berth_wait_any*(3)
+	Use 64-bit tags, vectors and probes, from an event loop of your own.
+
+*berth_register*(3)
+	Read and write a peer's memory.
+
 *berth_psm2_open*(3)
 	Take native PSM2 and verbs handles.
 
@@ -64,4 +73,5 @@ server, such as those of *srun --berth-pmi*, *srun --mpi=pmix* and *mpirun*.
 
 # SEE ALSO
 
-*berth*(1), *spank_berth*(8), and _library.md_ and _verbs.md_ in Berth's manual
+*berth*(1), *fi_berth*(7), *spank_berth*(8), and _library.md_, _library-runtimes.md_
+and _verbs.md_ in Berth's manual
