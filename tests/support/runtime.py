@@ -5,6 +5,8 @@ from support.lab import TEST_BIN
 
 CONFORMANCE = TEST_BIN / "conformance"
 SCENARIO = TEST_BIN / "scenario"
+POSTED = TEST_BIN / "posted"
+SERVICE = TEST_BIN / "service"
 BESIDE_MPI = TEST_BIN / "beside_mpi"
 
 # Without it, a step ends soon after one of its ranks dies.

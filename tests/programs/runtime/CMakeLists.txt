@@ -8,9 +8,17 @@ if(BERTH_SANITIZE)
   target_compile_definitions(scenario PRIVATE BERTH_SANITIZED)
 endif()
 
+add_executable(posted posted.cpp event_cases.cpp one_sided_cases.cpp)
+target_link_libraries(posted PRIVATE berth::berth fmt::fmt)
+
+# It takes the address's format from berth_runtime, to forge one.
+add_executable(service service.cpp)
+target_link_libraries(service PRIVATE berth::berth berth_runtime)
+
 # These are slow to optimize, and the code under test is in the library.
-target_compile_options(conformance PRIVATE -O0)
-target_compile_options(scenario PRIVATE -O0)
+foreach(program conformance scenario posted service)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
 
 pkg_check_modules(runtime_ompi QUIET IMPORTED_TARGET ompi-c)
 if(runtime_ompi_FOUND)
