@@ -18,7 +18,8 @@ nodes. A process stays within its step's grant or claim, however many peers and
 endpoints it has.
 
 It is offered only where *FI_PROVIDER*, or the _prov_name_ of a program's hints,
-names it. *--berth-fabric* does that for Open MPI, MPICH, MVAPICH and Intel MPI.
+names it. Intel MPI's libfabric needs the variable. *--berth-fabric* sets it
+for Open MPI, MPICH, MVAPICH and Intel MPI.
 
 # SUPPORTED FEATURES
 
@@ -61,6 +62,8 @@ and service, no device memory, no triggered or collective operations, no remote
 CQ data on a write, and no counters of remote accesses. *FI_FENCE*,
 *FI_TRANSMIT_COMPLETE* and *FI_DELIVERY_COMPLETE* do not delay a send.
 
+*fi_getinfo*(3) gives no source address. Use *fi_getname*(3).
+
 A process may have 32 endpoints open. Its domains share one space of keys, and a
 region can be reached through any of its endpoints. At most 192 bytes can be
 injected.
@@ -73,5 +76,5 @@ Those of *libberth*(7), such as *BERTH_TRANSPORTS* and *BERTH_STALL_SECONDS*.
 
 # SEE ALSO
 
-*libberth*(7), *spank_berth*(8), *fi_provider*(7), and _fabric.md_ in Berth's
-manual.
+*libberth*(7), *spank_berth*(8), *fi_provider*(7), and _fabric.md_ and
+_fabric-tests.md_ in Berth's manual.

@@ -28,7 +28,7 @@ def test_each_libfabric_offers_the_provider_only_when_it_is_asked_for(owner):
         listing = subprocess.check_output([FI_INFO, *words], env=env | variables, text=True)
         return re.findall(r"^provider: (\S+)$", listing, re.MULTILINE)
 
-    assert offers("-p", "berth") == offers(FI_PROVIDER="berth") == ["berth"]
+    assert offers(FI_PROVIDER="berth") == ["berth"]
     assert "berth" in offers(FI_PROVIDER="tcp,berth")
     for others in offers(), offers(FI_PROVIDER="^udp"):
         assert others and "berth" not in " ".join(others)

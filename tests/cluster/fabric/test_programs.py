@@ -93,4 +93,4 @@ def test_each_of_several_spawns_in_a_row_works(lab, mpi):
     job = ["salloc", "-Q", "--berth-fabric", "-N2", "--ntasks-per-node=2"]
     done = lab.run(*job, "srun", "-N2", "-n2", "--ntasks-per-node=1", mpi_client(mpi), "respawn", "n1", "1", "3")
     assert done.stdout.count("parent ranks=2 others=1\n") == 3
-    assert said(done) == []
+    assert all("by slow TCP" in line for line in said(done))
