@@ -34,8 +34,9 @@ class Hub {
     // Called for every link that ends. The hub knows which members left in good order.
     virtual void member_lost(int member, const Error& why) = 0;
 
-    // srun is exiting. Ends the steps that this one spawned, then calls `done`: before it returns
-    // if there are none, and otherwise within half a minute.
+    // srun is exiting. Tells the job's other steps how this one ended, once the agents have said,
+    // and ends the steps that it spawned. Then calls `done`: before it returns if it has met no
+    // other step, and otherwise within half a minute.
     virtual void finish(Task done) = 0;
 };
 

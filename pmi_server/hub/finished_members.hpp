@@ -15,6 +15,7 @@ class FinishedMembers {
 
     void add(int member, Leave final_state);
     bool has(int member) const { return finished_.contains(member); }
+    size_t size() const { return finished_.size(); }
 
     // Deals with a message that cannot be delivered. A request is always answered.
     void answer_undeliverable(const Header& header, const Message& message);

@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr auto kDeathGrace = 3s;
 // A step that is being cancelled loses its agents too, and that is no news.
 constexpr auto kTimeToExplainLoss = 1s;
+// Slurm tells srun that the tasks have ended, and an agent's report of how may come later.
+constexpr auto kTimeForLastReports = 10s;
 // For children that are ending anyway, and whose last output would be lost.
 constexpr auto kTimeForChildrenToEnd = 5s;
 // For the other side of a connect to contact this hub.
@@ -63,6 +65,7 @@ class StepHub final : public Hub, private SpawnHost {
         mail_.on<Notice>([this](const Header&, const Notice& notice) { notify(notice); });
         mail_.on<Death>([this](const Header& header, const Death& death) {
             on_rank_death(header.from, death);
+            conclude_if_known();
         });
         mail_.on<Event>([this](const Header&, const Event& event) {
             spread(event, event.origin, !event.step_only);
@@ -88,6 +91,7 @@ class StepHub final : public Hub, private SpawnHost {
     void member_lost(int member, const Error& why) override {
         if (finished_.has(member)) return;
         members_.at(member).reset();
+        has_lost_member_ = true;
         watchdog_.forget(member);
         // This names the cause better than its neighbours' broken links.
         failure_.cancel();
@@ -95,17 +99,15 @@ class StepHub final : public Hub, private SpawnHost {
                   {fmt::format("lost the PMI server on {}: {}. Ending the step.", node_of(member),
                                why.message),
                    1});
+        conclude_if_known();
     }
 
     void finish(Task done) override {
-        const bool went_well = !killed_ && deaths_ == 0;
         finishing_ = true;
         failure_.cancel();
-        for (const StepId step : peers_.present()) {
-            if (went_well) mail_.send({step, kHub}, CleanExit{});
-        }
-        spawner_.finish(went_well ? kTimeForChildrenToEnd : 0s,
-                        [this, done = std::move(done)] { peers_.leave(done); });
+        on_finished_ = std::move(done);
+        last_reports_ = Timer(loop_, kTimeForLastReports, [this] { conclude(); });
+        conclude_if_known();
     }
 
   private:
@@ -201,6 +203,26 @@ class StepHub final : public Hub, private SpawnHost {
         mail_.answer(request, {});
         finished_.add(request.from.member, std::move(final_state));
         watchdog_.forget(request.from.member);
+        conclude_if_known();
+    }
+
+    bool has_failed() const { return killed_ || deaths_ > 0 || has_lost_member_; }
+    bool have_all_left() const { return finished_.size() == members_.size(); }
+
+    // Only the job's other steps need to know how this one ended.
+    void conclude_if_known() {
+        if (on_finished_ && (has_failed() || have_all_left() || peers_.present().empty()))
+            conclude();
+    }
+
+    void conclude() {
+        last_reports_.cancel();
+        if (!has_failed() && have_all_left()) {
+            for (const StepId step : peers_.present()) mail_.send({step, kHub}, CleanExit{});
+        }
+        spawner_.finish(
+            has_failed() ? 0s : kTimeForChildrenToEnd,
+            [this, done = std::exchange(on_finished_, nullptr)] { peers_.leave(done); });
     }
 
     void join_peers(Task done) override { peers_.join(layout_, std::move(done)); }
@@ -374,11 +396,13 @@ class StepHub final : public Hub, private SpawnHost {
     SlowRequests slow_requests_;
     std::multimap<StepId, LayoutWanted> layouts_wanted_;
     std::vector<Message> undelivered_;
-    Timer delivery_, failure_, liveness_check_;
+    Timer delivery_, failure_, liveness_check_, last_reports_;
+    Task on_finished_;  // From finish() until it is known how the step ended.
     std::set<std::string> said_;
     std::set<StepId> exited_cleanly_;
     std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // The links outlive the hub.
     size_t deaths_ = 0;
+    bool has_lost_member_ = false;
     bool killed_ = false;
     bool finishing_ = false;
 };
