@@ -1,6 +1,7 @@
 #include "runtime/alone/address.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/text.hpp"
 #include "transport/shm/own_segment.hpp"
@@ -19,10 +20,38 @@ constexpr size_t kCheckedBytes = sizeof(PackedAddress) - sizeof(uint16_t);
 constexpr uint8_t kHasIpv4 = 1 << 4;
 constexpr uint8_t kHasIpv6 = 1 << 5;
 constexpr uint16_t kMtuStep = 256;
+constexpr uint16_t kLargestMtu = 4096;
 
-uint16_t short_hash(std::string_view text) {
-    const uint64_t hash = fingerprint(text);
-    return static_cast<uint16_t>(hash ^ hash >> 16 ^ hash >> 32 ^ hash >> 48);
+// CRC-16/CCITT-FALSE. Unlike a hash, it finds every change of one byte, or of up to three bits.
+uint16_t checksum(std::string_view bytes) {
+    uint16_t sum = 0xffff;
+    for (const char byte : bytes) {
+        auto top = static_cast<uint8_t>(sum >> 8 ^ static_cast<uint8_t>(byte));
+        top ^= top >> 4;
+        sum = static_cast<uint16_t>(sum << 8 ^ top << 12 ^ top << 5 ^ top);
+    }
+    return sum;
+}
+
+// SipHash-2-4 of no bytes, with `secret` as both halves of the key.
+uint64_t one_way(uint64_t secret) {
+    uint64_t a = secret ^ 0x736f6d6570736575;
+    uint64_t b = secret ^ 0x646f72616e646f6d;
+    uint64_t c = secret ^ 0x6c7967656e657261;
+    uint64_t d = secret ^ 0x7465646279746573;
+    for (int round = 0; round < 6; ++round) {
+        if (round == 2) c ^= 0xff;
+        a += b;
+        c += d;
+        b = std::rotl(b, 13) ^ a;
+        d = std::rotl(d, 16) ^ c;
+        a = std::rotl(a, 32) + d;
+        c += b;
+        b = std::rotl(b, 17) ^ c;
+        d = std::rotl(d, 21) ^ a;
+        c = std::rotl(c, 32);
+    }
+    return a ^ b ^ c ^ d;
 }
 
 void put_24_bits(Writer& writer, uint32_t value) {
@@ -107,6 +136,12 @@ AloneAddress read_address(Reader& reader) {
     return address;
 }
 
+bool is_usable(const AloneAddress& address) {
+    const bool has_mtu = std::has_single_bit(address.mtu) && address.mtu <= kLargestMtu;
+    return (address.place || !address.kinds.has(Kind::kTcp)) &&
+           (has_mtu || !address.kinds.has(Kind::kVerbs));
+}
+
 }  // namespace
 
 void AloneAddress::set(Kind kind, std::string_view transports_address) {
@@ -131,7 +166,7 @@ std::string AloneAddress::get(Kind kind) const {
 }
 
 uint16_t node_hash(std::string_view host_name) {
-    return short_hash(host_name.substr(0, host_name.find('.')));
+    return checksum(host_name.substr(0, host_name.find('.')));
 }
 
 PackedAddress pack(AloneAddress address) {
@@ -142,7 +177,7 @@ PackedAddress pack(AloneAddress address) {
         bytes = checked_bytes(address);
     }
     bytes.resize(kCheckedBytes);
-    bytes += encode(short_hash(bytes));
+    bytes += encode(checksum(bytes));
     PackedAddress packed;
     std::ranges::copy(bytes, packed.begin());
     return packed;
@@ -154,18 +189,23 @@ FaultOr<AloneAddress> unpack(std::string_view bytes) {
                      sizeof(PackedAddress), bytes.size());
     }
     Reader reader(bytes.substr(0, kCheckedBytes));
-    const bool is_whole = bytes.substr(kCheckedBytes) == encode(short_hash(reader.rest()));
+    const bool is_whole = bytes.substr(kCheckedBytes) == encode(checksum(reader.rest()));
     if (const auto version = reader.get<uint8_t>(); is_whole && version != kAddressVersion) {
         return fault(Code::kInvalid,
                      "the address is from a libberth of protocol {}, and this one speaks {}",
                      version, kAddressVersion);
     }
     const AloneAddress address = read_address(reader);
-    if (is_whole && reader.ok() && view(pack(address)) == bytes &&
-        (address.place || !address.kinds.has(Kind::kTcp))) {
+    if (is_whole && reader.ok() && view(pack(address)) == bytes && is_usable(address))
         return address;
-    }
     return fault(Code::kInvalid, "the address is damaged, or is not one of libberth's");
+}
+
+AloneAddress contact_of(const AloneAddress& address) {
+    return {.secret = one_way(address.secret),
+            .rank = address.rank,
+            .node = address.node,
+            .place = address.place};
 }
 
 std::optional<Kind> route_between(const AloneAddress& one, const AloneAddress& other) {
