@@ -1,59 +1,70 @@
-"""Open MPI over Berth's provider, against the same program over its three other ways on a node."""
+"""An MPI over Berth's provider, against the same program over that MPI's other ways on a node."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from harness import Bench, Lab, Measure, Word, lab
-from startup_rows import OPEN_MPI_HELLO
+from harness import ROOT, Bench, Lab, Measure, Word, lab
+from startup_rows import OPEN_MPI_HELLO, built_for_mpich_5
 from transport_rows import MEBIBYTE, MPI_BENCH, OPEN_MPI, figure
 
-# Each is told to load nothing that it does not use. Berth makes all of them yield on shared cores.
-PEERS = {
-    "its own shared memory": OPEN_MPI,
-    "UCX": [
-        "env",
-        "OMPI_MCA_pml=ucx",
-        "OMPI_MCA_btl=self",
-        "OMPI_MCA_pml_ucx_tls=any",
-        "OMPI_MCA_pml_ucx_devices=any",
-        "UCX_TLS=sm,self",
-    ],
-    "libfabric's shm": [
-        "env",
-        "OMPI_MCA_pml=cm",
-        "OMPI_MCA_mtl=ofi",
-        "OMPI_MCA_btl=self",
-        "OMPI_MCA_opal_common_ofi_provider_include=shm",
-        "FI_PROVIDER=shm",
-    ],
-}
-
+# Makes a measure from the words that launch a program.
 Side = Callable[[list[Word]], Measure]
 
 
-def compare(
-    bench: Bench, work: str, unit: str, ranks: int, side: Side, target: float, rounds: int
-) -> None:
-    """`side` makes a measure from the words that launch a program."""
-    step: list[Word] = ["srun", "--berth-pmi", "-N1", f"-n{ranks}"]
-    peers = {name: (side([*step, *words]), target) for name, words in PEERS.items()}
-    bench.compare(work, unit, side([*step, "--berth-fabric"]), peers, rounds, target > 1)
+@dataclass
+class Mpi:
+    name: str
+    settings: list[str]  # For every side.
+    peers: dict[str, list[str]]  # Each is told to load nothing that it does not use.
+
+    def compare(
+        self, bench: Bench, work: str, unit: str, ranks: int, side: Side, target: float, rounds: int
+    ) -> None:
+        step: list[Word] = ["env", *self.settings, "srun", "--berth-pmi", "-N1", f"-n{ranks}"]
+        peers = {name: (side([*step, *words]), target) for name, words in self.peers.items()}
+        ours = side([*step, "--berth-fabric"])
+        bench.compare(f"{self.name}, {work}", unit, ours, peers, rounds, more_is_better=target > 1)
 
 
-def test(cluster: Lab, name: str, size: int, count: int) -> Side:
-    return lambda launch: figure(cluster, name, *launch, MPI_BENCH, name, str(size), str(count))
+UCX = ["OMPI_MCA_pml=ucx", "OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any"]
+OPEN_MPI_4 = Mpi(
+    "Open MPI",
+    [],
+    {
+        "its own shared memory": OPEN_MPI,
+        "UCX": ["env", *UCX, "OMPI_MCA_btl=self", "UCX_TLS=sm,self"],
+    },
+)
+# Open MPI refuses libfabric's shm, which cannot reach another node. MPICH takes it, and uses a
+# provider within a node when it is told that no rank is local.
+MPICH_5 = Mpi(
+    "MPICH 5 with no local ranks",
+    ["MPIR_CVAR_NOLOCAL=1"],
+    {"libfabric's shm": ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=shm"]},
+)
+
+
+def test(cluster: Lab, program: Word, name: str, size: int, count: int) -> Side:
+    return lambda launch: figure(cluster, name, *launch, program, name, str(size), str(count))
+
+
+def pair(bench: Bench, cluster: Lab, mpi: Mpi, program: Word) -> None:
+    for work, unit, plan, target in [
+        ("8-byte latency", "us", ("latency", 8, 500_000), 0.95),
+        ("1 MiB, one way", "us", ("latency", MEBIBYTE, 2000), 0.70),
+        ("8-byte message rate", "million/s", ("rate", 8, 3_000_000), 1.20),
+    ]:
+        mpi.compare(bench, work, unit, 2, test(cluster, program, *plan), target, 7)
 
 
 def fabric(bench: Bench) -> None:
     with lab("--nodes=1", "--cpus=2", "--hfis=0") as cluster:
-        for work, unit, side, target in [
-            ("8-byte latency", "us", test(cluster, "latency", 8, 500_000), 0.95),
-            ("1 MiB, one way", "us", test(cluster, "latency", MEBIBYTE, 2000), 0.70),
-            ("8-byte message rate", "million/s", test(cluster, "rate", 8, 3_000_000), 1.20),
-        ]:
-            compare(bench, f"MPI, {work}", unit, 2, side, target, 7)
+        pair(bench, cluster, OPEN_MPI_4, MPI_BENCH)
+        compiler = ["c++", "-std=c++20", "-DFMT_HEADER_ONLY", f"-I{ROOT}"]
+        pair(bench, cluster, MPICH_5, built_for_mpich_5(cluster, "mpi_bench.cpp", *compiler))
     with lab("--nodes=1", "--cpus=64", "--hfis=0") as cluster:
-        side = test(cluster, "allreduce", 8, 1000)
-        compare(bench, "MPI, allreduce of 8 bytes, 64 ranks", "us", 64, side, 0.70, 3)
+        side = test(cluster, MPI_BENCH, "allreduce", 8, 1000)
+        OPEN_MPI_4.compare(bench, "allreduce of 8 bytes, 64 ranks", "us", 64, side, 0.70, 3)
 
 
 def fabric_crowd(bench: Bench) -> None:
@@ -63,9 +74,9 @@ def fabric_crowd(bench: Bench) -> None:
         def hello(launch: list[Word]) -> Measure:
             return lambda: cluster.milliseconds(*launch, OPEN_MPI_HELLO, expect=f"ranks={ranks}")
 
-        compare(bench, f"MPI hello, {ranks} ranks", "ms", ranks, hello, 0.50, 1)
-        memory = test(cluster, "memory", 8, 1)
-        compare(bench, f"MPI, memory for each of {ranks} ranks", "MiB", ranks, memory, 1.00, 1)
+        OPEN_MPI_4.compare(bench, f"hello, {ranks} ranks", "ms", ranks, hello, 0.50, 1)
+        memory = test(cluster, MPI_BENCH, "memory", 8, 1)
+        OPEN_MPI_4.compare(bench, f"memory for each of {ranks} ranks", "MiB", ranks, memory, 1, 1)
 
 
 GROUPS = {"fabric": fabric, "fabric_crowd": fabric_crowd}

@@ -121,13 +121,19 @@ def psm2_start(bench: Bench) -> None:
         bench.compare(work, "ms", ours, {"--mpi=pmix": (theirs, 0.90)}, 5)
 
 
-def spawn(bench: Bench) -> None:
-    """Debian 12's MPICH cannot spawn, so this takes the tests' MPICH 5."""
+def built_for_mpich_5(cluster: Lab, source: str, *compiler: str) -> Path:
+    """One of `peers/`, linked with the tests' MPICH 5."""
     output_of(ROOT / "tests/install-conda-clients")
+    program = cluster.folder / Path(source).stem
+    flags = (f"-I{MPICH_5}/include", f"-L{MPICH_5}/lib", f"-Wl,-rpath,{MPICH_5}/lib", "-lmpi")
+    output_of(*compiler, "-O2", "-o", program, ROOT / "contrib/bench/peers" / source, *flags)
+    return program
+
+
+def spawn(bench: Bench) -> None:
+    """Debian 12's MPICH cannot spawn."""
     with labs(bench, "--nodes=2", "--hfis=0") as pair:
-        program = pair.berth.folder / "mpi_spawn"
-        flags = (f"-I{MPICH_5}/include", f"-L{MPICH_5}/lib", f"-Wl,-rpath,{MPICH_5}/lib", "-lmpi")
-        output_of("cc", "-O2", "-o", program, ROOT / "contrib/bench/peers/mpi_spawn.c", *flags)
+        program = built_for_mpich_5(pair.berth, "mpi_spawn.c", "cc")
 
         def took(cluster: Lab, *launcher: Word) -> float:
             shown = cluster.run("salloc", "-Q", "-N2", "-n2", *launcher, "-n", "1", program)
