@@ -59,4 +59,18 @@ std::map<std::string, int> parse_gres(std::string_view text) {
     return counts;
 }
 
+std::string gres_without(std::string_view request, const std::string& name) {
+    std::vector<std::string> entries;
+    bool named = false;
+    for (const std::string_view entry : split(request, ",")) {
+        // The prefix is "gres:" or, from Slurm 23.11, "gres/".
+        const size_t prefix = entry.starts_with("gres:") || entry.starts_with("gres/") ? 5 : 0;
+        const bool is_it = entry.substr(prefix, entry.find_first_of(":=", prefix) - prefix) == name;
+        named |= is_it;
+        entries.push_back(is_it ? fmt::format("{}{}:0", entry.substr(0, prefix), name)
+                                : std::string(entry));
+    }
+    return named ? join(entries, ",") : "";
+}
+
 }  // namespace berth

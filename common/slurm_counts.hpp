@@ -29,4 +29,8 @@ inline constexpr size_t kMaxGresNames = 1024;
 // list ends at a bracket that is not closed.
 std::map<std::string, int> parse_gres(std::string_view text);
 
+// A job's GRES request, such as "gres:gpu:2,gres:hfi:4", with the count of `name` made 0. Empty if
+// the request does not name it.
+std::string gres_without(std::string_view request, const std::string& name);
+
 }  // namespace berth

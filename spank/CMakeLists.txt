@@ -35,7 +35,8 @@ berth_link_cxx_statically(spank_berth)
 add_library(berth_keeper STATIC
   keeper/booking.cpp keeper/claim_plan.cpp keeper/claim_request.cpp keeper/gate_rule.cpp
   keeper/launch.cpp keeper/launches.cpp keeper/seats.cpp keeper/starts.cpp keeper/step.cpp
-  keeper/launch_holding.cpp keeper/provider_use.cpp keeper/verdict.cpp keeper/warn.cpp)
+  keeper/launch_holding.cpp keeper/node_vote.cpp keeper/provider_use.cpp keeper/verdict.cpp
+  keeper/warn.cpp)
 target_link_libraries(berth_keeper PUBLIC berth_spank berth_reservation)
 
 add_executable(berth-keeper

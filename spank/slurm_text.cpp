@@ -35,20 +35,6 @@ int allocation_tasks(const Environment& environment) {
                     task_counts(lookup(environment, "SLURM_TASKS_PER_NODE").value_or("")).total);
 }
 
-std::string gres_without(std::string_view request, const std::string& name) {
-    std::vector<std::string> entries;
-    bool named = false;
-    for (const std::string_view entry : split(request, ",")) {
-        // The prefix is "gres:" or, from Slurm 23.11, "gres/".
-        const size_t prefix = entry.starts_with("gres:") || entry.starts_with("gres/") ? 5 : 0;
-        const bool is_it = entry.substr(prefix, entry.find_first_of(":=", prefix) - prefix) == name;
-        named |= is_it;
-        entries.push_back(is_it ? fmt::format("{}{}:0", entry.substr(0, prefix), name)
-                                : std::string(entry));
-    }
-    return named ? join(entries, ",") : "";
-}
-
 std::vector<int> task_gpus(const Environment& environment) {
     const auto list = [&](const char* name) {
         return parse_ranges(lookup(environment, name).value_or("")).value_or(std::vector<int>{});

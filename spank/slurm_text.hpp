@@ -23,10 +23,6 @@ TaskCounts task_counts(std::string_view tasks_per_node);
 // The tasks of the allocation that `environment` is in, in all its components. 0 outside one.
 int allocation_tasks(const Environment& environment);
 
-// A job's GRES request, such as "gres:gpu:2,gres:hfi:4", with the count of `name` made 0. Empty if
-// the request does not name it.
-std::string gres_without(std::string_view request, const std::string& name);
-
 // A task's GPUs, in the node's PCI order.
 std::vector<int> task_gpus(const Environment& environment);
 

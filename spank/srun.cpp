@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/file.hpp"
+#include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
 #include "reservation/environment/exports.hpp"
@@ -153,7 +154,7 @@ void warn_of_missing_pmi(const StepShape& shape) {
 
 // The components of a heterogeneous step may be of other jobs, whose numbers are not known here. So
 // it waits for any node of a site with a Prolog, but only if it could not run without its vote.
-bool may_be_in_prolog(const slurm::Launch& launch, const std::vector<std::string>& nodes,
+bool may_be_in_prolog(const slurm::StepLaunch& launch, const std::vector<std::string>& nodes,
                       bool pmi) {
     constexpr std::chrono::seconds kProbeTimeout{4};
     const bool is_plain = srun().components == 1;
@@ -221,7 +222,7 @@ Result<> prepare_launch() {
 
 Result<> begin_launch(const slurm::Handle& slurm) {
     Srun& self = srun();
-    const slurm::Launch launch = slurm.launch();
+    const slurm::StepLaunch launch = slurm.launch();
     const Environment environment = read_environment();
     const Policy policy = policy_here();
     Invitation& invitation = self.invitation;

@@ -117,8 +117,9 @@ Layout ask_for_layout(const Step& step) {
             if (const auto task = parse_number<int>(word)) layout[*task] = words[2];
         }
     };
-    static_cast<void>(cli::lines_of_program(
-        {"sattach", "--quiet", "--layout", fmt::format("{}.{}", step.job, step.id)}, add));
+    // Without it, the report only cannot name the ranks of a node that does not answer.
+    (void)cli::lines_of_program(
+        {"sattach", "--quiet", "--layout", fmt::format("{}.{}", step.job, step.id)}, add);
     return layout;
 }
 

@@ -136,7 +136,8 @@ Result<> report_this_node(const std::vector<uint32_t>& jobs, const std::string& 
                           std::chrono::seconds timeout) {
     const auto node = lookup(read_environment(), "SLURMD_NODENAME");
     if (!node) return fail("--on-node is for the step that `berth stacks` starts");
-    const auto beat = [&] { static_cast<void>(write_all(STDOUT_FILENO, heartbeat_line(*node))); };
+    // If stdout has gone, so has the reader.
+    const auto beat = [&] { (void)write_all(STDOUT_FILENO, heartbeat_line(*node)); };
     beat();
     const Children children{timeout, beat};
     const ProcessTable table = read_processes(jobs, children);

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "common/local_socket.hpp"
 #include "pmi_server/hub.hpp"
 
 namespace berth::agent {
@@ -120,12 +121,10 @@ void Agent::attach(const Attach& task, Fd reply) {
         *sockets = {};
     };
     if (!service_) return answer(pass_on(service_));
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-        return answer(fail_errno("cannot make a socket for PMI"));
-    }
-    sockets->second.reset(ends[1]);
-    (*service_)->attach(task.local_index, Fd(ends[0]), task.pid, answer);
+    auto ends = socket_pair(SOCK_STREAM);
+    if (!ends) return answer(pass_on(ends));
+    sockets->second = std::move(ends->second);
+    (*service_)->attach(task.local_index, std::move(ends->first), task.pid, answer);
 }
 
 void Agent::shut_down() {

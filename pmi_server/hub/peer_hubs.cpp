@@ -46,7 +46,8 @@ Result<> make_private_folder(const std::string& folder) {
 
 }  // namespace
 
-// Clusters that share a login node count their jobs separately.
+// Clusters that share a login node count their jobs separately. Steps of different releases find
+// each other here, so the names of the folder and the variable are fixed.
 std::string contact_folder(const Environment& environment, uint32_t job) {
     const std::string base = lookup(environment, "BERTH_MEETING_DIR").value_or("");
     const std::string cluster =

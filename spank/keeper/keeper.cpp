@@ -108,12 +108,12 @@ void Keeper::hear_stepd() {
                 greet(std::move(*task), std::move(packet->fd));
             break;
         case spank::kTaskExited:
-            if (voter_) voter_->withdraw();
+            if (voter_) voter_->vote().withdraw();
             // It fails once the agent has gone, and then its server has nobody left to tell.
             if (!scratch_.empty()) (void)voter_->tell_agent(agent::kTaskExited, packet->body);
             break;
         default:
-            if (voter_) voter_->withdraw();
+            if (voter_) voter_->vote().withdraw();
             step_has_ended_ = true;
             loop_.stop();
     }
@@ -122,7 +122,7 @@ void Keeper::hear_stepd() {
 // The tasks may run on, and still need the gate and the PMI server.
 void Keeper::outlive_stepd() {
     watch_.cancel();
-    if (voter_) voter_->withdraw();
+    if (voter_) voter_->vote().withdraw();
     StepEntry entry = booking_.entry();
     entry.scope = books_.step_scope();
     if (arrived_ < tasks_.size() || life_of(entry) == Life::ended) return loop_.stop();
@@ -212,7 +212,8 @@ void Keeper::all_have_arrived() {
         if (const auto process = find_process(task.pid)) processes.push_back(*process);
     }
     booking_.identify(std::move(processes), group, std::time(nullptr));
-    if (voter_ && !voter_->decided()) voter_->begin(make_request(step_, tasks_), tasks_[0].member);
+    if (voter_ && !voter_->vote().decided())
+        voter_->vote().begin(make_request(step_, tasks_), tasks_[0].member);
     if (step_.reserves()) return;
     // Nothing more can happen to a step that is neither managed, nor has a grant to observe.
     if (!step_.managed && !voter_ && !(step_.declared && step_.recorded())) loop_.stop();

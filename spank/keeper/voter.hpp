@@ -1,9 +1,9 @@
-// This node's side of the vote, through the step's agent.
+// The step's agent, and the timers, through which this node takes part in the vote.
 #pragma once
 
 #include "common/packet.hpp"
 #include "rendezvous/net/loop.hpp"
-#include "spank/keeper/verdict.hpp"
+#include "spank/keeper/node_vote.hpp"
 #include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
@@ -25,45 +25,27 @@ class Voter {
     // tasks must see the agent's files in /tmp.
     void share_files_with(pid_t task);
 
-    // All tasks have arrived.
-    void begin(StepRequest request, int member);
-    // A task has ended before the verdict.
-    void withdraw();
+    NodeVote& vote() { return vote_; }
 
     Result<> tell_agent(uint16_t type, std::string_view body, int fd = -1);
     // The agent exits when its socket closes. Dismissing it also waits for that.
     void hang_up();
     void dismiss_agent();
     pid_t agent_pid() const { return agent_pid_; }  // 0 if there is none.
-    bool decided() const { return decided_; }
 
   private:
     Result<> start_agent(int mount_namespace = -1);
     void hear_agent();
-    void turn_to(const FabricChoice& fabric);
-    void obey(const vote::Order& order);
-    void try_to_reserve();
-    void cast(int round);
-    void watch_for_room(int round);
-    void allow_silence(int seconds);
-    void decide_alone(const std::string& why);
-    void conclude(vote::Order order, bool srun_has_spoken);
+    NodeVote::Links links();
 
     Loop& loop_;
     const Step& step_;
-    Books& books_;
     WaitingRoom& room_;
-    Booking& booking_;
     Handlers handlers_;
     Fd agent_;
     pid_t agent_pid_ = 0;
     Watch watch_;
-    std::optional<std::string> cut_off_;  // Why srun cannot be heard.
-    std::optional<StepRequest> request_;
-    int member_ = 0;
-    Standing standing_;
-    bool decided_ = false;
-    std::optional<std::chrono::steady_clock::time_point> waiting_since_;
+    NodeVote vote_;
     Timer silence_, reaper_;
 };
 

@@ -109,13 +109,13 @@ uid_t Handle::user() const {
     return item<uid_t>(handle_, S_JOB_UID);
 }
 
-Launch Handle::launch() const {
+StepLaunch Handle::launch() const {
     return {job(), item<uint32_t>(handle_, S_JOB_STEPID), count_item(handle_, S_JOB_NNODES),
             count_item(handle_, S_JOB_TOTAL_TASK_COUNT), command_of(handle_)};
 }
 
 std::optional<spank::StepFacts> Handle::step_facts() const {
-    const Launch step = launch();
+    const StepLaunch step = launch();
     if (step.step == SLURM_EXTERN_CONT) return std::nullopt;
     gid_t* groups = nullptr;
     int group_count = 0;

@@ -23,7 +23,7 @@ PortRange srun_port_range();
 std::vector<std::string> expand_nodes(const std::string& list);
 std::string compress_nodes(const std::vector<std::string>& nodes);
 
-struct Launch {
+struct StepLaunch {
     uint32_t job = 0;
     uint32_t step = 0;
     int nodes = 0;
@@ -42,7 +42,7 @@ class Handle {
 
     uint32_t job() const;
     uid_t user() const;
-    Launch launch() const;  // In srun.
+    StepLaunch launch() const;  // In srun.
 
     // In slurmstepd, with the policy and the options left empty. Nothing for the extern step.
     std::optional<spank::StepFacts> step_facts() const;

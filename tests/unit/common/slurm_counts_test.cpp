@@ -47,4 +47,10 @@ TEST(Gres, StaysWithinItsLimits) {
     EXPECT_EQ(parse_gres(text).size(), kMaxGresNames);
 }
 
+TEST(Gres, AStepKeepsItsJobsOtherGres) {
+    EXPECT_EQ(gres_without("gres:gpu:2,gres:hfi:4", "hfi"), "gres:gpu:2,gres:hfi:0");
+    EXPECT_EQ(gres_without("gres/hfi=4", "hfi"), "gres/hfi:0");
+    EXPECT_EQ(gres_without("gres:hfi2:4", "hfi"), "");
+}
+
 }  // namespace berth

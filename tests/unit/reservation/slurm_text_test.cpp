@@ -16,12 +16,6 @@ TEST(SlurmText, TaskCountsExpandTheirRepeats) {
               10);
 }
 
-TEST(SlurmText, AStepKeepsItsJobsOtherGres) {
-    EXPECT_EQ(gres_without("gres:gpu:2,gres:hfi:4", "hfi"), "gres:gpu:2,gres:hfi:0");
-    EXPECT_EQ(gres_without("gres/hfi=4", "hfi"), "gres/hfi:0");
-    EXPECT_EQ(gres_without("gres:hfi2:4", "hfi"), "");
-}
-
 TEST(SlurmText, ATasksGpusAreNumberedAsTheNodesAre) {
     EXPECT_THAT(task_gpus({{"CUDA_VISIBLE_DEVICES", "3"}, {"SLURM_STEP_GPUS", "2,3"}}),
                 testing::ElementsAre(3));
