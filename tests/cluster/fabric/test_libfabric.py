@@ -29,7 +29,10 @@ def test_each_libfabric_offers_the_provider_only_when_it_is_asked_for(owner):
         return re.findall(r"^provider: (\S+)$", listing, re.MULTILINE)
 
     assert offers(FI_PROVIDER="berth") == ["berth"]
-    assert "berth" in offers(FI_PROVIDER="tcp,berth")
+    # Intel's loads a provider that it does not know only if the variable names no other.
+    if owner != "intel":
+        assert offers("-p", "berth") == ["berth"]
+        assert "berth" in offers(FI_PROVIDER="tcp,berth")
     for others in offers(), offers(FI_PROVIDER="^udp"):
         assert others and "berth" not in " ".join(others)
 

@@ -4,13 +4,17 @@ import re
 
 import pytest
 from support.fabric import LAUNCHERS, MPIS, ROUTES, TRAFFIC_SOURCE, cases, submit, traffic, transports_in_use
-from support.lab import wait_until
+from support.lab import DEADLINE, wait_until
 from support.pmi import system_release
 from support.steps import said
 
 SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
-SWAPS = ["created-swap", "allocated-swap"]
 ACTIVE = ("PENDING", "RUNNING")
+
+# {transport: the sections on which Debian 12's Open MPI fails, over any RDMA network}.
+BROKEN = {"shm": ["created-swap", "allocated-swap"], "psm2": ["dynamic-window"]}
+BROKEN["tcp"] = BROKEN["psm2"]
+HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
 
 # Each MPI under both launchers, and each transport under both families.
 IN_EVERY_RUN = {
@@ -27,11 +31,11 @@ IN_EVERY_RUN = {
 }
 
 
-def run_traffic(lab, mpi, launcher, shape, sections, env):
+def run_traffic(lab, mpi, launcher, shape, sections, env, timeout=DEADLINE):
     """Returns the transports that carried it."""
     release = lab.new_path()
     job = submit(lab, mpi, launcher, shape, traffic(mpi), f"--hold={release}", *sections, env=env)
-    wait_until(lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output)
+    wait_until(lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output, timeout)
     assert "holding" in job.output, job.output
     used = transports_in_use(lab, traffic(mpi))
     release.touch()
@@ -47,8 +51,8 @@ def test_every_byte_arrives(lab, mpi, launcher, transport):
     expected = {"shm", transport}
     # With no threads an MPI takes other paths, so one launcher goes without.
     sections = [name for name in SECTIONS if name != "threads" or launcher == "srun"]
-    if mpi == "openmpi4" and transport == "shm":
-        sections = [name for name in sections if name not in SWAPS]
+    if mpi == "openmpi4" and HAS_FAULTS:
+        sections = [name for name in sections if name not in BROKEN[transport]]
     # These keep their own shared memory within a node, unless told that no rank is local.
     if mpi in ("mpich5", "mvapich"):
         expected = {transport}
@@ -57,10 +61,23 @@ def test_every_byte_arrives(lab, mpi, launcher, transport):
     assert run_traffic(lab, mpi, launcher, shape, sections, env) == expected
 
 
+@pytest.mark.extra
 @pytest.mark.xfail(
-    system_release("ompi-c") < (4, 1, 5),
+    HAS_FAULTS,
     strict=True,
-    reason="Open MPI before 4.1.5 crashes in MPI_Compare_and_swap on one node, without Berth too",
+    reason="before 4.1.5, Open MPI's osc/rdma crashes in a swap within one node, "
+    "and waits for its own lock in a dynamic window between nodes",
 )
-def test_debians_open_mpi_compares_and_swaps_within_one_node(lab):
-    assert run_traffic(lab, "openmpi4", "srun", ROUTES["shm"][0], SWAPS, {}) == {"shm"}
+@pytest.mark.parametrize("transport", ["shm", "psm2"])
+def test_debians_open_mpi_swaps_and_uses_dynamic_windows(lab, transport):
+    shape, env = ROUTES[transport]
+    timeout = 30 if HAS_FAULTS else DEADLINE
+    assert transport in run_traffic(lab, "openmpi4", "srun", shape, BROKEN[transport], env, timeout)
+
+
+@pytest.mark.parametrize("transport", ["shm", "psm2"])
+def test_the_manuals_way_round_those_faults_works(lab, transport):
+    env = {"OMPI_MCA_osc": "sm,pt2pt"} if HAS_FAULTS else {}
+    shape, _ = ROUTES[transport]
+    sections = [*BROKEN["psm2"], *BROKEN["shm"]]
+    assert transport in run_traffic(lab, "openmpi4", "srun", shape, sections, env)
