@@ -92,7 +92,7 @@ void Psm2::finish_connecting() {
             ++connections_;
             continue;
         }
-        if (!connected) unanswering_.insert(call.ids[i]);
+        if (call.errors[i] == PSM2_TIMEOUT) unanswering_.insert(call.ids[i]);
         lose_unconnected(call.ranks[i], calls_.error_get_string(call.errors[i]));
     }
     connector_.reset();

@@ -47,7 +47,13 @@ Psm2::Psm2(const Wiring& wiring, std::unique_ptr<Psm2Endpoint> endpoint, psm2_mq
 }
 
 Psm2::~Psm2() {
-    if (!busy_) calls_.mq_finalize(queue_);
+    if (!unanswering_.empty()) {
+        // libpsm2 aborts if it closes with a connection half made, so the endpoint stays open.
+        using Kept = std::pair<std::shared_ptr<Psm2Endpoint>, std::shared_ptr<Buffers>>;
+        [[maybe_unused]] const Kept* kept = std::make_unique<Kept>(endpoint_, buffers_).release();
+    } else if (!busy_) {
+        calls_.mq_finalize(queue_);
+    }
 }
 
 std::string Psm2::address() const {
