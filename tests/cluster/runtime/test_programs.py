@@ -77,6 +77,12 @@ def test_the_library_needs_neither_libpsm2_nor_libibverbs_to_load():
     assert not re.search("psm2|ibverbs", needed)
 
 
+def test_the_library_cancels_no_thread():
+    imported = output_of("nm", "--dynamic", "--undefined-only", BUILD / "lib/libberth.so")
+    assert "pthread_setschedparam" in imported
+    assert "pthread_cancel" not in imported
+
+
 def test_a_moved_installation_is_found_by_cmake_and_by_pkg_config(tmp_path):
     for component in ("library", "development"):
         output_of(

@@ -40,13 +40,16 @@ def test_65_ranks_on_9_nodes_pass_their_first_barrier_and_an_all_to_all(lab, com
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", ["asan", "tsan"])
 def test_the_sanitizers_find_nothing(lab, name):
-    programs = build(name, "conformance", "scenario", "transport_test") / "tests/bin"
+    programs = build(name, "conformance", "scenario", "posted", "transport_test") / "tests/bin"
     unit = [programs / "transport_test", "--gtest_brief=1", "--gtest_filter=-*FullInbox*"]
     subprocess.run(unit, check=True, env=os.environ | SANITIZER_OPTIONS)
     conformance, scenario = programs / "conformance", programs / "scenario"
     for words, variables in [
         (srun(2, 4, conformance), {}),
         (srun(2, 4, conformance), {"BERTH_TRANSPORTS": "shm,tcp", "BERTH_SHM_SINGLE_COPY": "no"}),
+        (srun(2, 4, programs / "posted", "job"), {}),
+        (srun(2, 4, programs / "posted", lab.new_path()), {}),
+        (srun(2, 4, programs / "posted", lab.new_path()), {"BERTH_TRANSPORTS": "shm,tcp"}),
         (srun(9, 65, conformance, "alltoall"), {}),
         (srun(2, 4, "--hfi-endpoints-per-task=2", scenario, "endpoints"), {}),
     ]:

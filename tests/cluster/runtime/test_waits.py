@@ -37,7 +37,9 @@ def test_a_rank_that_dies_while_psm2_connects_to_it_is_an_error(lab):
     release = lab.new_path()
     words = srun(2, 4, "--hfi-contexts=1", SCENARIO, "stranger", release)
     job = lab.start(*words, env=SURVIVE)
-    job.wait_for_output("sending")
+    job.wait_for_output("opened", 4)
+    release.with_suffix(".die").touch()
+    job.wait_for_output("task 3: Killed")
     release.touch()
     done = job.wait()
     assert "survived" in done.stdout

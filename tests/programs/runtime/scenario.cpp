@@ -11,6 +11,7 @@
 #include <map>
 #include <thread>
 
+#include "tests/programs/runtime/address_files.hpp"
 #include "tests/programs/runtime/slow_driver.hpp"
 #include "tests/programs/runtime/world.hpp"
 
@@ -23,7 +24,7 @@ namespace {
 std::string release_file;
 
 void await_file() {
-    while (::access(release_file.c_str(), F_OK) != 0) std::this_thread::sleep_for(10ms);
+    await_path(release_file);
 }
 
 void pass_round_the_ring(const Job& job, Endpoint& endpoint, size_t size) {
@@ -117,20 +118,26 @@ void lose_a_rank(const Job& job) {
     say("survived");
 }
 
-// The last rank is killed before anyone has connected to it, and the first then sends to it.
+// The last rank is killed once FILE.die exists, before anyone has connected to it. The first, which
+// has made no call that would tell it so, then sends to it.
 void lose_a_stranger(const Job& job) {
     Endpoint endpoint(job);
     const int victim = job.size() - 1;
+    say("opened");
     if (job.rank() == victim) {
-        await_file();
+        await_path(release_file + ".die");
         ::raise(SIGKILL);
     }
-    if (job.rank() != 0) return await_file();
+    await_file();
+    if (job.rank() != 0) return;
     Bytes large(300'000);
     berth_request* send = nullptr;
+    berth_request* receive = nullptr;
+    check(berth_irecv(endpoint.get(), victim - 1, 0, 0, nullptr, 0, &receive));
     check(berth_isend(endpoint.get(), victim, 0, large.data(), large.size(), &send));
-    say("sending");
     expect_death(berth_wait(endpoint.get(), &send, BERTH_FOREVER, nullptr), victim);
+    // Its neighbour lives, but libpsm2 is lost to this rank.
+    expect_death(berth_wait(endpoint.get(), &receive, BERTH_FOREVER, nullptr), victim - 1);
     say("survived");
 }
 

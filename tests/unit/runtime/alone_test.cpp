@@ -157,6 +157,39 @@ TEST(OpenAlone, SaysWhatIsWrongWithACall) {
     EXPECT_THAT(berth_last_error()->message, testing::EndsWith("it has tcp, and this one has shm"));
 }
 
+TEST(OpenAlone, AsRanksThatPollNameTheOneThatDoesNot) {
+    ::setenv("BERTH_TCP_INTERFACE", "lo", 1);
+    ::setenv("BERTH_STALL_SECONDS", "1", 1);
+    ::setenv("PMI_SIZE", "3", 1);
+    std::vector<Endpoint> ranks;
+    for (const char* rank : {"0", "1", "2"}) {
+        ::setenv("PMI_RANK", rank, 1);
+        ranks.emplace_back(berth::Alone{BERTH_AS_RANK, "shm"});
+    }
+    for (const char* name : {"BERTH_STALL_SECONDS", "PMI_SIZE", "PMI_RANK"}) ::unsetenv(name);
+    ranks[0].post_recv({ranks[0].add_peer(ranks[1].address()), 0, 0, 0, 0}, {});
+    ranks[1].add_peer(ranks[0].address());
+    ranks[1].post_recv({ranks[1].add_peer(ranks[2].address()), 0, 0, 0, 0}, {});
+
+    std::array<int, 2> ends{};
+    ASSERT_EQ(::pipe2(ends.data(), O_NONBLOCK), 0);
+    const Fd said(ends[0]);
+    const Fd real_stderr(::dup(STDERR_FILENO));
+    ::dup2(Fd(ends[1]).get(), STDERR_FILENO);
+    const bool spoke = comes_true({ranks.data(), &ranks[1]}, [&] {
+        ranks[0].idle();
+        ranks[1].idle();
+        return is_readable(said.get());
+    });
+    ::dup2(real_stderr.get(), STDERR_FILENO);
+    ASSERT_TRUE(spoke);
+    std::string text(1000, 0);
+    text.resize(std::max<ssize_t>(::read(said.get(), text.data(), text.size()), 0));
+    EXPECT_THAT(text,
+                testing::ContainsRegex("^berth: rank 0 on [^ ]+ and 1 other have waited [0-9]+ "
+                                       "s. Not communicating: rank 2 on "));
+}
+
 // Connects to the test's own endpoint, as something that was not given its address.
 Fd knock_at(const Endpoint& endpoint) {
     const berth_address packed = endpoint.address();
