@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "runtime/provider/plumbing.hpp"
+#include "runtime/provider/ring.hpp"
 
 namespace berth::provider {
 
@@ -85,11 +86,8 @@ struct CompletionQueue : fid_cq {
     Use<Domain> domain;
     std::atomic<int> users = 0;
     size_t entry_bytes = 0;
-    std::vector<Completion> completions;
-    size_t taken = 0;  // Those at the front that have been read.
+    Ring<Completion> completions;
     std::atomic<bool> is_signalled = false;
-
-    bool empty() const { return taken == completions.size(); }
 };
 
 struct Counter : fid_cntr {
@@ -109,6 +107,11 @@ struct Direction {
     uint64_t forced_flags = 0;   // FI_COMPLETION, unless the queue was bound as selective.
 };
 
+struct Claim {
+    berth_message* message;
+    berth_event found;
+};
+
 struct Endpoint : fid_ep {
     using Public = fid_ep;
     Use<Domain> domain;
@@ -121,8 +124,8 @@ struct Endpoint : fid_ep {
     Use<Counter> sends, receives, reads, writes;
 
     size_t least_multi_room = 64;
-    std::deque<Operation*> multi_receives;  // Only the first is posted.
-    std::unordered_map<void*, berth_message*> claims;
+    std::deque<Operation*> multi_receives;    // Only the first is posted.
+    std::unordered_map<void*, Claim> claims;  // By the context of the peek.
 
     const Remote* find(fi_addr_t address) const {
         return is_enabled ? addresses->find(address) : nullptr;
