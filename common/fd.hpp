@@ -1,11 +1,20 @@
 // The owner of a file descriptor.
 #pragma once
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <utility>
 
 namespace berth {
+
+// As far as the hard limit allows.
+inline void raise_descriptor_limit() {
+    rlimit files{};
+    ::getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+}
 
 class Fd {
   public:

@@ -1,7 +1,6 @@
 // Endpoints that open alone, and their addresses.
 #include "common/text.hpp"
 #include "runtime/api.hpp"
-#include "runtime/claim/protocol.h"
 
 using namespace berth::runtime;
 
@@ -27,9 +26,8 @@ berth_status berth_endpoint_open_alone(unsigned flags, const char* transports,
         *endpoint = nullptr;
         if ((flags & ~unsigned{BERTH_AS_RANK | BERTH_FOR_MPI}) != 0)
             return report(Code::kInvalid, "berth_endpoint_open_alone: a flag is unknown");
-        AloneOptions options{
-            .as_rank = (flags & BERTH_AS_RANK) != 0,
-            .caller = (flags & BERTH_FOR_MPI) != 0 ? BERTH_CALLER_BERTH_FABRIC : nullptr};
+        AloneOptions options{.as_rank = (flags & BERTH_AS_RANK) != 0,
+                             .for_mpi = (flags & BERTH_FOR_MPI) != 0};
         if (transports != nullptr) {
             options.transports = Kinds::parse(berth::lower_case(transports));
             if (!options.transports) {

@@ -61,6 +61,7 @@ struct WaitOptions {
     std::chrono::milliseconds stall{60'000};  // 0: never report.
     std::string stall_advice;                 // Follows each report.
     StallObserver* observer = nullptr;
+    bool for_mpi = false;
 };
 
 struct Transports {
@@ -240,6 +241,9 @@ class RankEndpoint final : private Peers {
     Usage usage() const;
     size_t pending_requests();
     size_t waiting_messages() const { return inbox_.waiting_messages(); }
+    // MPICH has shared memory of its own, and still polls here. Its polls are then not in vain,
+    // and what it awaits would end no nap.
+    bool is_bypassed() const { return options_.for_mpi && shm() != nullptr && shm()->is_unused(); }
     bool sleeps() const { return options_.idling == Idling::kSleep; }
 
   private:

@@ -90,7 +90,7 @@ void Inbox::abandon(int rank) {
 
 bool Inbox::keep(const Envelope& envelope, std::span<const std::byte> bytes, Transport* carrier,
                  uint64_t cookie, WhenFull when_full) {
-    if (full() && when_full == WhenFull::kRefuse) return false;
+    if (full() && when_full == WhenFull::kRefuse && !keeps_all_) return false;
     const auto size_class = static_cast<uint32_t>(
         std::bit_width((sizeof(Waiting) + bytes.size() - 1) / kSmallestBlock));
     const size_t block_bytes = kSmallestBlock << size_class;

@@ -60,6 +60,11 @@ class Inbox {
     [[nodiscard]] bool announce(const Envelope& envelope, Transport& carrier, uint64_t cookie,
                                 WhenFull when_full = WhenFull::kRefuse);
 
+    // For an MPI, whose program may need a message that is behind those that fill the inbox. From
+    // now on nothing is refused for the limit.
+    void keep_all() { keeps_all_ = true; }
+    bool keeps_all() const { return keeps_all_; }
+
     // From now on, `flag` is set while the inbox is full. Null: no flag.
     void show_fullness_in(std::atomic<bool>* flag) { fullness_ = flag; }
 
@@ -144,6 +149,7 @@ class Inbox {
     std::array<Waiting*, 12> spare_{};  // A stack of free blocks for each size class.
     std::atomic<bool>* fullness_ = nullptr;
     size_t limit_;
+    bool keeps_all_ = false;
     size_t waiting_messages_ = 0;
     size_t waiting_bytes_ = 0;
     size_t spare_bytes_ = 0;

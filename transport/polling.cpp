@@ -61,8 +61,8 @@ void RankEndpoint::rest_longer(bool may_sleep) {
         const auto idle_for = now - caller.idle_since;
         const bool only_polls =
             now - caller.last_look < (caller.vain_polls - caller.looked_at) * kLongestIdlePoll;
-        const bool may_be_woken =
-            may_sleep && (caller.refused_by == kAnySource || idle_for > kRefusedYieldsFor);
+        const bool may_be_woken = may_sleep && !is_bypassed() &&
+                                  (caller.refused_by == kAnySource || idle_for > kRefusedYieldsFor);
         if (only_polls && may_be_woken && caller.vain_polls >= caller.next_nap) {
             idle(-1, now, idle_for,
                  now + std::clamp<Clock::duration>(idle_for / 8, kShortestNap, kLongestNap));

@@ -23,7 +23,9 @@ The endpoint stays within the process's grant or claim. _transports_, such as
 	together.
 
 *BERTH_FOR_MPI*
-	It carries an MPI's traffic, as *--berth-fabric* asked.
+	It carries an MPI's traffic, as *--berth-fabric* asked. It refuses no message
+	for the limit on those that no receive has asked for, and it may raise the
+	process's soft limit on descriptors.
 
 The endpoint numbers its peers as it learns of them, and is its own peer
 *BERTH_SELF*. *berth_get_address* gives the address of any of them. An address holds

@@ -66,7 +66,7 @@ CQ data on a write, and no counters of remote accesses. *FI_FENCE*,
 
 A process may have 32 endpoints open. Its domains share one space of keys, and a
 region can be reached through any of its endpoints. At most 192 bytes can be
-injected.
+injected. With 16,384 one-sided operations in flight, the next gives *-FI_EAGAIN*.
 
 An endpoint's name holds a secret. Whoever has it can send to that process.
 

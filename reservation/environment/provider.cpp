@@ -37,6 +37,9 @@ constexpr Setting kSettings[] = {
     {"OMPI_MCA_opal_common_ofi_provider_exclude", nullptr, ""},
     {"OMPI_MCA_mtl_ofi_provider_exclude", nullptr, ""},
     {"OMPI_MCA_btl_ofi_provider_exclude", nullptr, ""},
+    // These collectives open queue pairs of their own.
+    {"OMPI_MCA_coll_hcoll_enable", "0", "", kAnyValue},
+    {"OMPI_MCA_coll_ucc_enable", "0", "", kAnyValue},
     // The provider yields and sleeps by itself.
     {"OMPI_MCA_mpi_yield_when_idle", "0", "", kAnyValue},
     // MPICH and MVAPICH 4. MPIR_CVAR_NOLOCAL would break their shared windows.

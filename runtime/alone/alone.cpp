@@ -6,6 +6,7 @@
 
 #include "common/file.hpp"
 #include "common/text.hpp"
+#include "runtime/claim/protocol.h"
 #include "runtime/closing.hpp"
 #include "runtime/devices.hpp"
 #include "transport/random.hpp"
@@ -20,6 +21,8 @@ using transport::tcp::Listener;
 constexpr uint64_t kCommonJobId = 0x0be5'a10e'0be5'a10e;
 // Transports size themselves by it.
 constexpr int kLikelyPeers = 1024;
+// TCP takes two descriptors for a peer, and the usual soft limit is 1,024.
+constexpr int kFewRemoteRanks = 128;
 constexpr auto kReadingInterval = 100ms;
 constexpr int kMaxDatagramsPerTick = 256;
 // No launcher tells of a peer's death, and PSM2 serves no other peer while it waits for one.
@@ -68,7 +71,8 @@ FaultOr<std::unique_ptr<Alone>> Alone::open(const AloneOptions& options,
     launch.identity.job_name =
         fmt::format("{:016x}{:016x}", ::geteuid(),
                     fingerprint(lookup(environment, "SLURM_JOB_ID").value_or("")));
-    auto held = take_holdings(*given, launch.identity, environment, options.caller);
+    auto held = take_holdings(*given, launch.identity, environment,
+                              options.for_mpi ? BERTH_CALLER_BERTH_FABRIC : nullptr);
     if (!held) return pass_on(held);
     if (!options.as_rank) held->allowance.psm2.connect_timeout = kPsm2ConnectTimeout;
     const Kinds kinds = choose_alone_transports(*held, options.as_rank, launch.is_spawned);
@@ -107,6 +111,9 @@ FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds 
         endpoint_, me.node + "," + lookup(environment, "SLURM_JOB_NODELIST").value_or(""));
     book_ = book.get();
     endpoint_.stand_alone(*book);
+    if (options.for_mpi) endpoint_.inbox().keep_all();
+    if (options.for_mpi && me.size - std::ssize(me.local_ranks) > kFewRemoteRanks)
+        raise_descriptor_limit();
 
     const auto secret = transport::random_value<uint64_t>();
     if (!secret) return pass_on(secret);
@@ -155,7 +162,7 @@ FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds 
                                                          : transport::Idling::kAdaptive);
     endpoint_.start(std::move(opened->transports), std::move(book),
                     {idling, settings.stall, settings.stall_advice,
-                     inquiry_ ? static_cast<StallObserver*>(this) : nullptr});
+                     inquiry_ ? static_cast<StallObserver*>(this) : nullptr, options.for_mpi});
     return {};
 }
 
@@ -176,6 +183,9 @@ void Alone::begin_inquiries() {
 void Alone::tick(transport::Clock::time_point now, transport::Clock::duration waited) {
     if (!inquiry_ || (now < next_reading_ && !inquiry_->is_asking())) return;
     next_reading_ = now + kReadingInterval;
+    if (waited > kReadingInterval && endpoint_.is_bypassed() &&
+        !names_a_peer(endpoint_.awaited_peers()))
+        waited = {};
     std::array<char, Inquiry::kMaxDatagramBytes> bytes;
     for (int taken = 0; taken < kMaxDatagramsPerTick; ++taken) {
         const ssize_t size = ::recv(questions_.get(), bytes.data(), bytes.size(), 0);

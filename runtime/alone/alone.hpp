@@ -9,8 +9,8 @@ namespace berth::runtime {
 
 struct AloneOptions {
     bool as_rank = false;  // Every rank of the launch opens one.
+    bool for_mpi = false;
     std::optional<Kinds> transports;
-    const char* caller = nullptr;
 };
 
 class Alone final : private transport::StallObserver {

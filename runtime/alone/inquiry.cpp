@@ -61,6 +61,7 @@ void Inquiry::take(std::string_view bytes, Clock::duration waited) {
     if (datagram->is_question || place == places_.end()) return;
     asked_[place->second].state = datagram->is_waiting ? State::kWaiting : State::kBusy;
     if (phase_ != Phase::kAskingAll) return;
+    another_awaits_a_peer_ |= !datagram->awaited.empty();
     for (const PackedAddress& packed : datagram->awaited) {
         if (const auto awaited = unpack(view(packed))) list(*awaited);
     }
@@ -87,6 +88,7 @@ void Inquiry::begin(Phase phase, Clock::time_point now) {
     asked_.clear();
     places_.clear();
     cursor_ = 0;
+    another_awaits_a_peer_ = false;
     next_round_ = now;
     if (phase == Phase::kAskingLower) return list_lower_ranks();
     for (int peer = 1; peer < book_.size(); ++peer) list(contact(peer));
@@ -156,6 +158,8 @@ std::string Inquiry::verdict(Clock::duration waited) const {
                                              book_.name_ranked(busy));
     }
     if (others == 0) return awaited.empty() ? "" : start + " for " + book_.name(awaited);
+    // Ranks that compute, and now and then probe, look no different.
+    if (awaited.empty() && !another_awaits_a_peer_) return "";
     return start + ". They may all be waiting for each other." +
            (awaited.empty() ? "" : " The first waits for " + book_.name(awaited) + ".");
 }

@@ -14,6 +14,10 @@
 
 namespace berth::runtime {
 
+inline bool names_a_peer(const std::vector<int>& awaited) {
+    return std::ranges::any_of(awaited, [](int peer) { return peer > 0; });
+}
+
 class Inquiry {
   public:
     using Clock = transport::Clock;
@@ -64,6 +68,7 @@ class Inquiry {
     std::vector<Asked> asked_;
     std::map<uint64_t, size_t> places_;  // In asked_, by secret.
     size_t cursor_ = 0;
+    bool another_awaits_a_peer_ = false;
     int rounds_ = 0;  // Since anyone was first asked.
     Clock::time_point next_round_;
 };

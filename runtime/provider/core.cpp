@@ -51,6 +51,7 @@ void Core::close() {
     const std::lock_guard held(opening_);
     if (--domains_ != 0) return;
     berth_endpoint_close(std::exchange(handle_, nullptr));
+    one_sided_in_flight = 0;
     orphans_.clear();
     operations_.clear();
     free_ = nullptr;
@@ -107,6 +108,7 @@ bool Core::progress() {
     if (event.user == nullptr) return;
     Operation& operation = *static_cast<Operation*>(event.user);
     operation.request = nullptr;
+    if ((operation.flags & (FI_READ | FI_WRITE)) != 0) --one_sided_in_flight;
     if (operation.endpoint == nullptr) return give_back(operation);
     // What finish() would do, for the usual receive.
     if (event.status == BERTH_OK && (operation.flags & (FI_RECV | FI_MULTI_RECV)) == FI_RECV) {

@@ -42,25 +42,23 @@ class CoreLock {
     [[gnu::always_inline]] void lock() {
         if (held_.exchange(true, std::memory_order_acquire)) wait();
         if (const void* thread = __builtin_thread_pointer(); thread != last_thread_) [[unlikely]] {
-            if (std::exchange(last_thread_, thread) != nullptr) polls_as_shared_ = kPollsAsShared;
+            if (std::exchange(last_thread_, thread) != nullptr) is_shared_ = true;
         }
     }
     void unlock() { held_.store(false, std::memory_order_release); }
     void give_way() const {
         if (waiters_.load(std::memory_order_relaxed) != 0) ::sched_yield();
     }
-    // Whether no other thread has wanted it lately, so that its holder may sleep.
-    bool count_lone_poll() { return polls_as_shared_ == 0 || --polls_as_shared_ == 0; }
+    // Whether a second thread has ever had it. Its holder must then not sleep.
+    bool is_shared() const { return is_shared_; }
 
   private:
-    static constexpr uint32_t kPollsAsShared = 20'000;
-
     [[gnu::cold, gnu::noinline]] void wait();
 
     std::atomic<bool> held_ = false;
     std::atomic<int> waiters_ = 0;
     const void* last_thread_ = nullptr;
-    uint32_t polls_as_shared_ = 0;
+    bool is_shared_ = false;
 };
 
 // All but open() and close() need the lock.
@@ -128,7 +126,7 @@ class Core {
     [[gnu::noinline]] bool progress();
     // The caller has found nothing. `is_empty_handed`: no completion is waiting for it either.
     void idle(bool is_empty_handed) {
-        berth_idle(handle_, lock.count_lone_poll() && is_empty_handed ? 1 : 0);
+        berth_idle(handle_, !lock.is_shared() && is_empty_handed ? 1 : 0);
     }
 
     // The libfabric error for a status. The first is explained on stderr, as an MPI shows only its
@@ -138,6 +136,7 @@ class Core {
 
     CoreLock lock;
     size_t unread = 0;  // Completions in all queues.
+    size_t one_sided_in_flight = 0;
 
   private:
     using Clock = std::chrono::steady_clock;

@@ -34,8 +34,6 @@ constexpr uint64_t kOrders = FI_ORDER_SAS | FI_ORDER_RAR | FI_ORDER_RAW | FI_ORD
 // libfabric sets one of these when a provider of its own looks for another to layer itself on.
 constexpr uint64_t kLayeringFlags = uint64_t{1} << 59 | uint64_t{1} << 60;
 
-// Queues grow as needed. This is what programs size their own tables by.
-constexpr size_t kQueueSize = 16384;
 constexpr size_t kMostOperations = size_t{1} << 22;
 constexpr size_t kMostRegions = size_t{1} << 20;
 constexpr size_t kMostQueues = 1024;

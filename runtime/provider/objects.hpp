@@ -21,6 +21,8 @@ namespace berth::provider {
 inline constexpr const char* kName = "berth";
 inline constexpr size_t kMaxEndpoints = 32;
 inline constexpr size_t kMaxParts = 16;
+// Programs size their own tables by it. Queues grow past it, but for that of one-sided calls.
+inline constexpr size_t kQueueSize = 16384;
 inline constexpr size_t kInjectBytes = BERTH_TRY_SEND_BYTES;
 
 // What fi_getname() gives.

@@ -16,10 +16,15 @@ struct Region : fid_mr {
 int close_region(fid* handle) {
     const std::unique_ptr<Region> region(&object_of<Region>(handle));
     if (!region->is_registered) return 0;
-    return locked([&] {
-        return berth_deregister(core.handle(), region->key, BERTH_FOREVER) == BERTH_OK ? 0
-                                                                                       : -FI_EIO;
-    });
+    // A peer may be slow to finish with it, and other threads need the lock meanwhile.
+    constexpr int64_t kTryMicroseconds = 1000;
+    berth_status status = BERTH_ERR_TIMEOUT;
+    while (status == BERTH_ERR_TIMEOUT) {
+        core.lock.give_way();
+        const std::lock_guard held(core.lock);
+        status = berth_deregister(core.handle(), region->key, kTryMicroseconds);
+    }
+    return status == BERTH_OK ? 0 : -FI_EIO;
 }
 
 fi_ops region_fid = fid_operations(close_region, kUnsupported, [](fid*, int command, void*) {
@@ -67,9 +72,15 @@ ssize_t start(fid_ep* handle, const Access& access, uint64_t kind, Post post) {
         const uint64_t flags = access.flags.value_or(endpoint.transmit.default_flags) |
                                (access.is_silent ? 0 : endpoint.transmit.forced_flags);
         if ((flags & FI_REMOTE_CQ_DATA) != 0) return -FI_ENOSYS;
+        if (core.one_sided_in_flight >= kQueueSize) {
+            if (!core.progress()) core.idle(false);
+            if (core.one_sided_in_flight >= kQueueSize) return -FI_EAGAIN;
+        }
         Operation& operation = core.take(endpoint, access.context, kind | (flags & FI_COMPLETION));
-        return core.posted(operation, post(berth_target{remote->peer, access.key, access.offset},
-                                           operation, (flags & FI_INJECT) != 0));
+        const berth_status status = post(berth_target{remote->peer, access.key, access.offset},
+                                         operation, (flags & FI_INJECT) != 0);
+        if (status == BERTH_OK) ++core.one_sided_in_flight;
+        return core.posted(operation, status);
     });
 }
 

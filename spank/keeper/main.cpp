@@ -2,7 +2,6 @@
 // node, as `berth-keeper step NAME`, and it hears slurmstepd on descriptor 3.
 #include <fcntl.h>
 #include <malloc.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -24,10 +23,7 @@ Result<> keep_step() {
     }
     StepCgroup cgroup = StepCgroup::leave(facts->job, facts->step);
     // It holds a socket for each task that waits.
-    rlimit files{};
-    ::getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
+    raise_descriptor_limit();
     // slurmstepd is exempt from the OOM killer. The agent, which holds users' data, must not be.
     warn_on_failure(
         write_all(Fd(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC)).get(), "0"),

@@ -118,8 +118,10 @@ void Shm::send(MessageRequest& request) {
 
 bool Shm::try_send(int peer, uint64_t tag, const Extras& extras, std::span<const std::byte> bytes) {
     const size_t to = local(peer);
-    return goes_whole(to, bytes.size()) && !has_backlog(to) &&
-           push(to, Record::kMessage, tag, extras, bytes);
+    // An MPI would try again for ever, where send() would announce the message.
+    const bool may_go = goes_whole(to, bytes.size()) ||
+                        (wiring_.inbox.keeps_all() && bytes.size() <= kMaxImmediateBytes);
+    return may_go && !has_backlog(to) && push(to, Record::kMessage, tag, extras, bytes);
 }
 
 bool Shm::push_record(size_t to, Record record, uint64_t word, const Extras& extras,

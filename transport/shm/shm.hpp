@@ -60,6 +60,8 @@ class Shm final : public Transport {
 
     // Tells the node that this rank takes no more messages. The first call counts.
     void leave(shm::Presence how) { depart(me_, how); }
+    // Whether it has neighbours, and none has ever sent to it.
+    bool is_unused() const { return senders_.empty() && ranks().size() > 1; }
     // Whether a sender is writing to the buffer of a receive.
     bool is_written_to() const { return !assisted_.empty(); }
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "transport/inbox.hpp"
+#include "transport/missing.hpp"
 #include "transport/random.hpp"
 #include "transport/tcp/connection.hpp"
 #include "transport/tcp/socket.hpp"
@@ -213,6 +214,8 @@ class Tcp final : public Transport {
     bool accept() {
         Fd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (!socket && (errno == EMFILE || errno == ENFILE)) {
+            if (!std::exchange(has_run_out_, true))
+                tell_user("a TCP peer was turned away, as `ulimit -n` leaves no descriptor for it");
             // The peer is turned away, so that it gets an error and does not wait for ever.
             reserve_.reset();
             ::close(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
@@ -353,6 +356,7 @@ class Tcp final : public Transport {
     Transfers unfetched_;
     Transfers fetching_;
     uint64_t serial_ = 0;
+    bool has_run_out_ = false;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Prints, as JSON, the milliseconds of CPU time that srun spends to take one link over loopback and
 // pass a message each way: on its loop, and on the listener's threads together. Another process
 // plays the nodes.
-#include <sys/resource.h>
 
 #include <ctime>
 
@@ -43,10 +42,7 @@ int call(uint16_t port, const Secret& secret) {
 }
 
 void measure() {
-    rlimit descriptors{};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    descriptors.rlim_cur = descriptors.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &descriptors);
+    berth::raise_descriptor_limit();
 
     const auto loop = Loop::create().value();
     const Secret secret = Secret::generate().value();

@@ -18,6 +18,8 @@ class NodeVoteTest : public testing::Test {
         if (type == vote::kReady) ready_for.push_back(decode<int>(body).value());
         return {};
     }
+    // It may end the watch, and so destroy itself.
+    void look_again() const { std::invoke(std::function<void()>(look)); }
     int granted() const { return total_of(step.in_ledger().contexts); }
 
     SimulatedNode node;
@@ -81,10 +83,10 @@ TEST_F(NodeVoteTest, ABusyNodeSaysOnceThatItHasRoomAndTakesNothingYet) {
     begin();
     EXPECT_EQ(ballots.at(0).answer, vote::Answer::busy);
     order(vote::Command::release, 4, 100);
-    std::function(look)();
+    look_again();
     EXPECT_THAT(ready_for, IsEmpty());
     holder.end();
-    std::function(look)();
+    look_again();
     EXPECT_THAT(ready_for, ElementsAre(4));
     EXPECT_FALSE(look);
     EXPECT_EQ(granted(), 0);

@@ -41,6 +41,16 @@ TEST_F(ProviderOneSided, AWriteThatNoRegionAllowsFailsAndChangesNothing) {
     EXPECT_EQ(fi_cntr_readerr(near.counter.get()), 4U);
 }
 
+TEST_F(ProviderOneSided, ALoopOfWritesThatReadsNoQueueStillGetsThemDone) {
+    const auto region = domain.expose(bytes.data(), bytes.size(), kKey);
+    for (int left = 20'000; left > 0;) {
+        const ssize_t result = fi_inject_write(near.ep(), "abc", 3, far_address, 0, kKey);
+        ASSERT_TRUE(result == 0 || result == -FI_EAGAIN) << result;
+        if (result == 0) --left;
+    }
+    EXPECT_EQ(bytes, "abc.....");
+}
+
 TEST_F(ProviderOneSided, AKeyServesOneRegionAtATime) {
     auto region = domain.expose(bytes.data(), 4, kKey);
     EXPECT_THROW(domain.expose(&bytes[4], 4, kKey), std::runtime_error);

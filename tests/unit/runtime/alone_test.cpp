@@ -235,6 +235,31 @@ TEST(OpenAlone, LeavesSilentStrangersNoMoreThanHalfOfItsDescriptors) {
     EXPECT_EQ(server.counters().connections, 100U);
 }
 
+TEST(OpenAlone, ForAnMpiTakesAWantedMessageFromBehindThoseThatFillItsInbox) {
+    for (const char* transports : {"shm", "tcp"}) {
+        SCOPED_TRACE(transports);
+        ::setenv("BERTH_TCP_INTERFACE", "lo", 1);
+        Endpoint receiver(berth::Alone{BERTH_FOR_MPI, transports});
+        Endpoint sender(berth::Alone{BERTH_FOR_MPI, transports});
+        const std::vector<std::byte> bytes(transport::Inbox::kMaxEagerBytes);
+        for (size_t sent = 0; sent <= transport::Inbox::kMaxWaitingBytes / 2; sent += bytes.size())
+            ASSERT_EQ(berth_send(receiver.get(), BERTH_SELF, 0, bytes.data(), bytes.size()),
+                      BERTH_OK);
+        berth_address address{};
+        berth_get_address(receiver.get(), BERTH_SELF, &address);
+        berth_envelope envelope{};
+        berth_add_peer(sender.get(), &address, sizeof address, &envelope.peer);
+        const berth_filter wanted{BERTH_ANY_SOURCE, 0, 0, 2, ~uint64_t{0}};
+        berth_post_recv(receiver.get(), &wanted, nullptr, 0, nullptr, nullptr);
+        for (envelope.tag = 1; envelope.tag <= 2; ++envelope.tag) {
+            ASSERT_TRUE(comes_true({&sender, &receiver}, [&] {
+                return berth_try_send(sender.get(), &envelope, nullptr, 0) == BERTH_OK;
+            }));
+        }
+        EXPECT_EQ(next_event(receiver).envelope.tag, 2U);
+    }
+}
+
 TEST(OpenAlone, ServesItsOwnOneSidedRequestsWhileItsInboxIsFull) {
     Endpoint endpoint = open_alone("shm");
     std::vector<std::byte> bytes(transport::Inbox::kMaxEagerBytes);

@@ -153,6 +153,16 @@ TEST(Inquiry, SuggestsADeadlockWhenAllAreWaiting) {
                     "They may all be waiting for each other. The first waits for rank 2 on n0.")));
 }
 
+TEST(Inquiry, SuggestsNoDeadlockUntilSomeRankAwaitsAnotherByName) {
+    StalledLaunch launch(3);
+    launch.introduce_all();
+    launch.run_until(100s);
+    EXPECT_THAT(launch.reports, IsEmpty());
+    launch.ranks[2].await(1);
+    launch.run_until(200s);
+    EXPECT_THAT(launch.reports, ElementsAre(testing::EndsWith("waiting for each other.")));
+}
+
 TEST(Inquiry, NamesABusyRankOnlyIfSomeoneIsAwaited) {
     StalledLaunch launch(2);
     launch.introduce_all();
