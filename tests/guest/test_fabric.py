@@ -1,0 +1,110 @@
+"""Unmodified MPI programs over Berth's provider, on Soft-RoCE."""
+
+import contextlib
+import functools
+import os
+
+import pytest
+from support import intel
+from support.fabric import MPIS, cases, traffic
+from support.guest import Guest
+from support.lab import ROOT
+from support.pmi import compile_with, conda_prefix
+
+pytestmark = pytest.mark.guest
+
+# What a small device has for each rank.
+QPS, OBJECTS = 2, 12
+# The guest is one machine, so its ranks would otherwise meet in shared memory.
+OVER_VERBS = {"BERTH_TRANSPORTS": "verbs"}
+MVAPICH_OVER_VERBS = OVER_VERBS | {
+    "MPIR_CVAR_NOLOCAL": 1,
+    "UCX_TLS": "rc_verbs,ud_verbs,self",
+    "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+}
+
+
+@functools.cache
+def all_to_all():
+    return compile_with("mvapich", ROOT / "tests/programs/verbs/mpi_alltoall.c")
+
+
+@contextlib.contextmanager
+def small_device_for(ranks, *options, **settings):
+    """A guest whose Slurm jobs, with Berth or without, have room for that many ranks."""
+    all_to_all()  # The guest may not see what is built after its boot.
+    limits = f"--plugin=qps={ranks * QPS} verbs_objects={ranks * OBJECTS}"
+    with Guest(limits, *options, **settings) as guest:
+        guest.warm_up()
+        # Each process that loads libfabric would search the kernel's symbols, for a second or two.
+        guest.shell(f"""mount --bind /dev/null /proc/kallsyms
+            echo +rdma >/sys/fs/cgroup/cgroup.subtree_control
+            echo 'rxe0 hca_object={ranks * OBJECTS}' >/sys/fs/cgroup/system.slice/rdma.max""")
+        yield guest
+
+
+@pytest.fixture(scope="module")
+def guest():
+    for mpi in MPIS:
+        traffic(mpi)
+    with small_device_for(32, "--nodes=2") as booted:
+        yield booted
+
+
+@pytest.mark.parametrize(("mpi",), cases(MPIS, in_every_run={("openmpi4",)}))
+def test_every_byte_arrives(guest, mpi):
+    environment = dict(OVER_VERBS)
+    if mpi == "intel":
+        own = intel.environment()
+        environment |= {name: own[name] for name in ("I_MPI_ROOT", "I_MPI_PIN")}
+    release, received = guest.new_path(), guest.counter("rdma_recvs")
+    words = ["srun", "--berth-fabric", "-N2", traffic(mpi), "--small", f"--hold={release}"]
+    step = guest.start(*words, user=True, env=environment)
+    try:
+        step.wait_for_output("holding")
+        held = guest.queue_pairs()
+    finally:
+        release.touch()
+    done = step.wait(check=True)
+    assert done.stdout.endswith("ok ranks=2\n")
+    # Berth would say so if the MPI had passed over the provider.
+    assert "berth:" not in done.stderr
+    assert list(held.values()) == [2, 2], "one for datagrams, and a connection"
+    assert guest.counter("rdma_recvs") - received > 1000
+
+
+def start_all_to_all(guest, option, ranks, *arguments):
+    path = f"{conda_prefix('mvapich')}/bin:{os.environ['PATH']}"
+    words = ["salloc", "-N1", option, "mpirun", "-n", ranks, all_to_all(), 1, *arguments]
+    return guest.start(*words, user=True, env=MVAPICH_OVER_VERBS | {"PATH": path})
+
+
+def finish_only_over_the_provider(guest, ranks):
+    release = guest.new_path()
+    job = start_all_to_all(guest, "--berth-fabric", ranks, release)
+    try:
+        job.wait_for_output(f"ok ranks={ranks}\n")
+        held = guest.queue_pairs()
+    finally:
+        release.touch()
+    job.wait(check=True)
+    assert len(held) == ranks
+    assert max(held.values()) <= QPS
+
+    usual = start_all_to_all(guest, "--berth=off", ranks).wait()
+    print(usual.stdout[:1500], usual.stderr[:1500])
+    assert usual.returncode != 0
+    assert "ok ranks" not in usual.stdout
+    # That is how the rdma cgroup refuses.
+    assert "Resource temporarily unavailable" in usual.stdout + usual.stderr
+
+
+def test_32_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport(guest):
+    finish_only_over_the_provider(guest, 32)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(14400)
+def test_400_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport():
+    with small_device_for(400, "--memory=12000", timeout=7000) as large:
+        finish_only_over_the_provider(large, 400)
