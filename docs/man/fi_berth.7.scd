@@ -62,6 +62,9 @@ and service, no device memory, no triggered or collective operations, no remote
 CQ data on a write, and no counters of remote accesses. *FI_FENCE*,
 *FI_TRANSMIT_COMPLETE* and *FI_DELIVERY_COMPLETE* do not delay a send.
 
+Closing an endpoint does not withdraw its sends. Keep their buffers until they
+complete, or the last domain has closed.
+
 *fi_getinfo*(3) gives no source address. Use *fi_getname*(3).
 
 A process may have 32 endpoints open. Its domains share one space of keys, and a

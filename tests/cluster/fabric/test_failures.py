@@ -49,12 +49,12 @@ def test_the_one_of_65_ranks_that_is_held_back_is_named_in_a_few_lines(lab, mpi,
     places = await_ranks(job, 65, timeout=TIMEOUT)
     assert {place.node for place in places.values()} == set(lab.nodes)
     verdict = f"Not communicating: rank {late} on {places[late].node}."
-    job.wait_for_output(verdict)
+    wait_until(lambda: verdict in job.output.rpartition("\nready ")[2], lambda: job.output)
     signal(lab, places[late])
     done = job.wait(check=True)
     assert "ok ranks=65" in done.stdout
     # A slow start is a stall too, and has reports of its own.
-    lines = said(done)
+    lines = re.findall(r"^berth: .*", done.stdout.rpartition("\nready ")[2], re.MULTILINE)
     (report, *_) = (line for line in lines if line.endswith(verdict))
     assert re.match(r"berth: rank \d+ on n\d and \d+ others have waited \d+ s\. ", report)
     assert len(lines) <= 8, lines

@@ -1,7 +1,7 @@
 """Other people's programs run over the provider, and so do spawned ranks."""
 
 import pytest
-from support.fabric import ROUTES, cases
+from support.fabric import MPIS, ROUTES, cases, submit
 from support.hpcc import assert_hpcc_passes
 from support.pmi import mpi_client
 from support.steps import said
@@ -91,6 +91,28 @@ def test_ranks_talk_to_those_that_they_spawn(lab, mpi, node):
 @pytest.mark.parametrize("mpi", ["openmpi4", pytest.param("mpich5", marks=pytest.mark.extra)])
 def test_each_of_several_spawns_in_a_row_works(lab, mpi):
     job = ["salloc", "-Q", "--berth-fabric", "-N2", "--ntasks-per-node=2"]
-    done = lab.run(*job, "srun", "-N2", "-n2", "--ntasks-per-node=1", mpi_client(mpi), "respawn", "n1", "1", "3")
+    done = lab.run(
+        *job,
+        "srun",
+        "-N2",
+        "-n2",
+        "--ntasks-per-node=1",
+        mpi_client(mpi),
+        "respawn",
+        "n1",
+        "1",
+        "3",
+    )
     assert done.stdout.count("parent ranks=2 others=1\n") == 3
+    assert all("by slow TCP" in line for line in said(done))
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("mpi", MPIS)
+def test_ranks_spawn_under_their_own_mpirun(lab, mpi):
+    shape, _ = ROUTES["psm2"]
+    job = submit(lab, mpi, "mpirun", shape, "-n", 1, mpi_client(mpi), "spawn", "any", 3)
+    done = job.wait(check=True)
+    assert "parent ranks=1 others=3\n" in done.stdout
+    assert "children ranks=3 others=1\n" in done.stdout
     assert all("by slow TCP" in line for line in said(done))

@@ -3,7 +3,16 @@
 import re
 
 import pytest
-from support.fabric import LAUNCHERS, MPIS, ROUTES, TRAFFIC_SOURCE, cases, submit, traffic, transports_in_use
+from support.fabric import (
+    LAUNCHERS,
+    MPIS,
+    ROUTES,
+    TRAFFIC_SOURCE,
+    cases,
+    submit,
+    traffic,
+    transports_in_use,
+)
 from support.lab import DEADLINE, wait_until
 from support.pmi import system_release
 from support.steps import said
@@ -35,7 +44,9 @@ def run_traffic(lab, mpi, launcher, shape, sections, env, timeout=DEADLINE):
     """Returns the transports that carried it."""
     release = lab.new_path()
     job = submit(lab, mpi, launcher, shape, traffic(mpi), f"--hold={release}", *sections, env=env)
-    wait_until(lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output, timeout)
+    wait_until(
+        lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output, timeout
+    )
     assert "holding" in job.output, job.output
     used = transports_in_use(lab, traffic(mpi))
     release.touch()
@@ -45,7 +56,9 @@ def run_traffic(lab, mpi, launcher, shape, sections, env, timeout=DEADLINE):
     return used
 
 
-@pytest.mark.parametrize(("mpi", "launcher", "transport"), cases(MPIS, LAUNCHERS, ROUTES, in_every_run=IN_EVERY_RUN))
+@pytest.mark.parametrize(
+    ("mpi", "launcher", "transport"), cases(MPIS, LAUNCHERS, ROUTES, in_every_run=IN_EVERY_RUN)
+)
 def test_every_byte_arrives(lab, mpi, launcher, transport):
     shape, env = ROUTES[transport]
     expected = {"shm", transport}
