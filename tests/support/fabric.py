@@ -18,7 +18,8 @@ from support.pmi import compile_with, conda_prefix
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
 TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic.c"
 # Debian's MPICH has no libfabric.
-MPIS = ["openmpi4", "openmpi5", "mpich5", "mvapich", "intel"]
+MPICHS = ["mpich5", "mvapich"]
+MPIS = ["openmpi4", "openmpi5", *MPICHS, "intel"]
 LAUNCHERS = ["srun", "mpirun"]
 
 # {transport: (where four ranks go, their variables)}. The lab has no verbs device.

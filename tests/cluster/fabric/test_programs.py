@@ -1,7 +1,7 @@
 """Other people's programs run over the provider, and so do spawned ranks."""
 
 import pytest
-from support.fabric import MPIS, ROUTES, cases, submit
+from support.fabric import MPICHS, MPIS, ROUTES, cases, submit
 from support.hpcc import assert_hpcc_passes
 from support.pmi import mpi_client
 from support.steps import said
@@ -107,8 +107,16 @@ def test_each_of_several_spawns_in_a_row_works(lab, mpi):
     assert all("by slow TCP" in line for line in said(done))
 
 
+HYDRA_ASSERTS = pytest.mark.xfail(
+    strict=True,
+    reason="the Hydra of MPICH 5.0 and MVAPICH 4.1 asserts in such a spawn, without Berth too",
+)
+
+
 @pytest.mark.extra
-@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize(
+    "mpi", [pytest.param(mpi, marks=HYDRA_ASSERTS) if mpi in MPICHS else mpi for mpi in MPIS]
+)
 def test_ranks_spawn_under_their_own_mpirun(lab, mpi):
     shape, _ = ROUTES["psm2"]
     job = submit(lab, mpi, "mpirun", shape, "-n", 1, mpi_client(mpi), "spawn", "any", 3)

@@ -67,7 +67,7 @@ def test_every_byte_arrives(lab, mpi, launcher, transport):
     if mpi == "openmpi4" and HAS_FAULTS:
         sections = [name for name in sections if name not in BROKEN[transport]]
     # These keep their own shared memory within a node, unless told that no rank is local.
-    if mpi in ("mpich5", "mvapich"):
+    if mpi in MPICHS:
         expected = {transport}
         if transport == "shm":
             env = {"MPIR_CVAR_NOLOCAL": "1"}
