@@ -136,7 +136,8 @@ void Launch::tick(int64_t now_ms) {
 void Launch::serve(int64_t now_ms) {
     while (!pending_.empty() && !speaker_) {
         if (exit_code_ != 0 || faulted_) {
-            answer_first({.exit_code = exit_code_});
+            answer_first(exit_code_ != 0 ? ClaimAnswer{.exit_code = exit_code_}
+                                         : answer_unmanaged());
             continue;
         }
         if (look_ms_) break;
@@ -365,6 +366,20 @@ void Launch::give_up(const Error& fault, int64_t now_ms) {
     sync_ms_ = now_ms + kSyncDelayMs;  // It may have a place in the queue.
     record({.outcome = StepOutcome::unmanaged, .reason = fault.message}, now_ms);
     waiting_since_ms_.reset();
+}
+
+// libberth has no variables to go on under, and with no queue pair it would leave the fabric. It
+// gets the least that it can run on, on the device that it would have on an idle node.
+ClaimAnswer Launch::answer_unmanaged() const {
+    if (request_.asking != Asking::qps) return {};
+    const Step& step = context_.step;
+    const Holdings none;
+    const auto plan =
+        plan_claim({step.inventory, step.policy, none, step.job}, request_, false, true).outcome;
+    if (!plan) return {};
+    RankGrant rank = plan->ranks[0];
+    rank.qps = std::min(rank.qps, 1);
+    return {.edits = {to_environment(rank)}};
 }
 
 void Launch::answer_first(ClaimAnswer answer) {

@@ -76,6 +76,7 @@ class Launch {
     ClaimAnswer answer_for(const Member& member);
     void wait_or_refuse(const Refusal& refusal, int64_t now_ms);
     void give_up(const Error& fault, int64_t now_ms);
+    ClaimAnswer answer_unmanaged() const;
     void answer_first(ClaimAnswer answer);
     void record(Decision decision, int64_t now_ms);
 

@@ -281,6 +281,19 @@ TEST(Launches, AfterAFaultTheRanksGoOnUnderTheirVariablesAndItIsLoggedOnce) {
     }
 }
 
+TEST(Launches, AfterAFaultLibberthStillHasOneQueuePair) {
+    SimulatedNode node;
+    node.add_verbs_device(80);
+    SimulatedStep& batch = node.start({});
+    node.is_unreadable = true;
+    for (Rank* rank : batch.mpirun(8)) {
+        batch.ask(*rank, BERTH_CALL_LIBRARY);
+        EXPECT_EQ(rank->budget.qps, 1);
+        EXPECT_EQ(rank->budget.verbs_device, "rxe0");
+    }
+    EXPECT_THAT(node.outcomes_of(1), ElementsAre(StepOutcome::unmanaged));
+}
+
 TEST(Lending, ADeclaredStepsOwnRanksOpenItsGrantWithoutWaitingForTheLedger) {
     SimulatedNode node;
     SimulatedStep& step = node.start(mpi_step(1));
