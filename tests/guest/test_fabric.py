@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import os
+import re
 
 import pytest
 from support import intel
-from support.fabric import MPIS, cases, traffic
+from support.fabric import HAS_FAULTS, MPIS, SECTIONS, cases, traffic
 from support.guest import Guest
 from support.lab import ROOT
 from support.pmi import compile_with, conda_prefix
 
 pytestmark = pytest.mark.guest
 
+ON_ANY_CPU = [mpi for mpi in MPIS if mpi != "intel"]
 # What a small device has for each rank.
 QPS, OBJECTS = 2, 12
 # The guest is one machine, so its ranks would otherwise meet in shared memory.
@@ -45,32 +47,43 @@ def small_device_for(ranks, *options, **settings):
 
 @pytest.fixture(scope="module")
 def guest():
-    for mpi in MPIS:
+    for mpi in ON_ANY_CPU:
         traffic(mpi)
     with small_device_for(32, "--nodes=2") as booted:
         yield booted
 
 
-@pytest.mark.parametrize(("mpi",), cases(MPIS, in_every_run={("openmpi4",)}))
-def test_every_byte_arrives(guest, mpi):
-    environment = dict(OVER_VERBS)
-    if mpi == "intel":
-        own = intel.environment()
-        environment |= {name: own[name] for name in ("I_MPI_ROOT", "I_MPI_PIN")}
+def pass_traffic(guest, mpi, environment):
+    # tests/cluster/fabric/test_traffic.py expects this deadlock of Open MPI's.
+    broken = ["dynamic-window"] if mpi == "openmpi4" and HAS_FAULTS else []
+    sections = [name for name in SECTIONS if name not in broken]
     release, received = guest.new_path(), guest.counter("rdma_recvs")
     words = ["srun", "--berth-fabric", "-N2", traffic(mpi), "--small", f"--hold={release}"]
-    step = guest.start(*words, user=True, env=environment)
+    step = guest.start(*words, *sections, user=True, env=OVER_VERBS | environment)
     try:
         step.wait_for_output("holding")
         held = guest.queue_pairs()
     finally:
         release.touch()
     done = step.wait(check=True)
-    assert done.stdout.endswith("ok ranks=2\n")
+    assert re.findall(r"^ok (\S+)$", done.stdout, re.MULTILINE) == [*sections, "ranks=2"]
     # Berth would say so if the MPI had passed over the provider.
     assert "berth:" not in done.stderr
     assert list(held.values()) == [2, 2], "one for datagrams, and a connection"
     assert guest.counter("rdma_recvs") - received > 1000
+
+
+@pytest.mark.parametrize(("mpi",), cases(ON_ANY_CPU, in_every_run={("mvapich",)}))
+def test_every_byte_arrives(guest, mpi):
+    pass_traffic(guest, mpi, {})
+
+
+@pytest.mark.extra
+def test_every_byte_of_intel_mpi_arrives():
+    traffic("intel")
+    own = intel.environment()
+    with small_device_for(32, "--nodes=2", "--avx") as modern:
+        pass_traffic(modern, "intel", {name: own[name] for name in ("I_MPI_ROOT", "I_MPI_PIN")})
 
 
 def start_all_to_all(guest, option, ranks, *arguments):
@@ -92,13 +105,13 @@ def finish_only_over_the_provider(guest, ranks):
     assert max(held.values()) <= QPS
 
     usual = start_all_to_all(guest, "--berth=off", ranks).wait()
-    print(usual.stdout[:1500], usual.stderr[:1500])
     assert usual.returncode != 0
     assert "ok ranks" not in usual.stdout
     # That is how the rdma cgroup refuses.
     assert "Resource temporarily unavailable" in usual.stdout + usual.stderr
 
 
+@pytest.mark.timeout(1800)
 def test_32_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport(guest):
     finish_only_over_the_provider(guest, 32)
 

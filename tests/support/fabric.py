@@ -13,10 +13,13 @@ import pytest
 
 from support import intel
 from support.lab import BUILD, ROOT, UNBOUND
-from support.pmi import compile_with, conda_prefix
+from support.pmi import compile_with, conda_prefix, system_release
 
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
 TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic.c"
+SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
+# Whether Debian's Open MPI is one whose one-sided calls fail some sections over any network.
+HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
 # Debian's MPICH has no libfabric.
 MPICHS = ["mpich5", "mvapich"]
 MPIS = ["openmpi4", "openmpi5", *MPICHS, "intel"]

@@ -4,26 +4,24 @@ import re
 
 import pytest
 from support.fabric import (
+    HAS_FAULTS,
     LAUNCHERS,
     MPIS,
     ROUTES,
-    TRAFFIC_SOURCE,
+    SECTIONS,
     cases,
     submit,
     traffic,
     transports_in_use,
 )
 from support.lab import DEADLINE, wait_until
-from support.pmi import system_release
 from support.steps import said
 
-SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
 ACTIVE = ("PENDING", "RUNNING")
 
 # {transport: the sections on which Debian 12's Open MPI fails, over any RDMA network}.
 BROKEN = {"shm": ["created-swap", "allocated-swap"], "psm2": ["dynamic-window"]}
 BROKEN["tcp"] = BROKEN["psm2"]
-HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
 
 # Each MPI under both launchers, and each transport under both families.
 IN_EVERY_RUN = {
