@@ -3,18 +3,25 @@
 import re
 
 import pytest
-from support.fabric import LAUNCHERS, MPIS, ROUTES, TRAFFIC_SOURCE, cases, submit, traffic, transports_in_use
+from support.fabric import (
+    HAS_FAULTS,
+    LAUNCHERS,
+    MPIS,
+    ROUTES,
+    SECTIONS,
+    cases,
+    submit,
+    traffic,
+    transports_in_use,
+)
 from support.lab import DEADLINE, wait_until
-from support.pmi import system_release
 from support.steps import said
 
-SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
 ACTIVE = ("PENDING", "RUNNING")
 
 # {transport: the sections on which Debian 12's Open MPI fails, over any RDMA network}.
 BROKEN = {"shm": ["created-swap", "allocated-swap"], "psm2": ["dynamic-window"]}
 BROKEN["tcp"] = BROKEN["psm2"]
-HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
 
 # Each MPI under both launchers, and each transport under both families.
 IN_EVERY_RUN = {
@@ -35,7 +42,9 @@ def run_traffic(lab, mpi, launcher, shape, sections, env, timeout=DEADLINE):
     """Returns the transports that carried it."""
     release = lab.new_path()
     job = submit(lab, mpi, launcher, shape, traffic(mpi), f"--hold={release}", *sections, env=env)
-    wait_until(lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output, timeout)
+    wait_until(
+        lambda: "holding" in job.output or job.state() not in ACTIVE, lambda: job.output, timeout
+    )
     assert "holding" in job.output, job.output
     used = transports_in_use(lab, traffic(mpi))
     release.touch()
@@ -45,7 +54,9 @@ def run_traffic(lab, mpi, launcher, shape, sections, env, timeout=DEADLINE):
     return used
 
 
-@pytest.mark.parametrize(("mpi", "launcher", "transport"), cases(MPIS, LAUNCHERS, ROUTES, in_every_run=IN_EVERY_RUN))
+@pytest.mark.parametrize(
+    ("mpi", "launcher", "transport"), cases(MPIS, LAUNCHERS, ROUTES, in_every_run=IN_EVERY_RUN)
+)
 def test_every_byte_arrives(lab, mpi, launcher, transport):
     shape, env = ROUTES[transport]
     expected = {"shm", transport}
@@ -54,7 +65,7 @@ def test_every_byte_arrives(lab, mpi, launcher, transport):
     if mpi == "openmpi4" and HAS_FAULTS:
         sections = [name for name in sections if name not in BROKEN[transport]]
     # These keep their own shared memory within a node, unless told that no rank is local.
-    if mpi in ("mpich5", "mvapich"):
+    if mpi in MPICHS:
         expected = {transport}
         if transport == "shm":
             env = {"MPIR_CVAR_NOLOCAL": "1"}
