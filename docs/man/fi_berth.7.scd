@@ -18,8 +18,8 @@ nodes. A process stays within its step's grant or claim, however many peers and
 endpoints it has.
 
 It is offered only where *FI_PROVIDER*, or the _prov_name_ of a program's hints,
-names it. Intel MPI's libfabric needs the variable. *--berth-fabric* sets it
-for Open MPI, MPICH, MVAPICH and Intel MPI.
+names it. *--berth-fabric* does that for Open MPI, MPICH, MVAPICH and Intel MPI.
+Intel MPI's libfabric needs the provider's folder first in *FI_PROVIDER_PATH*.
 
 # SUPPORTED FEATURES
 

@@ -5,7 +5,11 @@ add_library(berth_provider MODULE address_vector.cpp core.cpp domain.cpp endpoin
             messages.cpp one_sided.cpp queues.cpp)
 target_link_libraries(berth_provider PRIVATE libberth PkgConfig::libfabric)
 # libfabric unloads its providers at exit, when a thread of libberth's may still run.
-target_link_options(berth_provider PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+target_link_options(berth_provider PRIVATE LINKER:-z,nodelete)
+# Clang leaves a sanitizer's symbols to the program.
+if(NOT BERTH_SANITIZE)
+  target_link_options(berth_provider PRIVATE LINKER:--no-undefined)
+endif()
 
 # libfabric loads every provider in a folder, so this one has its own.
 set_target_properties(berth_provider PROPERTIES

@@ -20,7 +20,7 @@ FI_INFO = "/usr/bin/fi_info"
 def test_each_libfabric_offers_the_provider_only_when_it_is_asked_for(owner):
     """MPICH has conda-forge's libfabric, and MVAPICH and Intel MPI each bring their own."""
     path = conda_prefix(owner) / "lib" if owner else ""
-    env = {"LD_LIBRARY_PATH": str(path), "FI_PROVIDER_PATH": f"{path}:{PROVIDER_FOLDER}".strip(":")}
+    env = {"LD_LIBRARY_PATH": str(path), "FI_PROVIDER_PATH": f"{PROVIDER_FOLDER}:{path}".strip(":")}
     libraries = subprocess.check_output(["ldd", FI_INFO], env=env, text=True)
     assert f"libfabric.so.1 => {path}/" in libraries
 
@@ -28,11 +28,8 @@ def test_each_libfabric_offers_the_provider_only_when_it_is_asked_for(owner):
         listing = subprocess.check_output([FI_INFO, *words], env=env | variables, text=True)
         return re.findall(r"^provider: (\S+)$", listing, re.MULTILINE)
 
-    assert offers(FI_PROVIDER="berth") == ["berth"]
-    # Intel's loads a provider that it does not know only if the variable names no other.
-    if owner != "intel":
-        assert offers("-p", "berth") == ["berth"]
-        assert "berth" in offers(FI_PROVIDER="tcp,berth")
+    assert offers("-p", "berth") == offers(FI_PROVIDER="berth") == ["berth"]
+    assert "berth" in offers(FI_PROVIDER="tcp,berth")
     for others in offers(), offers(FI_PROVIDER="^udp"):
         assert others and "berth" not in " ".join(others)
 

@@ -5,6 +5,7 @@ import re
 import pytest
 from support.fabric import (
     LAUNCHERS,
+    MPICHS,
     MPIS,
     ROUTES,
     TRAFFIC_SOURCE,
