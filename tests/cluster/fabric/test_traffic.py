@@ -89,6 +89,7 @@ def test_debians_open_mpi_swaps_and_uses_dynamic_windows(lab, transport):
     assert transport in run_traffic(lab, "openmpi4", "srun", shape, BROKEN[transport], env, timeout)
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("transport", ["shm", "psm2"])
 def test_the_manuals_way_round_those_faults_works(lab, transport):
     env = {"OMPI_MCA_osc": "sm,pt2pt"} if HAS_FAULTS else {}
