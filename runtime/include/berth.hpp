@@ -63,6 +63,7 @@ template <class Byte>
 class Parts {
   public:
     Parts() = default;
+    // NOLINTBEGIN(bugprone-forwarding-reference-overload): a Parts converts to no span.
     template <std::convertible_to<std::span<Byte>> Range>
     Parts(Range&& range) {
         const std::span<Byte> bytes = std::forward<Range>(range);
@@ -70,6 +71,7 @@ class Parts {
     }
     template <std::convertible_to<std::span<const iovec>> Range>
     Parts(Range&& range) : several_(std::forward<Range>(range)) {}
+    // NOLINTEND(bugprone-forwarding-reference-overload)
 
     const iovec* data() const { return several_.empty() ? &one_ : several_.data(); }
     size_t size() const { return several_.empty() ? 1 : several_.size(); }

@@ -20,7 +20,7 @@ size_t piece_at(size_t offset, size_t length) {
 
 int Psm2::word_for(int source, const Extras& extras) const {
     if (alone()) return 0;
-    return source | ((extras.lane & lanes::kCompared) != 0 ? psm2_tag::kInLane : 0);
+    return source | ((extras.lane & lanes::kCompared) != 0 ? int{psm2_tag::kInLane} : 0);
 }
 
 bool Psm2::send_descriptor(psm2_epaddr_t address, uint64_t tag, const Descriptor& descriptor) {
