@@ -4,8 +4,6 @@
  *     srun -n1 ./store serve address-file &
  *     srun -n1 ./store read address-file      (once that file exists)
  */
-#define _POSIX_C_SOURCE 200809L
-
 #include <berth.h>
 #include <fcntl.h>
 #include <stdio.h>
