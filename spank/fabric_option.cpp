@@ -4,7 +4,6 @@
 
 #include "common/text.hpp"
 #include "reservation/environment/provider.hpp"
-#include "runtime/claim/protocol.h"
 #include "spank/programs.hpp"
 
 namespace berth::spank {
@@ -16,8 +15,7 @@ Result<> add_provider(Edits& edits, const Environment& user) {
 
     const auto folder = find_provider_folder();
     if (!folder) return pass_on(folder);
-    append_once(edits, user, "FI_PROVIDER_PATH", ":", *folder);
-    edits.set[BERTH_FABRIC_FOLDER] = *folder;
+    add_provider_folder(edits, user, *folder);
 
     // In a container the loader would not find it, and would say so for each process.
     const auto keeper = find_keeper();

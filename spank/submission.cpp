@@ -20,39 +20,31 @@ bool is_surely_managed(const Options& options) {
     return !site.observes_anywhere() && is_managed(site.in(""), options);
 }
 
-// An mpirun in salloc's shell is in no step, and may forward this variable over that of its
-// daemons' step. So the hook must be on it here too.
-void add_hook_to_shell() {
-    const Environment environment = read_environment();
-    const auto hook = find_keeper().and_then(find_hook_beside);
-    if (!hook) return;
+// An mpirun in salloc's shell is in no step, and may forward its variables over those of its
+// daemons' step. So they must be right here too.
+Edits edits_for_shell(const Environment& user, const Options& options) {
     Edits edits;
-    add_hook(edits, environment, *hook);
-    for (const auto& [name, value] : edits.set) ::setenv(name.c_str(), value.c_str(), 1);
-}
-
-// Such an mpirun also reads the provider's variables here, and forwards them. Those of a job that
-// salloc is in go first. A login node need not have the provider's file.
-void set_provider_in_shell(bool is_wanted) {
-    const Environment given = read_environment();
-    const Environment user = without_exports(given);
-    Edits edits;
-    if (is_wanted) (void)add_provider(edits, user);
-    const Environment wanted = with_exports(user, edits);
-    for (const auto& [name, value] : given) {
-        if (!wanted.contains(name)) ::unsetenv(name.c_str());
-    }
-    for (const auto& [name, value] : wanted) ::setenv(name.c_str(), value.c_str(), 1);
+    if (!is_surely_managed(options)) return edits;
+    if (const auto hook = find_keeper().and_then(find_hook_beside)) add_hook(edits, user, *hook);
+    // A login node need not have the provider's file.
+    if (options.fabric == true) (void)add_provider(edits, user);
+    return edits;
 }
 
 void prepare_shell(const Options& options) {
-    const Policy policy = settings().policy.in("");
-    if (options.fabric) set_provider_in_shell(*options.fabric && is_surely_managed(options));
-    if (is_surely_managed(options)) {
-        add_hook_to_shell();
-    } else if (options.fabric == true && !settings().policy.depends_on_partition()) {
-        say({unmanaged_fabric_line(policy.mode == Mode::observe)});
+    const SitePolicy& site = settings().policy;
+    if (options.fabric == true && !is_surely_managed(options) && !site.depends_on_partition())
+        say({unmanaged_fabric_line(site.in("").mode == Mode::observe)});
+
+    // The provider's variables are marked, so that a step or an inner salloc can take them back.
+    const Environment given = read_environment();
+    const Environment user = options.fabric ? without_exports(given) : given;
+    const Edits edits = edits_for_shell(user, options);
+    const Environment wanted = options.fabric ? with_exports(user, edits) : edits.set;
+    for (const auto& [name, value] : given) {
+        if (options.fabric && !wanted.contains(name)) ::unsetenv(name.c_str());
     }
+    for (const auto& [name, value] : wanted) ::setenv(name.c_str(), value.c_str(), 1);
 }
 
 }  // namespace

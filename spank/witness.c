@@ -36,12 +36,14 @@ static bool starts_with(const char* text, const char* prefix) {
 }
 
 // The script that sets up Intel MPI replaces the list, in a job's script and so after Berth.
-static void keep_provider_on_path(void) {
-    const char* folder = getenv(BERTH_FABRIC_FOLDER);
+static void keep_first_on_path(const char* folder) {
     const char* path = getenv("FI_PROVIDER_PATH");
+    if (path == NULL) path = "";
+    const char* order = path[0] == '@' ? "@" : "";
+    path += strlen(order);
+    const bool is_first = starts_with(path, folder) && strcspn(path, ":") == strlen(folder);
     char* longer = NULL;
-    if (folder == NULL || path == NULL || strstr(path, folder) != NULL ||
-        asprintf(&longer, "%s:%s", path, folder) < 0)
+    if (is_first || asprintf(&longer, "%s%s%s%s", order, folder, path[0] ? ":" : "", path) < 0)
         return;
     setenv("FI_PROVIDER_PATH", longer, 1);
     free(longer);
@@ -134,7 +136,10 @@ static void report_exit(int status, void* unused) {
 }
 
 __attribute__((constructor)) static void load(void) {
-    keep_provider_on_path();
+    // A script that adds to LD_PRELOAD leaves this library there for steps without the option.
+    const char* folder = getenv(BERTH_FABRIC_FOLDER);
+    if (folder == NULL) return;
+    keep_first_on_path(folder);
     const bool is_first = is_first_rank();
     void* mpi = loaded_mpi();
     if (mpi != NULL) {

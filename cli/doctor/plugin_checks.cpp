@@ -217,15 +217,18 @@ Findings check_provider(const Site& site) {
     const fs::path folder = fs::canonical(plugin, error).parent_path();
     for (const char* place : {BERTH_PLUGIN_TO_PROVIDER, "../lib/berth/fabric", BERTH_PROVIDER}) {
         const fs::path file = (folder / place / kProviderFile).lexically_normal();
-        if (is_file(file) &&
-            (fs::status(file, error).permissions() & fs::perms::others_read) != fs::perms::none)
+        if (!is_file(file)) continue;
+        if ((fs::status(file, error).permissions() & fs::perms::others_read) != fs::perms::none)
             return {{Level::ok, "plugin", "the libfabric provider is " + file.string()}};
+        return {{Level::warning,
+                 "plugin",
+                 fmt::format("users cannot read {}, so no MPI can start under --berth-fabric",
+                             file.string()),
+                 {"chmod o+r " + file.string()}}};
     }
-    return {{Level::warning,
-             "plugin",
-             fmt::format("users cannot read {} in {}, so no MPI can start under --berth-fabric",
-                         kProviderFile, BERTH_PROVIDER),
-             {"Install libberth0 on Debian, or libberth on Rocky."}}};
+    // A site may do without the library.
+    return {{Level::ok, "plugin",
+             "libberth is not installed here, so no MPI can start under --berth-fabric"}};
 }
 
 }  // namespace berth::cli

@@ -13,6 +13,7 @@ constexpr const char* kForwardedMarks = "PSM2_BERTH_EXPORTED";
 constexpr const char* kSavedPrefix = "BERTH_SAVED_";
 constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 constexpr const char* kProviderPath = "FI_PROVIDER_PATH";
+constexpr const char* kFabricFolder = "BERTH_FABRIC_FOLDER";
 constexpr const char* kFabricHooks = "FI_HOOK";
 
 std::vector<std::string> with_twin(const std::string& name) {
@@ -30,9 +31,21 @@ std::string mark_of(const std::optional<std::string>& value) {
     return fmt::format("{:x}", hash);
 }
 
+// A path of providers may begin with @, which is no part of its first folder.
+std::string with_first_folder(std::string_view path, const std::string& folder, bool is_wanted) {
+    const bool is_ordered = path.starts_with('@');
+    std::vector<std::string> places;
+    if (is_wanted) places.push_back(folder);
+    for (const std::string_view place : split(path.substr(is_ordered ? 1 : 0), ":")) {
+        if (place != folder) places.emplace_back(place);
+    }
+    return (is_ordered ? "@" : "") + join(places, ":");
+}
+
 }  // namespace
 
 Environment without_exports(Environment environment) {
+    const auto folder = lookup(environment, kFabricFolder);
     const std::string marks = lookup(environment, kMarks).value_or("");
     for (const std::string_view entry : split(marks, ",")) {
         const std::string name(entry.substr(0, entry.find(':')));
@@ -40,7 +53,13 @@ Environment without_exports(Environment environment) {
         for (const std::string& variable : with_twin(name)) {
             const auto saved = lookup(environment, kSavedPrefix + variable);
             environment.erase(kSavedPrefix + variable);
-            if (mark_of(lookup(environment, variable)) != mark) continue;
+            const auto value = lookup(environment, variable);
+            if (mark_of(value) != mark) {
+                // The witness puts the provider's folder even on a path that a script has changed.
+                if (variable == kProviderPath && value && folder)
+                    environment[variable] = with_first_folder(*value, *folder, false);
+                continue;
+            }
             environment.erase(variable);
             if (saved) environment[variable] = *saved;
         }
@@ -92,6 +111,13 @@ void append_once(Edits& edits, const Environment& user, const char* name, const 
     const auto items = split(list, separator);
     if (std::find(items.begin(), items.end(), item) == items.end())
         edits.set[name] = list.empty() ? item : list + separator + item;
+}
+
+void add_provider_folder(Edits& edits, const Environment& user, const std::string& folder) {
+    const auto path = lookup(edits.set, kProviderPath);
+    edits.set[kProviderPath] =
+        with_first_folder(path.value_or(lookup(user, kProviderPath).value_or("")), folder, true);
+    edits.set[kFabricFolder] = folder;
 }
 
 void add_hook(Edits& edits, const Environment& user, const std::string& folder) {

@@ -33,6 +33,10 @@ Environment without_forwarded(Environment user, const Environment& given);
 void append_once(Edits& edits, const Environment& user, const char* name, const char* separator,
                  const std::string& item);
 
+// Adds the edits that have libfabric load Berth's provider from `folder`. It comes first, because
+// Intel MPI's libfabric passes over providers in any later folder.
+void add_provider_folder(Edits& edits, const Environment& user, const std::string& folder);
+
 // Adds the edits that put the claim hook's `folder` first on the library path of `user`, and have
 // libfabric use the hook for OPX from there.
 void add_hook(Edits& edits, const Environment& user, const std::string& folder);

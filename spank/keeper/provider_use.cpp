@@ -33,37 +33,46 @@ std::string line_for(const ClaimRequest& request) {
                        likely_reason(request));
 }
 
+// For a rank that has opened the provider. Empty if its messages surely take it.
+std::string line_for_user(const ClaimRequest& request) {
+    const auto setting = setting_around_provider(request.sent, request.mpi_prefix);
+    if (!setting) return "";
+    return fmt::format(
+        "warning: Open MPI's messages may have gone round the provider of --berth-fabric: {}.",
+        changed(*setting));
+}
+
 }  // namespace
 
 std::optional<ClaimAnswer> ProviderUse::hear(const Process& process, const ClaimRequest& request) {
     const bool opens = request.caller == ClaimRequest::Caller::berth_fabric;
     if (!opens && !request.is_witness()) return std::nullopt;
     const auto known = std::ranges::find(doubtful_, process, &Rank::process);
-    const bool was_told = known != doubtful_.end() && known->line.empty();
-    if (known != doubtful_.end()) doubtful_.erase(known);
     const bool has_opened = std::ranges::count(users_, process) > 0;
     if (!request.is_witness()) {
+        if (known != doubtful_.end()) known->line = known->line_if_opened;
+        std::erase_if(doubtful_, [&](const Rank& rank) {
+            return rank.process == process && rank.line.empty();
+        });
         if (!has_opened) users_.push_back(process);
         if (users_.size() > kMaxProviderUsers) users_.pop_front();
         return std::nullopt;
     }
+    const bool was_told = known != doubtful_.end() && known->line.empty();
+    if (known != doubtful_.end()) doubtful_.erase(known);
     if (request.call == Call::mpi_unused) return ClaimAnswer{};
 
     ClaimAnswer answer{.say = std::exchange(notes_, {})};
     if (has_opened) {
-        if (const auto setting = setting_around_provider(request.sent, request.mpi_prefix)) {
-            answer.say.push_back(fmt::format(
-                "warning: Open MPI's messages may have gone round the provider of --berth-fabric: "
-                "{}.",
-                changed(*setting)));
-        }
+        if (const std::string line = line_for_user(request); !line.empty())
+            answer.say.push_back(line);
         return answer;
     }
     // Where it is certain from the start, the user should not have to wait for the end.
     const bool is_certain = request.call == Call::mpi_exit || !request.mpi_device.empty();
     if (is_certain && !was_told) answer.say.push_back(line_for(request));
     if (request.call == Call::mpi_start) {
-        doubtful_.push_back({process, is_certain ? "" : line_for(request)});
+        doubtful_.push_back({process, is_certain ? "" : line_for(request), line_for_user(request)});
         if (doubtful_.size() > kMaxWitnessedRanks) doubtful_.pop_front();
     }
     return answer;

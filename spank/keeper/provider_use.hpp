@@ -30,11 +30,12 @@ class ProviderUse {
     struct Rank {
         Process process;
         std::string line;  // Empty once it has been printed.
+        std::string line_if_opened;
     };
 
     std::vector<std::string> notes_;
     std::deque<Process> users_;
-    std::deque<Rank> doubtful_;  // Those that have neither opened the provider nor exited.
+    std::deque<Rank> doubtful_;  // Those that have not exited, and may be off the provider.
 };
 
 }  // namespace berth::keeper

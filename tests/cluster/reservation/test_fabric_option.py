@@ -6,12 +6,12 @@ tests/cluster/fabric/ has the traffic.
 import shutil
 
 import pytest
-from support import intel
+from support import fabric, intel
 from support.lab import ALLREDUCE_SOURCE, BIN, BUILD, MPI_ALLREDUCE, UNBOUND
 from support.pmi import compile_with, conda_prefix
 from support.steps import claimed, environments, granted, said, wait_until_clean
 
-FOUR = ("--berth-fabric", "-N2", "--ntasks-per-node=2")
+FOUR = ("--berth-fabric", "-N2", "--ntasks-per-node=2", "--exclusive")
 PASSED = "ok ranks=4 sum=10"
 NOT_USED = "did not use the provider of --berth-fabric"
 STOPS_WITHOUT_ARGUMENTS = """
@@ -39,12 +39,19 @@ def test_ranks_share_the_contexts_of_a_small_nodes_grant_and_take_none_on_one_no
         step.wait_for_output(f"ok ranks={8 * nodes} ")
         assert lab.contexts("n0") == granted(lab, "n0") == contexts
         release.touch()
-        assert step.wait(check=True).stderr == ""
+        shared = ["berth: n0: 8 ranks share 3 contexts, up to 3 on each."]
+        assert said(step.wait(check=True)) == (shared if contexts else [])
         wait_until_clean(lab)
 
 
-@pytest.mark.parametrize("allocator", ["sbatch", "salloc"])
-@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5", "mvapich", "intel"])
+@pytest.mark.parametrize(
+    ("mpi", "allocator"),
+    fabric.cases(
+        fabric.MPIS,
+        ["sbatch", "salloc"],
+        in_every_run={("openmpi4", "sbatch"), ("openmpi5", "salloc"), ("intel", "salloc")},
+    ),
+)
 def test_an_mpiruns_nodes_have_one_key_and_use_psm2_within_their_claims(lab, mpi, allocator):
     env, setup = {**UNBOUND, "BERTH_TRANSPORTS": "shm,psm2"}, ""
     mpirun = "mpirun.openmpi" if mpi == "openmpi4" else f"{conda_prefix(mpi)}/bin/mpiexec"
@@ -83,7 +90,7 @@ def test_each_mpirun_that_goes_round_the_provider_gets_one_line_whether_it_runs_
         {mpirun} hostname
         {mpirun} --mca pml ob1 --mca btl self,tcp,vader {MPI_ALLREDUCE}
         {mpirun} --mca pml ob1 --mca btl self,tcp,vader,ofi {MPI_ALLREDUCE}
-        {mpirun} --mca pml missing {MPI_ALLREDUCE} || echo aborted
+        {mpirun} --mca pml missing --mca btl self {MPI_ALLREDUCE} || echo aborted
     """
     done = lab.sbatch(script, *FOUR)
     assert PASSED in done.stdout and "aborted" in done.stdout
@@ -119,14 +126,15 @@ def test_a_step_with_no_mpi_hears_nothing_and_an_inner_one_can_take_the_option_b
 
 
 def test_what_a_batch_script_starts_with_no_has_only_the_users_own_variables(lab):
-    show = "printenv FI_PROVIDER OMPI_MCA_pml OMPI_MCA_mtl BERTH_FABRIC_FOLDER LD_PRELOAD | xargs"
+    show = "sh -c 'echo $FI_PROVIDER $OMPI_MCA_pml $OMPI_MCA_mtl $LD_PRELOAD $FI_PROVIDER_PATH'"
     script = f"""
+        export FI_PROVIDER_PATH=/own
         srun --berth-fabric=no -N1 -n1 {show}
         salloc -Q --berth-fabric=no -n1 {show}
         srun --berth-fabric=no --berth-pmi {MPI_ALLREDUCE}
     """
-    done = lab.sbatch(script, *FOUR, env={"OMPI_MCA_pml": "ob1"})
-    assert done.stdout.splitlines() == ["ob1", "ob1", PASSED]
+    done = lab.sbatch(script, "--berth-fabric", "-wn1", "-n4", env={"OMPI_MCA_pml": "ob1"})
+    assert done.stdout.splitlines() == [f"ob1 /own:{BIN}/claim"] * 2 + [PASSED]
 
 
 def test_a_step_that_is_not_managed_runs_on_its_usual_transport_and_is_told(lab):

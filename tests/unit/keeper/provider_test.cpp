@@ -72,6 +72,18 @@ TEST(ProviderUse, ARankThatExitsWithoutItSaysWhyAndNothingIsOwed) {
     EXPECT_EQ(use.owed(), "");
 }
 
+TEST(ProviderUse, ALineStaysOwedIfOpenMpiOpensItAndMayGoRoundIt) {
+    ProviderUse use({});
+    ClaimRequest request = witnessed(kRankStarts);
+    request.sent["OMPI_MCA_pml"] = "ob1";
+    use.hear(kFirstRank, request);
+    use.hear(kFirstRank, providers_claim());
+    EXPECT_THAT(use.owed(), HasSubstr("may have gone round"));
+    request.call = kRankExits;
+    EXPECT_THAT(use.hear(kFirstRank, request)->say, ElementsAre(HasSubstr("may have gone round")));
+    EXPECT_EQ(use.owed(), "");
+}
+
 TEST(ProviderUse, AnMpichWithoutLibfabricHearsOfItOnceAsItStarts) {
     ProviderUse use({});
     EXPECT_THAT(use.hear(kFirstRank, witnessed(kRankStarts, "ch4:ucx"))->say,

@@ -61,15 +61,26 @@ TEST(Provider, OpenMpiMayGoRoundItOnlyWhereItWouldPreferAnotherWay) {
     EXPECT_EQ(around("OMPI_MCA_btl", "self,vader"), std::nullopt);
 }
 
+TEST(Provider, ItsFolderComesFirstAndGoesEvenFromAPathThatAScriptHasChanged) {
+    const Environment user{{"FI_PROVIDER_PATH", "@/own:/fabric"}};
+    Edits edits;
+    add_provider_folder(edits, user, "/fabric");
+    Environment task = with_exports(user, edits);
+    EXPECT_EQ(task.at("FI_PROVIDER_PATH"), "@/fabric:/own");
+    EXPECT_EQ(without_exports(task), user);
+    task["FI_PROVIDER_PATH"] = "/fabric:/intel";
+    EXPECT_EQ(without_exports(task), (Environment{{"FI_PROVIDER_PATH", "/intel"}}));
+}
+
 TEST(Provider, AnInnerStepFindsTheUsersOwnSettingsAgain) {
     const Environment user{{"FI_PROVIDER", "psm2"},
                            {"FI_PROVIDER_PATH", "/own"},
                            {"OMPI_MCA_mtl_ofi_provider_exclude", "shm"}};
     Edits edits = provider_exports(user).edits;
     add_hook(edits, user, "/hook");
-    append_once(edits, user, "FI_PROVIDER_PATH", ":", "/fabric");
+    add_provider_folder(edits, user, "/fabric");
     const Environment task = with_exports(user, edits);
-    EXPECT_EQ(task.at("FI_PROVIDER_PATH"), "/own:/hook:/fabric");
+    EXPECT_EQ(task.at("FI_PROVIDER_PATH"), "/fabric:/own:/hook");
     EXPECT_EQ(without_exports(task), user);
 }
 
