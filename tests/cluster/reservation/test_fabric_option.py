@@ -152,6 +152,7 @@ def test_a_node_without_the_providers_file_says_so(start_lab, shared_folder):
     lab = start_lab(nodes=1, prefix=shared_folder)
     done = lab.run("srun", "--berth-fabric", "-n2", MPI_ALLREDUCE, check=False)
     assert done.returncode != 0
-    (line,) = said(done)
+    line, aborted = said(done)
+    assert "aborted the step" in aborted
     assert "MPI cannot start under --berth-fabric on n0, where libberth-fi.so is not in" in line
     assert "no MPI can start" in lab.on("n0", "berth", "doctor", check=False).stdout
