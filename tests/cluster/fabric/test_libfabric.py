@@ -44,7 +44,9 @@ def assert_threads_pass(lab, folder, transport, env):
         "BERTH_TRANSPORTS": ",".join({"shm", transport}),
     }
     shape, _ = ROUTES[transport]
-    done = lab.run("srun", *shape, folder / "tests/bin/fabric_threads", names, env=env)
+    # libfabric's own psm2 provider leaks its copy of Open MPI's key if it is given this one too.
+    program = ["env", "--unset=FI_PSM2_UUID", folder / "tests/bin/fabric_threads"]
+    done = lab.run("srun", *shape, *program, names, env=env)
     assert (done.stdout.split(), done.stderr) == (["ok"] * 4, "")
 
 
