@@ -129,7 +129,7 @@ Environment yielding_to_files(const Environment& advice, const Environment& user
     return yielding_to(settings ? *settings : advice, advice, Source::files);
 }
 
-Result<> join_pmi(const Fd& socket, Edits& edits) {
+Result<> join_pmi(const Fd& socket, const Environment& user, Edits& edits) {
     const auto packet = await_packet(socket, Clock::now() + kKeeperTimeout, "berth-agent");
     if (!packet) return pass_on(packet);
     auto reply = decode<agent::PmiReply>(packet->body);
@@ -138,6 +138,9 @@ Result<> join_pmi(const Fd& socket, Edits& edits) {
     const int inherited = ::fcntl(packet->fd.get(), F_DUPFD, 3);
     if (inherited < 0) return fail_errno("cannot keep the PMI socket");
     reply->set["PMI_FD"] = std::to_string(inherited);
+    // Intel MPI otherwise guesses each rank's node from Slurm's variables, as if spread evenly.
+    if (constexpr const char* kNodemap = "I_MPI_NODEMAP_ALGORITHM"; !user.contains(kNodemap))
+        reply->set[kNodemap] = "pmi_process_mapping";
     edits.set.merge(reply->set);
     edits.unset.insert(edits.unset.end(), reply->unset.begin(), reply->unset.end());
     return {};
@@ -211,7 +214,7 @@ void admit_task(const slurm::Handle& slurm) {
         }
     }
     if (!start.hook.empty()) add_hook(edits, user, start.hook);
-    if (const auto joined = start.pmi ? join_pmi(*socket, edits) : Result<>(); !joined) {
+    if (const auto joined = start.pmi ? join_pmi(*socket, user, edits) : Result<>(); !joined) {
         if (slurm.task_index() == 0) {
             say({fmt::format("the PMI server on {} cannot start: {}",
                              lookup(given, "SLURMD_NODENAME").value_or(""),

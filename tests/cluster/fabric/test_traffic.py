@@ -96,3 +96,9 @@ def test_the_manuals_way_round_those_faults_works(lab, transport):
     shape, _ = ROUTES[transport]
     sections = [*BROKEN["psm2"], *BROKEN["shm"]]
     assert transport in run_traffic(lab, "openmpi4", "srun", shape, sections, env)
+
+
+def test_intel_mpi_starts_on_ranks_that_are_spread_unevenly(lab):
+    program = ["sh", "-c", 'echo "$SLURM_STEP_TASKS_PER_NODE"; exec "$0" order', traffic("intel")]
+    done = submit(lab, "intel", "srun", ("-N2", "-n9"), *program).wait(check=True)
+    assert "8,1\n" in done.stdout and "ok ranks=9" in done.stdout
