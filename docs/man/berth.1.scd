@@ -92,8 +92,9 @@ While Slurm's controller is down, it plans from _berth-nodes.json_.
 
 It also takes Berth's options of srun, and their twins in the environment:
 *--hfi-quota*, *--hfi-contexts*, *--hfi-endpoints-per-task*, *--hfi-rails*,
-*--verbs-qps*, *--verbs-rails*, *--progress-cores*, *--berth-wait*, *--berth-pmi*
-and *--berth*. The last three do not change a plan.
+*--verbs-qps*, *--verbs-rails*, *--progress-cores*, *--berth-fabric*,
+*--berth-wait*, *--berth-pmi* and *--berth*.
+The last three do not change a plan.
 
 # STATUS
 
