@@ -12,7 +12,8 @@ from support.guest import Guest
 from support.lab import ROOT
 from support.pmi import compile_with, conda_prefix
 
-pytestmark = pytest.mark.guest
+TIMEOUT = 1500  # Seconds. On a busy host, 32 ranks can take ten minutes to start.
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(TIMEOUT + 300)]
 
 ON_ANY_CPU = [mpi for mpi in MPIS if mpi != "intel"]
 # What a small device has for each rank.
@@ -49,7 +50,7 @@ def small_device_for(ranks, *options, **settings):
 def guest():
     for mpi in ON_ANY_CPU:
         traffic(mpi)
-    with small_device_for(32, "--nodes=2") as booted:
+    with small_device_for(32, "--nodes=2", timeout=TIMEOUT) as booted:
         yield booted
 
 
@@ -92,7 +93,7 @@ def start_all_to_all(guest, option, ranks, *arguments):
     return guest.start(*words, user=True, env=MVAPICH_OVER_VERBS | {"PATH": path})
 
 
-def finish_only_over_the_provider(guest, ranks):
+def finish_over_the_provider(guest, ranks):
     release = guest.new_path()
     job = start_all_to_all(guest, "--berth-fabric", ranks, release)
     try:
@@ -104,6 +105,8 @@ def finish_only_over_the_provider(guest, ranks):
     assert len(held) == ranks
     assert max(held.values()) <= QPS
 
+
+def fail_over_the_usual_transport(guest, ranks):
     usual = start_all_to_all(guest, "--berth=off", ranks).wait()
     assert usual.returncode != 0
     assert "ok ranks" not in usual.stdout
@@ -111,13 +114,19 @@ def finish_only_over_the_provider(guest, ranks):
     assert "Resource temporarily unavailable" in usual.stdout + usual.stderr
 
 
-@pytest.mark.timeout(1800)
-def test_32_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport(guest):
-    finish_only_over_the_provider(guest, 32)
+def test_32_ranks_finish_an_all_to_all_on_a_small_device(guest):
+    finish_over_the_provider(guest, 32)
+
+
+# UCX takes twice as long to fail there as the provider takes to finish.
+@pytest.mark.extra
+def test_without_the_provider_they_fail_there(guest):
+    fail_over_the_usual_transport(guest, 32)
 
 
 @pytest.mark.soak
 @pytest.mark.timeout(14400)
 def test_400_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport():
     with small_device_for(400, "--memory=12000", timeout=7000) as large:
-        finish_only_over_the_provider(large, 400)
+        finish_over_the_provider(large, 400)
+        fail_over_the_usual_transport(large, 400)
