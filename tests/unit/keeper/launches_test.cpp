@@ -288,8 +288,8 @@ TEST(Launches, AfterAFaultLibberthStillHasOneQueuePair) {
     node.is_unreadable = true;
     for (Rank* rank : batch.mpirun(8)) {
         batch.ask(*rank, BERTH_CALL_LIBRARY);
-        EXPECT_EQ(rank->budget.qps, 1);
-        EXPECT_EQ(rank->budget.verbs_device, "rxe0");
+        EXPECT_EQ(lookup(rank->answer.edits.set, "BERTH_RANK_QPS"), "1");
+        EXPECT_EQ(lookup(rank->answer.edits.set, "BERTH_RANK_VERBS_DEVICE"), "rxe0");
     }
     EXPECT_THAT(node.outcomes_of(1), ElementsAre(StepOutcome::unmanaged));
 }
