@@ -1,4 +1,4 @@
-"""The verbs transport under ThreadSanitizer, where a program shares it with the retransmit thread."""
+"""The verbs transport and its retransmit thread under ThreadSanitizer."""
 
 import os
 import subprocess
