@@ -16,6 +16,8 @@ constexpr auto kLongestIdlePoll = 2us;
 // After a pause this long it was not waiting, whatever it does now.
 constexpr auto kLongestPause = 2s;
 
+// A yield costs less than half of a nap and its wake-up, and a few see most short waits out.
+constexpr uint32_t kPollsBeforeNaps = 32;
 // A message ends a nap at once, so its length matters only to a caller that awaits something else.
 // Naps take a part of the time waited so far. One below the kernel's tick would cost a timer.
 constexpr auto kShortestNap = 4ms;
@@ -61,7 +63,8 @@ void RankEndpoint::rest_longer(bool may_sleep) {
         const auto idle_for = now - caller.idle_since;
         const bool only_polls =
             now - caller.last_look < (caller.vain_polls - caller.looked_at) * kLongestIdlePoll;
-        const bool may_be_woken = may_sleep && !is_bypassed() &&
+        const bool may_be_woken = may_sleep && caller.vain_polls > kPollsBeforeNaps &&
+                                  !is_bypassed() &&
                                   (caller.refused_by == kAnySource || idle_for > kRefusedYieldsFor);
         if (only_polls && may_be_woken && caller.vain_polls >= caller.next_nap) {
             idle(-1, now, idle_for,
