@@ -243,7 +243,10 @@ class RankEndpoint final : private Peers {
     size_t waiting_messages() const { return inbox_.waiting_messages(); }
     // MPICH has shared memory of its own, and still polls here. Its polls are then not in vain,
     // and what it awaits would end no nap.
-    bool is_bypassed() const { return options_.for_mpi && shm() != nullptr && shm()->is_unused(); }
+    bool is_bypassed() const {
+        return options_.for_mpi && !polling_.has_awaited_neighbour && shm() != nullptr &&
+               shm()->is_unused();
+    }
     bool sleeps() const { return options_.idling == Idling::kSleep; }
 
   private:
@@ -272,6 +275,7 @@ class RankEndpoint final : private Peers {
         uint32_t next_look = kFirstLook;
         int refused_by = kAnySource;
         int probed_for = kAnySource;
+        bool has_awaited_neighbour = false;
         uint32_t busy_polls = 0;
         int64_t tick = 0;
         uint32_t looked_at = 0;  // In vain polls.

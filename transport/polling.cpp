@@ -37,6 +37,11 @@ Clock::duration RankEndpoint::polled_in_vain(Clock::time_point now) const {
 
 bool RankEndpoint::tend() {
     const auto now = Clock::now();
+    if (is_bypassed() && polled_in_vain(now) > 0s) {
+        polling_.has_awaited_neighbour = std::ranges::any_of(awaited_peers(), [&](int peer) {
+            return peer != kAnySource && reached_by(peer, Kind::kShm);
+        });
+    }
     const bool moved = look_after(now, [&] { return awaited_peers(); });
     if (options_.observer != nullptr || options_.stall == 0s) return moved;
     const Clock::duration waited = polled_in_vain(now);

@@ -217,7 +217,8 @@ class StepHub final : public Hub, private SpawnHost {
 
     void conclude() {
         last_reports_.cancel();
-        if (!has_failed() && have_all_left()) {
+        // An agent reports a death at once, so one that is only slow to leave has none.
+        if (!has_failed()) {
             for (const StepId step : peers_.present()) mail_.send({step, kHub}, CleanExit{});
         }
         spawner_.finish(

@@ -17,12 +17,12 @@ int close_region(fid* handle) {
     const std::unique_ptr<Region> region(&object_of<Region>(handle));
     if (!region->is_registered) return 0;
     // A peer may be slow to finish with it, and other threads need the lock meanwhile.
-    constexpr int64_t kTryMicroseconds = 1000;
     berth_status status = BERTH_ERR_TIMEOUT;
     while (status == BERTH_ERR_TIMEOUT) {
         core.lock.give_way();
         const std::lock_guard held(core.lock);
-        status = berth_deregister(core.handle(), region->key, kTryMicroseconds);
+        status = berth_deregister(core.handle(), region->key, 0);
+        if (status == BERTH_ERR_TIMEOUT && !core.progress()) core.idle(false);
     }
     return status == BERTH_OK ? 0 : -FI_EIO;
 }

@@ -136,8 +136,8 @@ void Launch::tick(int64_t now_ms) {
 void Launch::serve(int64_t now_ms) {
     while (!pending_.empty() && !speaker_) {
         if (exit_code_ != 0 || faulted_) {
-            answer_first(exit_code_ != 0 ? ClaimAnswer{.exit_code = exit_code_}
-                                         : answer_unmanaged());
+            if (exit_code_ == 0 && !unmanaged_) unmanaged_ = answer_unmanaged();
+            answer_first(exit_code_ != 0 ? ClaimAnswer{.exit_code = exit_code_} : *unmanaged_);
             continue;
         }
         if (look_ms_) break;

@@ -89,6 +89,7 @@ class Launch {
     bool can_share_;
     uint32_t key_hash_;
     LaunchHolding holding_;
+    std::optional<ClaimAnswer> unmanaged_;  // The same for every rank.
     std::string launcher_name_;
     bool granted_;
     bool may_stay_;

@@ -19,7 +19,8 @@ ON_ANY_CPU = [mpi for mpi in MPIS if mpi != "intel"]
 # What a small device has for each rank.
 QPS, OBJECTS = 2, 12
 # The guest is one machine, so its ranks would otherwise meet in shared memory.
-OVER_VERBS = {"BERTH_TRANSPORTS": "verbs"}
+# A slow start there is no stall.
+OVER_VERBS = {"BERTH_TRANSPORTS": "verbs", "BERTH_STALL_SECONDS": "0"}
 MVAPICH_OVER_VERBS = OVER_VERBS | {
     "MPIR_CVAR_NOLOCAL": 1,
     "UCX_TLS": "rc_verbs,ud_verbs,self",

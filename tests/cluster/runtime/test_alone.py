@@ -11,8 +11,14 @@ ONE_KEY = {"SLURM_BERTH_JOB_KEY": "0123456789abcdef" * 2}
 
 
 @pytest.fixture(scope="module")
-def lab(start_module_lab):
+def four_nodes(start_module_lab):
     return start_module_lab(nodes=4, cpus=8, contexts=8)
+
+
+@pytest.fixture
+def lab(four_nodes):
+    yield four_nodes
+    four_nodes.cancel_jobs()
 
 
 def on(node, *words):

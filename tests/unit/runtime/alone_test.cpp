@@ -7,6 +7,7 @@
 #include <berth.hpp>
 
 #include "runtime/alone/address.hpp"
+#include "runtime/api.hpp"
 #include "tests/unit/dice.hpp"
 #include "transport/tcp/connection.hpp"
 
@@ -258,6 +259,26 @@ TEST(OpenAlone, ForAnMpiTakesAWantedMessageFromBehindThoseThatFillItsInbox) {
         }
         EXPECT_EQ(next_event(receiver).envelope.tag, 2U);
     }
+}
+
+TEST(OpenAlone, KnowsThatAnMpiWhichAwaitsANeighbourHasNoSharedMemoryOfItsOwn) {
+    Endpoint endpoint(berth::Alone{BERTH_FOR_MPI, "shm"});
+    const Endpoint neighbour = open_alone("shm");
+    const transport::RankEndpoint& inner = *endpoint.get()->inner;
+    EXPECT_FALSE(inner.is_bypassed());
+    berth_address address{};
+    berth_get_address(neighbour.get(), BERTH_SELF, &address);
+    berth_filter wanted{};
+    berth_add_peer(endpoint.get(), &address, sizeof address, &wanted.source);
+    EXPECT_TRUE(inner.is_bypassed());
+    berth_post_recv(endpoint.get(), &wanted, nullptr, 0, nullptr, nullptr);
+    EXPECT_TRUE(comes_true({}, [&] {
+        berth_event event{};
+        size_t count = 0;
+        berth_wait_any(endpoint.get(), &event, 1, &count, 0);
+        berth_idle(endpoint.get(), 0);
+        return !inner.is_bypassed();
+    }));
 }
 
 TEST(OpenAlone, ServesItsOwnOneSidedRequestsWhileItsInboxIsFull) {
