@@ -29,7 +29,8 @@ SETTINGS = {
     },
 }
 # A line for each queue pair of a process. The kernel names the thread that made it.
-DEVICES_AND_PROCESSES = r"""rdma resource show qp |
+# A listing goes by index, and so can skip one when libfabric destroys a duplicate connection.
+DEVICES_AND_PROCESSES = r"""{ rdma resource show qp; rdma resource show qp; } |
     sed -nE 's|^link (\w+)/.* pid ([0-9]+) .*|\1 \2|p' |
     while read -r device thread; do
         while read -r field value; do [[ $field != Tgid: ]] || echo $device $value

@@ -27,6 +27,7 @@ UCX_ON_SOFT_ROCE = {
     "UCX_TLS": "rc_verbs,ud_verbs,self",
     "UCX_NET_DEVICES": "rxe0:1",
     "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+    "UCX_UD_TIMEOUT": "10m",  # An emulated CPU may take longer than UCX's 30 s.
 }
 
 # Prints RANK, the CPUs that the kernel allows it, and each of its arguments as a variable.
