@@ -27,7 +27,6 @@ UCX_ON_SOFT_ROCE = {
     "UCX_TLS": "rc_verbs,ud_verbs,self",
     "UCX_NET_DEVICES": "rxe0:1",
     "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
-    "UCX_UD_TIMEOUT": "10m",  # An emulated CPU may take longer than UCX's 30 s.
 }
 
 # Prints RANK, the CPUs that the kernel allows it, and each of its arguments as a variable.
@@ -154,6 +153,7 @@ def test_an_mpirun_with_more_ranks_than_cores_keeps_to_its_queue_pairs(guest, to
     environment |= {"PATH": f"{conda_prefix('mvapich')}/bin:{os.environ['PATH']}"}
     words = block_with("failures.md", "mpiexec -n 9").split()
     if told:
+        environment["UCX_UD_TIMEOUT"] = "10m"  # An emulated CPU may take longer than UCX's 30 s.
         held, _ = queue_pairs_of_step(guest, words, release, "ok ranks=9", environment)
         assert held == [1] * 9
     else:
