@@ -2,12 +2,12 @@ import pytest
 
 
 @pytest.fixture(scope="module")
-def two_nodes(start_module_lab):
+def module_lab(start_module_lab):
+    """Two nodes, with a context for each of their 8 CPUs. A module may define its own."""
     return start_module_lab(nodes=2, cpus=8, contexts=8)
 
 
 @pytest.fixture
-def lab(two_nodes):
-    """Two idle nodes, with a context for each of their 8 CPUs."""
-    yield two_nodes
-    two_nodes.cancel_jobs()
+def lab(module_lab):
+    yield module_lab
+    module_lab.cancel_jobs()

@@ -13,14 +13,8 @@ TIMEOUT = 280
 
 
 @pytest.fixture(scope="module")
-def nine_nodes(start_module_lab):
+def module_lab(start_module_lab):
     return start_module_lab(nodes=9, cpus=8, contexts=8)
-
-
-@pytest.fixture
-def lab(nine_nodes):
-    yield nine_nodes
-    nine_nodes.cancel_jobs()
 
 
 @pytest.mark.parametrize(
