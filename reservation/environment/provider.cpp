@@ -22,8 +22,10 @@ struct Setting {
 constexpr Setting kSettings[] = {
     // libfabric
     {"FI_PROVIDER", kProviderName, kProviderName},
-    // Open MPI. From 5.0.0 to 5.0.8, osc/rdma fails unless ob1 has opened the BTLs.
-    {"OMPI_MCA_pml", "cm,ob1", "cm", "ob1"},
+    // Open MPI. From 5.0.0 to 5.0.8, osc/rdma fails unless ob1 has started the BTLs. Of a list of
+    // PMLs it tries only the first, so ob1 is left in the running and made to lose.
+    {"OMPI_MCA_pml", "^ucx", "cm", "ob1"},
+    {"OMPI_MCA_pml_ob1_priority", "0", "0"},
     {"OMPI_MCA_mtl", "ofi", "ofi"},
     {"OMPI_MCA_btl", "self,ofi", "self,ofi", "sm,vader"},
     {"OMPI_MCA_osc", "sm,rdma", "", "sm,rdma,pt2pt"},
@@ -54,7 +56,8 @@ constexpr Setting kSettings[] = {
 bool fits(const Setting& setting, const std::optional<std::string>& own) {
     const bool takes_any = std::string_view(setting.allows) == kAnyValue;
     if (!own || takes_any) return own || setting.value == nullptr;
-    // A list that starts with ^ has a word that is in neither set.
+    if (setting.value != nullptr && *own == setting.value) return true;
+    // Any other list that starts with ^ has a word that is in neither set.
     const auto words = split(*own, ",:");
     auto known = split(setting.needs, ",");
     const auto is_among = [](const auto& list) {
