@@ -212,18 +212,20 @@ def test_a_port_that_stays_down_fails_only_the_ranks_that_need_it(guest):
 
     sleeping, spinning = start("outage", grace=1), start("outage", grace=1, spin=1)
     within_grace, idle = start("outage", grace=guest.timeout), start("idle-outage", grace=1)
+    # Soft-RoCE stops a queue pair that sends on an interface that is switched off.
     switched_off = start("outage", grace=1, devices="rxe1,rxe0")
-    for started in (sleeping, spinning, within_grace, idle, switched_off):
+    switched_on_in_time = start("outage", grace=guest.timeout, devices="rxe1,rxe0")
+    for started in (sleeping, spinning, within_grace, idle, switched_off, switched_on_in_time):
         started.wait_for_output("quiet")
 
     with link_down(guest):
         down.touch()
         for started in (sleeping, spinning):
             assert "port 1 of rxe0, has been down for" in started.wait(check=False).stderr
-        assert "port 1 of rxe1" in switched_off.wait(check=False).stderr
+        assert "port 1 of rxe1, has been down for" in switched_off.wait(check=False).stderr
     up.touch()
-    ranks_of(within_grace.wait(), 2)
-    ranks_of(idle.wait(), 2)
+    for started in (within_grace, switched_on_in_time, idle):
+        ranks_of(started.wait(), 2)
 
 
 def test_a_dead_peer_is_an_error_with_no_word_from_the_launcher(guest):

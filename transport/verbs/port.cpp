@@ -176,11 +176,13 @@ bool Port::reap() {
 }
 
 void Port::complete_datagram(const ibv_wc& completion) {
+    if (!datagrams_->holds(completion.wr_id)) return;
     datagrams_->retire(completion.wr_id);
-    if (completion.status == IBV_WC_SUCCESS || !failure_.empty()) return;
-    if (datagrams_->resume_datagrams()) return;
-    health_.fail(fmt::format("it can send no more datagrams ({})",
-                             device_.calls().wc_status_str(completion.status)));
+    if (completion.status == IBV_WC_SUCCESS) return health_.take_send();
+    if (!failure_.empty()) return;
+    const char* status = device_.calls().wc_status_str(completion.status);
+    if (datagrams_->resume_datagrams(key_)) return health_.take_failed_send(status);
+    health_.fail(fmt::format("it can send no more datagrams ({})", status));
     fail(health_.fatal_error());
 }
 

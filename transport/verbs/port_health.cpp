@@ -15,7 +15,9 @@ void PortHealth::take(const ibv_async_event& event, Time now) {
             if (event.element.port_num == port_ && !down()) down_since_ = now;
             break;
         case IBV_EVENT_PORT_ACTIVE:
-            if (event.element.port_num == port_) down_since_ = kNever;
+            if (event.element.port_num != port_) break;
+            down_since_ = kNever;
+            take_send();
             break;
         case IBV_EVENT_DEVICE_FATAL:
             fail("the device reports a fatal error");
@@ -47,11 +49,16 @@ void PortHealth::fail(std::string_view what) {
     fatal_error_ = fmt::format("{} has failed: {}; see the node's kernel log", subject_, what);
 }
 
-std::optional<std::string> PortHealth::failure(Time now, bool needed) const {
-    if (fatal_error_ || !needed || !down() || now - down_since_ < grace_) return fatal_error_;
-    return fmt::format("{} has been down for {} s; check its link, or raise BERTH_VERBS_PORT_GRACE",
-                       subject_,
-                       std::chrono::floor<std::chrono::seconds>(now - down_since_).count());
+std::optional<std::string> PortHealth::failure(Time now, bool needed) {
+    if (send_error_ != nullptr) mute_since_ = std::min(mute_since_, now);
+    const Time since = down() ? down_since_ : mute_since_;
+    if (fatal_error_ || !needed || since == kNever || now - since < grace_) return fatal_error_;
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(now - since).count();
+    const std::string state =
+        down() ? fmt::format("been down for {} s", seconds)
+               : fmt::format("failed every send for {} s ({})", seconds, send_error_);
+    return fmt::format("{} has {}; check its link, or raise BERTH_VERBS_PORT_GRACE", subject_,
+                       state);
 }
 
 }  // namespace berth::transport::verbs

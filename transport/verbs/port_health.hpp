@@ -2,7 +2,8 @@
 // no clock.
 //
 // A fatal event is a failure at once. A port that is down is one only after its grace, and only
-// while something needs it: the protocol makes up for whatever a shorter outage loses.
+// while something needs it: the protocol makes up for whatever a shorter outage loses. So is a port
+// on which every send fails.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -22,12 +23,18 @@ class PortHealth {
     void take(const ibv_async_event& event, Time now);
     // RoCE can carry packets within a port that is down, and so each starts the grace afresh.
     void take_arrival(Time now);
+    // How the latest datagram fared. The grace of failed ones starts at the next failure().
+    void take_send() {
+        send_error_ = nullptr;
+        mute_since_ = kNever;
+    }
+    void take_failed_send(const char* status) { send_error_ = status; }
     // For a fatal error that is learnt in some other way. The first one stands.
     void fail(std::string_view what);
 
     bool down() const { return down_since_ != kNever; }
     // What to tell the user, if the port has failed.
-    std::optional<std::string> failure(Time now, bool needed) const;
+    std::optional<std::string> failure(Time now, bool needed);
     const std::optional<std::string>& fatal_error() const { return fatal_error_; }
 
   private:
@@ -35,6 +42,8 @@ class PortHealth {
     const int port_;
     const std::chrono::seconds grace_;
     Time down_since_ = kNever;
+    Time mute_since_ = kNever;
+    const char* send_error_ = nullptr;
     std::optional<std::string> fatal_error_;
 };
 

@@ -73,8 +73,13 @@ bool QueuePair::start_datagrams(uint32_t key) {
            modify({.qp_state = IBV_QPS_RTR}, 0) && modify({.qp_state = IBV_QPS_RTS}, IBV_QP_SQ_PSN);
 }
 
-bool QueuePair::resume_datagrams() {
-    return modify({.qp_state = IBV_QPS_RTS}, 0);
+// A failed send should stop only the send queue. Soft-RoCE stops the whole queue pair, which must
+// then start afresh. It keeps its number, and forgets the work that it had.
+bool QueuePair::resume_datagrams(uint32_t key) {
+    if (modify({.qp_state = IBV_QPS_RTS}, 0)) return true;
+    if (!modify({.qp_state = IBV_QPS_RESET}, 0)) return false;
+    retire(posted_ - 1);
+    return start_datagrams(key);
 }
 
 bool QueuePair::connect(const Address& peer, QueuePairName remote) {
@@ -128,9 +133,13 @@ bool QueuePair::post(ibv_send_wr& work, int buffer) {
     return true;
 }
 
+bool QueuePair::holds(uint64_t work_id) const {
+    return completed_ != posted_ &&
+           !before(static_cast<uint32_t>(work_id), static_cast<uint32_t>(completed_));
+}
+
 void QueuePair::retire(uint64_t work_id) {
-    while (completed_ != posted_ &&
-           !before(static_cast<uint32_t>(work_id), static_cast<uint32_t>(completed_))) {
+    while (holds(work_id)) {
         const int buffer = buffer_of_[completed_++ % kDepth];
         if (buffer >= 0) buffers_.release(buffer);
     }

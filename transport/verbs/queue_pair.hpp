@@ -23,7 +23,7 @@ class QueuePair {
 
     // Each says whether it worked, and leaves errno set if not.
     bool start_datagrams(uint32_t key);
-    bool resume_datagrams();
+    bool resume_datagrams(uint32_t key);
     bool connect(const Address& peer, QueuePairName remote);
     bool stop();
 
@@ -42,6 +42,8 @@ class QueuePair {
     bool send(ibv_send_wr& work, Bytes packet);
     bool post(ibv_send_wr& work, int buffer = -1);
 
+    // Whether the work with this wr_id has yet to be retired.
+    bool holds(uint64_t work_id) const;
     // The work with this wr_id has completed, and so has all before it.
     void retire(uint64_t work_id);
 

@@ -67,6 +67,26 @@ TEST_F(VerbsPortHealth, APortThatStillDeliversHasNotFailed) {
     EXPECT_TRUE(health.failure(119s, true));
 }
 
+TEST_F(VerbsPortHealth, SendsThatKeepFailingHaveTheSameGrace) {
+    health.take_failed_send("local QP operation error");
+    EXPECT_FALSE(health.failure(0s, true));
+    health.take_send();
+    health.take_failed_send("local QP operation error");
+    EXPECT_FALSE(health.failure(60s, true));
+    EXPECT_FALSE(health.failure(120s, false));
+    EXPECT_THAT(health.failure(120s, true),
+                Optional(HasSubstr("has failed every send for 60 s (local QP operation error)")));
+}
+
+TEST_F(VerbsPortHealth, SendsThatFailInAnOutageAreBlamedOnItAndForgottenAfterIt) {
+    port_event(IBV_EVENT_PORT_ERR, 0s);
+    health.take_failed_send("local QP operation error");
+    EXPECT_FALSE(health.failure(0s, true));
+    EXPECT_THAT(health.failure(60s, true), Optional(HasSubstr("has been down for 60 s")));
+    port_event(IBV_EVENT_PORT_ACTIVE, 61s);
+    EXPECT_FALSE(health.failure(1h, true));
+}
+
 TEST_F(VerbsPortHealth, AFatalEventHasNoGrace) {
     for (const auto type : {IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR,
                             IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR}) {
