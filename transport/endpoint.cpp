@@ -21,6 +21,7 @@ void RankEndpoint::start(Transports transports, std::unique_ptr<Directory> direc
     transports_ = std::move(transports);
     directory_ = std::move(directory);
     options_ = options;
+    start_polling();
     check_cursor_ = static_cast<size_t>(rank());
 
     if (is_alone()) size_ = 1;

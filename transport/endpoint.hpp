@@ -16,6 +16,7 @@
 #include "transport/loopback.hpp"
 #include "transport/one_sided.hpp"
 #include "transport/poll_descriptor.hpp"
+#include "transport/poller.hpp"
 #include "transport/psm2/fast_path.hpp"
 #include "transport/request_pool.hpp"
 #include "transport/shm/shm.hpp"
@@ -23,7 +24,6 @@
 
 namespace berth::transport {
 
-using Clock = std::chrono::steady_clock;
 // How long a wait may last. A negative one has already run out.
 using Timeout = std::chrono::microseconds;
 inline constexpr Timeout kForever = Timeout::max();
@@ -62,6 +62,7 @@ struct WaitOptions {
     std::string stall_advice;                 // Follows each report.
     StallObserver* observer = nullptr;
     bool for_mpi = false;
+    int ranks_per_cpu = 1;
 };
 
 struct Transports {
@@ -208,7 +209,7 @@ class RankEndpoint final : private Peers {
 
     // That caller has found nothing, and will poll again. It may have to give up its CPU.
     [[gnu::always_inline]] void rest(bool may_sleep) {
-        if (++polling_.vain_polls >= polling_.next_look) rest_longer(may_sleep);
+        if (polling_.caller.note_vain_poll()) rest_longer(may_sleep);
     }
 
     // Readable when poll() has something to do. Each call arms it afresh.
@@ -260,29 +261,20 @@ class RankEndpoint final : private Peers {
         bool died;
     };
 
-    // What is known of a caller that polls.
     struct Polling {
         static constexpr uint32_t kBusyPollsPerTick = 16;
-        static constexpr uint32_t kFirstLook = 4;
 
         void note_activity() {
-            vain_polls = 0;
-            next_look = kFirstLook;
+            caller.note_activity();
             refused_by = probed_for = kAnySource;
         }
 
-        uint32_t vain_polls = 0;  // Calls of rest() since anything happened.
-        uint32_t next_look = kFirstLook;
         int refused_by = kAnySource;
         int probed_for = kAnySource;
-        bool has_awaited_neighbour = false;
         uint32_t busy_polls = 0;
+        bool has_awaited_neighbour = false;
         int64_t tick = 0;
-        uint32_t looked_at = 0;  // In vain polls.
-        uint32_t polls_per_nap = 0;
-        uint32_t next_nap = 0;
-        Clock::time_point last_look;
-        Clock::time_point idle_since;
+        Poller caller;
         Clock::duration report_after{};
     };
 
@@ -343,9 +335,9 @@ class RankEndpoint final : private Peers {
     void use(Kind kind);
     bool is_dormant(const Transport* transport) const;
     bool poll_dormant();
+    void start_polling();
     bool tend();
     void rest_longer(bool may_sleep);
-    Clock::duration polled_in_vain(Clock::time_point now) const;
     bool is_crowded() const;
     void say_stalled(Clock::duration waited, const std::string& stall_text) const;
     bool wait_longer(MessageRequest& request, Timeout timeout);

@@ -166,7 +166,8 @@ bool RankEndpoint::glance(Clock::time_point now) {
     next_glance_ = now + kGlanceInterval;
     const bool moved = poll_dormant();
     if (psm2_ != nullptr) psm2_->look_for_lanes();
-    if (options_.observer != nullptr) options_.observer->tick(now, polled_in_vain(now));
+    if (options_.observer != nullptr)
+        options_.observer->tick(now, polling_.caller.polled_in_vain(now));
     return moved;
 }
 

@@ -50,7 +50,8 @@ Order
 Threads and progress
 	*FI_THREAD_SAFE* and *FI_PROGRESS_MANUAL*. Reading any completion queue or
 	counter moves every endpoint of the process. Where others need the CPU, a
-	read that finds nothing may yield, or sleep for up to 32 ms.
+	read that finds nothing may yield, or sleep for up to 32 ms, or 1 s where
+	dozens of ranks share each CPU.
 
 Waiting
 	*FI_WAIT_NONE*, *FI_WAIT_UNSPEC*, *FI_WAIT_YIELD* and *FI_WAIT_FD*.

@@ -156,13 +156,15 @@ FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds 
         book->warn_of_tcp(me.node + " reaches");
 
     if (options.as_rank && own.place) begin_inquiries();
-    const bool crowded = held_.allowance.grant.oversubscribed ||
-                         me.local_ranks.size() > std::thread::hardware_concurrency();
+    const size_t cpus = std::max(std::thread::hardware_concurrency(), 1U);
+    const auto ranks_per_cpu = static_cast<int>((me.local_ranks.size() + cpus - 1) / cpus);
+    const bool crowded = held_.allowance.grant.oversubscribed || ranks_per_cpu > 1;
     const auto idling = settings.idling.value_or(crowded ? transport::Idling::kSleep
                                                          : transport::Idling::kAdaptive);
-    endpoint_.start(std::move(opened->transports), std::move(book),
-                    {idling, settings.stall, settings.stall_advice,
-                     inquiry_ ? static_cast<StallObserver*>(this) : nullptr, options.for_mpi});
+    endpoint_.start(
+        std::move(opened->transports), std::move(book),
+        {idling, settings.stall, settings.stall_advice,
+         inquiry_ ? static_cast<StallObserver*>(this) : nullptr, options.for_mpi, ranks_per_cpu});
     return {};
 }
 
