@@ -19,3 +19,17 @@ foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+# Tests and benchmarks compile these with each MPI. Here they meet the warnings and the linters.
+if(TARGET PkgConfig::open_mpi)
+  file(GLOB traffic CONFIGURE_DEPENDS programs/fabric/traffic/*.c)
+  add_library(mpi_programs OBJECT ${traffic} programs/pmi/mpi_client.c programs/pmi/shmem_client.c
+              programs/verbs/mpi_alltoall.c ../contrib/bench/peers/mpi_spawn.c)
+  # Open MPI has fault tolerance from release 5.
+  if(open_mpi_VERSION VERSION_GREATER_EQUAL 5)
+    target_sources(mpi_programs PRIVATE programs/pmi/ulfm_client.c)
+  endif()
+  target_link_libraries(mpi_programs PRIVATE PkgConfig::open_mpi)
+  target_compile_options(mpi_programs PRIVATE -O1)
+  set_target_properties(mpi_programs PROPERTIES UNITY_BUILD OFF)
+endif()

@@ -16,7 +16,7 @@ from support.lab import BUILD, ROOT, UNBOUND
 from support.pmi import compile_with, conda_prefix, system_release
 
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
-TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic.c"
+TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic/traffic.c"
 SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
 # Whether Debian's Open MPI is one whose one-sided calls fail some sections over any network.
 HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
@@ -38,7 +38,8 @@ TRAFFIC_BYTES = 1 << 20
 
 @functools.cache
 def traffic(mpi):
-    return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread")
+    sections = sorted(set(TRAFFIC_SOURCE.parent.glob("*.c")) - {TRAFFIC_SOURCE})
+    return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread", *sections)
 
 
 def cases(*axes, in_every_run):
