@@ -7,8 +7,10 @@
 #include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
+#include "reservation/environment/device_settings.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
+#include "spank/fabric_option.hpp"
 #include "spank/mpi_program.hpp"
 #include "spank/programs.hpp"
 #include "spank/say.hpp"
@@ -262,6 +264,9 @@ Result<> begin_launch(const slurm::Handle& slurm) {
             open_session(invitation);
         publish_invitation();
         if (lacks_pmi && !pmi) warn_of_missing_pmi(shape);
+        if (uses_provider(policy, self.options) && is_open_mpi_daemon(shape.command) &&
+            !names_berth_provider(self.first_environment))
+            say({kLateFabricLine});
     }
     if (!self.session) return {};
 

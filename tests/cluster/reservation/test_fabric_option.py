@@ -110,6 +110,12 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
     assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
 
 
+def test_a_script_that_asks_too_late_for_open_mpis_mpirun_is_told(lab):
+    script = "SLURM_BERTH_FABRIC=yes mpirun.openmpi --bind-to none hostname"
+    (line,) = said(lab.sbatch(script, "-N2"))
+    assert "too late for the ranks on mpirun's own node" in line
+
+
 def test_a_job_without_the_option_gets_nothing_of_it(lab):
     for step in (("srun", "--berth-pmi"), ("salloc", "-Q", "srun")):
         (task,) = environments(lab, *step)
