@@ -43,7 +43,8 @@ def run_claiming_step(lab):
 
 
 def run_mpi_on_the_provider(lab):
-    step = lab.run("srun", "--berth-fabric", "-N2", "-n4", MPI_ALLREDUCE)
+    shape = ("-N2", "--ntasks-per-node=2", "--exclusive")
+    step = lab.run("srun", "--berth-fabric", *shape, MPI_ALLREDUCE)
     assert (step.stdout, step.stderr) == ("ok ranks=4 sum=10\n", "")
     assert PROVIDER in lab.on("n1", "berth", "doctor").stdout
 
