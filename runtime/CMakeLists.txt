@@ -1,8 +1,8 @@
 # The decisions and the exchange, apart from the C ABI so that unit tests can link them.
 add_library(berth_runtime STATIC
-            allowance.cpp claim.cpp devices.cpp exchange.cpp holdings.cpp job.cpp launcher.cpp
+            allowance.cpp claim.cpp devices.cpp exchange.cpp process_resources.cpp job.cpp launcher.cpp
             node_exchange.cpp roster.cpp session.cpp settings.cpp
-            alone/address.cpp alone/alone.cpp alone/inquiry.cpp alone/launch.cpp alone/peer_book.cpp)
+            alone/address.cpp alone/alone.cpp alone/inquiry.cpp alone/launch.cpp alone/peer_table.cpp)
 target_link_libraries(berth_runtime PUBLIC berth_transport berth_verbs berth_rank_grant berth_claim_client
                       PRIVATE PkgConfig::pmix)
 

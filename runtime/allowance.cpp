@@ -30,8 +30,8 @@ std::array<uint8_t, 16> job_key_of(const std::string& seed) {
 // Ranks share contexts as far as is safe, so that most are left for others. A cap in the
 // environment is a launcher's part of its job's quota, or the user's own word, and stands. The cap
 // must be the same in all of a node's ranks, so it cannot depend on what is free at the moment.
-void take_modest_contexts(Allowance& allowance, const Devices& devices, const Identity& identity,
-                          const Environment& environment) {
+void take_modest_contexts(RankAllowance& allowance, const Devices& devices,
+                          const Identity& identity, const Environment& environment) {
     const auto local = static_cast<int>(identity.local_ranks.size());
     const auto place =
         std::find(identity.local_ranks.begin(), identity.local_ranks.end(), identity.rank) -
@@ -56,10 +56,10 @@ void take_modest_contexts(Allowance& allowance, const Devices& devices, const Id
 
 }  // namespace
 
-Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
-                           const Identity& identity, const RuntimeSettings& settings,
-                           const Environment& environment) {
-    Allowance allowance{grant.has_value(), grant.value_or(RankGrant{.rank = identity.rank})};
+RankAllowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
+                               const Identity& identity, const RuntimeSettings& settings,
+                               const Environment& environment) {
+    RankAllowance allowance{grant.has_value(), grant.value_or(RankGrant{.rank = identity.rank})};
     allowance.has_fabric = devices.any_active || devices.hfis > 0 || devices.verbs ||
                            !allowance.grant.verbs_device.empty();
     const std::string& key = allowance.grant.job_key;
@@ -86,13 +86,13 @@ Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices&
     return allowance;
 }
 
-transport::Budget::Limits limits_of(const Allowance& allowance) {
+transport::Budget::Limits limits_of(const RankAllowance& allowance) {
     const RankGrant& grant = allowance.grant;
     return {grant.endpoints, grant.qps,
             grant.verbs_objects == 0 ? transport::Budget::kUnlimited : grant.verbs_objects};
 }
 
-std::string describe_unreserved(const Allowance& allowance) {
+std::string describe_unreserved(const RankAllowance& allowance) {
     const RankGrant& grant = allowance.grant;
     std::vector<std::string> parts;
     if (grant.endpoints > 0) {
@@ -107,7 +107,7 @@ std::string describe_unreserved(const Allowance& allowance) {
            ", unreserved";
 }
 
-Kinds allowed_transports(const Allowance& allowance, const RuntimeSettings& settings) {
+Kinds allowed_transports(const RankAllowance& allowance, const RuntimeSettings& settings) {
     Kinds kinds =
         settings.transports.value_or(Kinds{Kind::kShm, Kind::kPsm2, Kind::kVerbs, Kind::kTcp});
     if (allowance.grant.endpoints == 0) kinds.remove(Kind::kPsm2);
@@ -116,7 +116,7 @@ Kinds allowed_transports(const Allowance& allowance, const RuntimeSettings& sett
     return kinds;
 }
 
-Kinds choose_transports(const Allowance& allowance, const Identity& identity,
+Kinds choose_transports(const RankAllowance& allowance, const Identity& identity,
                         const RuntimeSettings& settings) {
     Kinds kinds = allowed_transports(allowance, settings);
     if (!settings.transports && allowance.has_fabric) kinds.remove(Kind::kTcp);

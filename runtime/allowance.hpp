@@ -30,7 +30,7 @@ struct Devices {
     bool any_active = false;  // Even one that this process cannot open.
 };
 
-struct Allowance {
+struct RankAllowance {
     bool reserved = false;  // Whether `grant` is Slurm's, and not taken from the devices.
     RankGrant grant;
     bool has_fabric = false;  // Whether the node has a device, granted or not.
@@ -40,19 +40,19 @@ struct Allowance {
 // With no grant: one PSM2 endpoint, and a few queue pairs.
 inline constexpr int kModestQps = 8;
 
-Allowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
-                           const Identity& identity, const RuntimeSettings& settings,
-                           const Environment& environment);
+RankAllowance decide_allowance(const std::optional<RankGrant>& grant, const Devices& devices,
+                               const Identity& identity, const RuntimeSettings& settings,
+                               const Environment& environment);
 
-transport::Budget::Limits limits_of(const Allowance& allowance);
+transport::Budget::Limits limits_of(const RankAllowance& allowance);
 
 // What to say, once for a job, when there is no grant.
-std::string describe_unreserved(const Allowance& allowance);
+std::string describe_unreserved(const RankAllowance& allowance);
 
-Kinds allowed_transports(const Allowance& allowance, const RuntimeSettings& settings);
+Kinds allowed_transports(const RankAllowance& allowance, const RuntimeSettings& settings);
 
 // Those that an endpoint of a job opens. The peers' own choices then decide which are used.
-Kinds choose_transports(const Allowance& allowance, const Identity& identity,
+Kinds choose_transports(const RankAllowance& allowance, const Identity& identity,
                         const RuntimeSettings& settings);
 
 }  // namespace berth::runtime

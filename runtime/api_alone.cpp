@@ -47,7 +47,7 @@ berth_status berth_get_address(const berth_endpoint* endpoint, int peer, berth_a
     return guarded([&] {
         if (const berth_status refused = refuse_unless_alone(endpoint, address)) return refused;
         if (peer < 0 || peer >= endpoint->inner->size()) return refuse_peer(*endpoint->inner, peer);
-        std::memcpy(address, endpoint->alone->book().packed(peer).data(), sizeof *address);
+        std::memcpy(address, endpoint->alone->table().packed(peer).data(), sizeof *address);
         return BERTH_OK;
     });
 }
@@ -57,7 +57,7 @@ berth_status berth_add_peer(berth_endpoint* endpoint, const void* address, size_
         if (const berth_status refused =
                 refuse_unless_alone(endpoint, address != nullptr ? peer : nullptr))
             return refused;
-        const auto added = endpoint->alone->book().add({static_cast<const char*>(address), size});
+        const auto added = endpoint->alone->table().add({static_cast<const char*>(address), size});
         if (!added) return report(added.error());
         *peer = *added;
         return BERTH_OK;

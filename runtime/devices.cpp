@@ -16,14 +16,14 @@ FaultOr<> keep(FaultOr<T> opened, Owner& owner) {
     return {};
 }
 
-FaultOr<> add_psm2(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
+FaultOr<> add_psm2(const ProcessResources& held, const transport::Wiring& wiring, Kinds kinds,
                    Opened& opened) {
     transport::Psm2Options options = held.allowance.psm2;
     options.serves_own_node = !kinds.has(Kind::kShm);
     return keep(transport::Psm2::open(wiring, options), opened.transports.psm2);
 }
 
-FaultOr<> add_verbs(const Holdings& held, const transport::Wiring& wiring, Opened& opened) {
+FaultOr<> add_verbs(const ProcessResources& held, const transport::Wiring& wiring, Opened& opened) {
     const int64_t half = (wiring.budget.left(transport::Resource::kQueuePairs) + 1) / 2;
     const int64_t qps =
         held.settings.endpoint_qps.value_or(std::clamp<int64_t>(half, 1, kEndpointQps));
@@ -31,7 +31,7 @@ FaultOr<> add_verbs(const Holdings& held, const transport::Wiring& wiring, Opene
                 opened.transports.verbs);
 }
 
-FaultOr<> add_tcp(const Holdings& held, const transport::Wiring& wiring,
+FaultOr<> add_tcp(const ProcessResources& held, const transport::Wiring& wiring,
                   std::optional<transport::tcp::Listener> given, Opened& opened) {
     const std::string& chosen = held.settings.tcp_interface;
     auto listener = given ? std::move(*given)
@@ -49,8 +49,8 @@ bool may_pass_over(const Fault& failure) {
 
 }  // namespace
 
-FaultOr<Opened> open_transports(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
-                                std::optional<transport::tcp::Listener> listener) {
+FaultOr<Opened> open_transports(const ProcessResources& held, const transport::Wiring& wiring,
+                                Kinds kinds, std::optional<transport::tcp::Listener> listener) {
     Opened opened;
     transport::Transports& open = opened.transports;
     if (kinds.has(Kind::kShm)) {

@@ -1,7 +1,7 @@
 // Opens one rank's transports, within its allowance.
 #pragma once
 
-#include "runtime/holdings.hpp"
+#include "runtime/process_resources.hpp"
 #include "transport/tcp/socket.hpp"
 
 namespace berth::runtime {
@@ -12,7 +12,7 @@ struct Opened {
 };
 
 // TCP takes `listener`, if there is one.
-FaultOr<Opened> open_transports(const Holdings& held, const transport::Wiring& wiring, Kinds kinds,
-                                std::optional<transport::tcp::Listener> listener = {});
+FaultOr<Opened> open_transports(const ProcessResources& held, const transport::Wiring& wiring,
+                                Kinds kinds, std::optional<transport::tcp::Listener> listener = {});
 
 }  // namespace berth::runtime

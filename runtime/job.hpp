@@ -3,12 +3,12 @@
 
 #include <memory>
 
-#include "runtime/holdings.hpp"
 #include "runtime/launcher.hpp"
+#include "runtime/process_resources.hpp"
 
 namespace berth::runtime {
 
-struct Job : Holdings {
+struct Job : ProcessResources {
     std::unique_ptr<Launcher> launcher;
     std::string grant_path;
     // Tells this node's PMIx server from any other that uses the same job name.

@@ -42,7 +42,7 @@ target_link_libraries(berth_keeper PUBLIC berth_spank berth_reservation)
 add_executable(berth-keeper
   keeper/claim_server.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
   keeper/main.cpp keeper/node_books.cpp keeper/questions.cpp keeper/step_cgroup.cpp
-  keeper/tidy.cpp keeper/voter.cpp keeper/waiting_room.cpp)
+  keeper/tidy.cpp keeper/voter.cpp keeper/capacity_watch.cpp)
 target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
 berth_link_cxx_statically(berth-keeper)
 

@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "common/text.hpp"
+#include "reservation/environment/device_settings.hpp"
 #include "reservation/environment/provider.hpp"
+#include "runtime/claim/protocol.h"
 #include "spank/programs.hpp"
 
 namespace berth::spank {
@@ -23,6 +25,11 @@ Result<> add_provider(Edits& edits, const Environment& user) {
     const std::string witness = std::filesystem::path(*keeper).replace_filename(kWitnessFile);
     if (::access(witness.c_str(), R_OK) == 0) append_once(edits, user, "LD_PRELOAD", ":", witness);
     return {};
+}
+
+bool is_task_without_provider(const Environment& environment) {
+    return environment.contains("SLURMD_NODENAME") && !environment.contains(BERTH_FABRIC_FOLDER) &&
+           !names_berth_provider(environment);
 }
 
 std::string unmanaged_fabric_line(bool observes) {

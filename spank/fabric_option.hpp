@@ -14,7 +14,10 @@ Result<> add_provider(Edits& edits, const Environment& user);
 // For a job that Berth does not manage. `observes` tells the site's choice from the user's.
 std::string unmanaged_fabric_line(bool observes);
 
-// For the srun of an Open MPI daemon, whose mpirun has none of the provider's variables.
+// Whether these are the variables of a task, or of its child, whose step did not have the option.
+bool is_task_without_provider(const Environment& environment);
+
+// For the srun of an Open MPI daemon, whose mpirun is such a child.
 inline constexpr const char* kLateFabricLine =
     "warning: SLURM_BERTH_FABRIC was set too late for the ranks on mpirun's own node, which will "
     "not reach the others. Give --berth-fabric to sbatch or salloc.";

@@ -31,7 +31,7 @@ Result<std::string> find_provider_folder() {
 Result<std::string> find_keeper() {
     const auto folder = plugin_folder();
     for (const char* place : {BERTH_PLUGIN_TO_HELPERS, "../bin", BERTH_HELPERS}) {
-        const std::string keeper = (folder / place / "berth-keeper").lexically_normal();
+        std::string keeper = (folder / place / "berth-keeper").lexically_normal();
         if (::access(keeper.c_str(), X_OK) == 0) return keeper;
     }
     return fail("berth-keeper is not in {}", BERTH_HELPERS);
@@ -42,7 +42,7 @@ std::string program_beside_this(const char* name) {
 }
 
 Result<std::string> find_hook_beside(const std::string& program) {
-    const std::string folder = std::filesystem::path(program).replace_filename("claim");
+    std::string folder = std::filesystem::path(program).replace_filename("claim");
     if (::access((folder + "/libpsm2.so.2").c_str(), R_OK) != 0)
         return fail_errno("cannot read {}/libpsm2.so.2", folder);
     return folder;

@@ -16,7 +16,7 @@ namespace berth::spank {
 inline constexpr int kKeeperProtocol = 3;
 
 enum Type : uint16_t {
-    kStep = 1,    // StepFacts, and perhaps the file of last_word.hpp. It comes first.
+    kStep = 1,    // StepFacts, and perhaps the file of exit_notice.hpp. It comes first.
     kGateQuery,   // With a socket, on which kGateYes or its end is the answer.
     kGate,        // With the listener of a task's seccomp filter.
     kHello,       // Hello, with a socket for kMoreTime and kStart if the task waits.

@@ -7,7 +7,6 @@
 #include "common/slurm_counts.hpp"
 #include "common/text.hpp"
 #include "rendezvous/vote/wording.hpp"
-#include "reservation/environment/device_settings.hpp"
 #include "reservation/environment/exports.hpp"
 #include "reservation/environment/marks.hpp"
 #include "spank/fabric_option.hpp"
@@ -265,7 +264,7 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         publish_invitation();
         if (lacks_pmi && !pmi) warn_of_missing_pmi(shape);
         if (uses_provider(policy, self.options) && is_open_mpi_daemon(shape.command) &&
-            !names_berth_provider(self.first_environment))
+            is_task_without_provider(self.first_environment))
             say({kLateFabricLine});
     }
     if (!self.session) return {};

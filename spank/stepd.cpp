@@ -7,7 +7,7 @@
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
-#include "spank/last_word.hpp"
+#include "spank/exit_notice.hpp"
 #include "spank/programs.hpp"
 #include "spank/say.hpp"
 #include "spank/settings.hpp"
@@ -24,7 +24,7 @@ constexpr std::chrono::milliseconds kSendTimeout{500};
 constexpr int kSendBufferBytes = 64 << 20;
 
 StepRole step_role;
-Fd last_word;  // Only under --berth-fabric.
+Fd exit_notice;  // Only under --berth-fabric.
 int tasks_left = 0;
 
 // The keeper decides the same, unless the controller has to name the job's partition.
@@ -38,7 +38,7 @@ StepRole role_of(const StepFacts& facts, const Invitation& invitation) {
     const bool takes_part = votes(shape_of(facts, invitation), policy, options, invitation);
     return {.holds_tasks = is_unsure || takes_part || is_managed(policy, options),
             .may_vote = takes_part || site.depends_on_partition(),
-            .has_last_word = options.fabric == true};
+            .has_exit_notice = options.fabric == true};
 }
 
 // A task prolog or epilog gets slurmstepd's copy of the step's environment.
@@ -60,7 +60,7 @@ Result<Fd> spawn_keeper(const StepFacts& facts) {
     // Without root the buffer stays as it is, which does for some hundred tasks.
     ::setsockopt(ours.get(), SOL_SOCKET, SO_SNDBUFFORCE, &kSendBufferBytes,
                  sizeof kSendBufferBytes);
-    if (const auto sent = send_packet(ours.get(), kStep, encode(facts), last_word.get()); !sent)
+    if (const auto sent = send_packet(ours.get(), kStep, encode(facts), exit_notice.get()); !sent)
         return pass_on(sent);
     // Detached, because Slurm signals and kills the descendants of slurmstepd as the step's own.
     const auto started =
@@ -80,8 +80,8 @@ void tell_keeper(uint16_t type, std::string_view body) {
 }
 
 // Until its tasks have ended, slurmstepd's stderr is the first one's.
-void say_last_word() {
-    const std::string line = read_last_word(last_word.get());
+void say_exit_notice() {
+    const std::string line = read_exit_notice(exit_notice.get());
     pollfd room{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
     if (!line.empty() && ::poll(&room, 1, kSendTimeout.count()) == 1 && room.revents == POLLOUT)
         say({line});
@@ -106,7 +106,8 @@ Result<> start_keeper(const slurm::Handle& slurm) {
     const Invitation invitation = invitation_in(facts->environment);
     step_role = role_of(*facts, invitation);
     tasks_left = facts->local_tasks;
-    if (step_role.has_last_word) last_word = Fd(::memfd_create("berth-last-word", MFD_CLOEXEC));
+    if (step_role.has_exit_notice)
+        exit_notice = Fd(::memfd_create("berth-exit-notice", MFD_CLOEXEC));
     hide_secret(slurm, facts->environment, invitation);
     keeper_socket() = spawn_keeper(*facts);
     if (!keeper_socket()) return pass_on(keeper_socket());
@@ -114,7 +115,7 @@ Result<> start_keeper(const slurm::Handle& slurm) {
 }
 
 void report_task_exit(const slurm::Handle& slurm) {
-    if (--tasks_left == 0 && last_word) say_last_word();
+    if (--tasks_left == 0 && exit_notice) say_exit_notice();
     if (!step_role.may_vote) return;
     tell_keeper(kTaskExited, encode(agent::TaskExit{slurm.task_index(), slurm.task_wait_status()}));
 }

@@ -13,7 +13,7 @@ struct StepRole {
     bool holds_tasks =
         true;  // Until the keeper has answered them. Under `observe` they only greet it.
     bool may_vote = true;
-    bool has_last_word = false;  // See last_word.hpp.
+    bool has_exit_notice = false;  // See exit_notice.hpp.
 };
 const StepRole& role();
 

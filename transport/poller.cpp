@@ -17,7 +17,6 @@ constexpr uint32_t kPollsBeforeNaps = 32;
 // A message ends a nap at once, so its length matters only to a caller that awaits something else.
 // Naps take a part of the time waited so far. One below the kernel's tick would cost a timer.
 constexpr Clock::duration kShortestNap = 4ms;
-constexpr Clock::duration kLongestUsualNap = 32ms;
 // In a crowd they are longer, so that all who wait take no more than this part of a CPU.
 constexpr int kPartOfCpu = 4;
 constexpr Clock::duration kLongestNap = 1s;

@@ -24,6 +24,8 @@ class Poller {
         Clock::duration nap{};
     };
 
+    static constexpr Clock::duration kLongestUsualNap = std::chrono::milliseconds(32);
+
     Poller() = default;
     explicit Poller(const Host& host) : host_(host) {}
 

@@ -9,7 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Nothing wakes a sender that try_send() has refused, so at first it only yields.
+// Nothing wakes a sender that try_send() has refused for a full mailbox, so at first it only
+// yields, and its naps stay short.
 constexpr auto kRefusedYieldsFor = 20ms;
 
 // A turn of an MPI's idle loop costs less than this many readings of the clock, even with cold
@@ -57,10 +58,13 @@ void RankEndpoint::rest_longer(bool may_sleep) {
     if (!caller.begin_look(now)) return caller.end_look(now, is_crowded());
     const auto idle_for = caller.polled_in_vain(now);
     if (is_crowded()) {
-        const bool is_refused = polling_.refused_by != kAnySource && idle_for <= kRefusedYieldsFor;
-        const auto rest = caller.choose_rest(now, may_sleep && !is_bypassed() && !is_refused);
-        if (rest.yields) ::sched_yield();
-        if (rest.nap > 0s) idle(-1, now, idle_for, now + rest.nap);
+        const bool is_refused = polling_.refused_by != kAnySource;
+        const bool only_yields = is_bypassed() || (is_refused && idle_for <= kRefusedYieldsFor);
+        auto [yields, nap] = caller.choose_rest(now, may_sleep && !only_yields);
+        if (is_refused && reached_by(polling_.refused_by, Kind::kShm))
+            nap = std::min(nap, Poller::kLongestUsualNap);
+        if (yields) ::sched_yield();
+        if (nap > 0s) idle(-1, now, idle_for, now + nap);
     } else {
         idle(-1, now, idle_for, now);
     }

@@ -39,7 +39,7 @@ void merge(Summary& summary, const Decision& decision) {
 using Entries = std::vector<const Summaries::value_type*>;  // Latest first.
 
 // The steps, or the launches, of one mode.
-struct Tally {
+struct OutcomeCounts {
     std::map<StepOutcome, long long> outcomes;
     long long waited = 0;
     long long gated = 0;
@@ -51,17 +51,17 @@ struct Tally {
     Entries shared;   // For a step that is not declared, if each of its tasks opened PSM2.
 };
 
-std::map<Mode, Tally> tallies_of(const Summaries& summaries) {
+std::map<Mode, OutcomeCounts> tallies_of(const Summaries& summaries) {
     Entries entries;
     entries.reserve(summaries.size());
     for (const auto& entry : summaries) entries.push_back(&entry);
     std::sort(entries.begin(), entries.end(), [](const auto* a, const auto* b) {
         return std::pair(a->second.time, a->first) > std::pair(b->second.time, b->first);
     });
-    std::map<Mode, Tally> tallies;
+    std::map<Mode, OutcomeCounts> tallies;
     for (const auto* entry : entries) {
         const Summary& summary = entry->second;
-        Tally& tally = tallies[summary.mode];
+        OutcomeCounts& tally = tallies[summary.mode];
         ++tally.outcomes[summary.outcome];
         tally.gated += summary.gated ? 1 : 0;
         tally.lapsed += summary.lapsed ? 1 : 0;
@@ -103,7 +103,7 @@ std::string entries_text(std::string_view title, const Entries& entries, const c
     return listed(title, std::move(rows), most);
 }
 
-std::string tally_text(const char* subjects, Mode mode, const Tally& tally, size_t most) {
+std::string tally_text(const char* subjects, Mode mode, const OutcomeCounts& tally, size_t most) {
     const bool observed = mode == Mode::observe;
     Entries may_share;
     Entries shared;
@@ -164,7 +164,7 @@ Json subjects_json(const Entries& entries) {
 }
 
 // The fields that steps and launches both have.
-Json tally_json(const Tally& tally) {
+Json tally_json(const OutcomeCounts& tally) {
     Json json{{"outcomes", Json::object()},
               {"refused", subjects_json(tally.refused)},
               {"unmanaged", subjects_json(tally.unmanaged)},

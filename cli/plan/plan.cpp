@@ -24,7 +24,7 @@ class Planning {
         if (asks_slurm() || needs_default_partition()) {
             if (auto pinged = ping_controller(); !pinged) silence_ = pinged.error().message;
         }
-        const auto wish = read_wish();
+        auto wish = read_wish();
         if (!wish) return pass_on(wish);
         if (auto known = read_recorded().and_then([&] { return find_cluster(); }); !known)
             return pass_on(known);
@@ -155,8 +155,8 @@ class Planning {
         const auto partition = find_partition();
         if (!partition) return pass_on(partition);
         partition_ = *partition;
-        const StepWish wish{site_.policy.in(partition_), *options, without_exports(environment_),
-                            given_.gpus_per_task};
+        StepWish wish{site_.policy.in(partition_), *options, without_exports(environment_),
+                      given_.gpus_per_task};
 
         const auto& line = site_.plugstack.berth;
         assumed.push_back(

@@ -139,7 +139,7 @@ std::optional<std::string> find_slurm_conf(const Environment& environment) {
     const auto prefix = slurm_prefix(environment).value_or("/usr/local");
     for (const char* folder :
          {"etc", "etc/slurm", "/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf"}) {
-        const std::string path = prefix / folder / "slurm.conf";
+        std::string path = prefix / folder / "slurm.conf";
         if (::access(path.c_str(), F_OK) == 0) return path;
     }
     return std::nullopt;

@@ -42,7 +42,8 @@ class Sorting {
         adopt_unnumbered();
     }
 
-    std::vector<Launch> launches(const std::string& step, const AskForLayout& layout_of) const {
+    std::vector<LaunchStacks> launches(const std::string& step,
+                                       const AskForLayout& layout_of) const {
         std::vector<const Found*> chosen;
         for (const auto* kind : {&steps_, &worlds_}) {
             for (const auto& [key, found] : *kind) {
@@ -53,7 +54,7 @@ class Sorting {
         if (!std::all_of(chosen.begin(), chosen.end(), only_launchers))
             std::erase_if(chosen, only_launchers);
 
-        std::vector<Launch> launches;
+        std::vector<LaunchStacks> launches;
         for (const Found* found : chosen) {
             const uint32_t job =
                 found->components.empty() ? job_.components[0].id : found->components[0]->job;
@@ -61,9 +62,10 @@ class Sorting {
                 std::min_element(found->steps.begin(), found->steps.end(), comes_first);
             launches.push_back({fmt::format("{}.{}", job, *first), groups_of(*found, layout_of)});
         }
-        std::stable_sort(launches.begin(), launches.end(), [](const Launch& a, const Launch& b) {
-            return comes_first(a.step, b.step);
-        });
+        std::stable_sort(launches.begin(), launches.end(),
+                         [](const LaunchStacks& a, const LaunchStacks& b) {
+                             return comes_first(a.step, b.step);
+                         });
         return launches;
     }
 
@@ -191,8 +193,8 @@ class Sorting {
 
 }  // namespace
 
-std::vector<Launch> find_launches(const Job& job, const Gathered& gathered, const std::string& step,
-                                  const AskForLayout& layout_of) {
+std::vector<LaunchStacks> find_launches(const Job& job, const Gathered& gathered,
+                                        const std::string& step, const AskForLayout& layout_of) {
     return Sorting(job, gathered).launches(step, layout_of);
 }
 

@@ -139,7 +139,7 @@ std::vector<std::string> notes_on(const Findings& findings) {
     }
     std::set<Obstacle> obstacles;
     bool has_stopped = false;
-    for (const Launch& launch : findings.launches) {
+    for (const LaunchStacks& launch : findings.launches) {
         for (const Group& group : launch.groups) {
             obstacles.insert(group.obstacle);
             has_stopped |= group.state == State::stopped;
@@ -152,7 +152,7 @@ std::vector<std::string> notes_on(const Findings& findings) {
     return notes;
 }
 
-Json group_json(const Launch& launch, const Group& group) {
+Json group_json(const LaunchStacks& launch, const Group& group) {
     std::vector<std::string> frames(group.inside.rbegin(), group.inside.rend());
     frames.insert(frames.end(), group.place.rbegin(), group.place.rend());
     const std::string reason = reason_of(group);
@@ -168,7 +168,7 @@ Json group_json(const Launch& launch, const Group& group) {
 }  // namespace
 
 bool Findings::has_a_stack() const {
-    return std::any_of(launches.begin(), launches.end(), [](const Launch& launch) {
+    return std::any_of(launches.begin(), launches.end(), [](const LaunchStacks& launch) {
         return std::any_of(launch.groups.begin(), launch.groups.end(),
                            [](const Group& group) { return !group.place.empty(); });
     });
@@ -176,7 +176,7 @@ bool Findings::has_a_stack() const {
 
 std::string stacks_text(const Findings& findings) {
     std::vector<std::string> sections;
-    for (const Launch& launch : findings.launches) {
+    for (const LaunchStacks& launch : findings.launches) {
         const bool one_of_several = findings.launches.size() > 1;
         sections.push_back(
             (one_of_several ? fmt::format("Step {}:\n", in_ascii(launch.step)) : "") +
@@ -192,7 +192,7 @@ std::string stacks_text(const Findings& findings) {
 
 std::string stacks_json(const Findings& findings) {
     Json groups = Json::array();
-    for (const Launch& launch : findings.launches) {
+    for (const LaunchStacks& launch : findings.launches) {
         for (const Group& group : launch.groups) groups.push_back(group_json(launch, group));
     }
     return to_text({{"version", cli::kOutputVersion},

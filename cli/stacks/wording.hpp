@@ -10,7 +10,7 @@ namespace berth::stacks {
 
 struct Findings {
     std::string job;  // As squeue shows it.
-    std::vector<Launch> launches;
+    std::vector<LaunchStacks> launches;
     std::vector<std::string> silent;  // Nodes.
     std::vector<std::string> errors;  // srun's.
 

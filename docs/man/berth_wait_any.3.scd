@@ -20,7 +20,7 @@ names its source. Only the last event of a call can be a failure, and
 
 *berth_idle* is for a caller that has polled in vain and will poll again. If others
 need the CPU it yields, or with a nonzero _sleep_ sleeps until a message comes, for
-32 ms at most, or up to 1 s where dozens of ranks share each CPU. It also lets the endpoint report a stall.
+32 ms at most, or up to 1 s where many ranks share each CPU. It also lets the endpoint report a stall.
 
 *berth_arm* gives a descriptor for *poll*(2), which becomes readable when there is
 something to do or to collect, and at least once a second. Call it last before each

@@ -51,7 +51,7 @@ Threads and progress
 	*FI_THREAD_SAFE* and *FI_PROGRESS_MANUAL*. Reading any completion queue or
 	counter moves every endpoint of the process. Where others need the CPU, a
 	read that finds nothing may yield, or sleep for up to 32 ms, or 1 s where
-	dozens of ranks share each CPU.
+	many ranks share each CPU.
 
 Waiting
 	*FI_WAIT_NONE*, *FI_WAIT_UNSPEC*, *FI_WAIT_YIELD* and *FI_WAIT_FD*.
@@ -64,7 +64,8 @@ CQ data on a write, and no counters of remote accesses. *FI_FENCE*,
 *FI_TRANSMIT_COMPLETE* and *FI_DELIVERY_COMPLETE* do not delay a send.
 
 Closing an endpoint does not withdraw its sends. Keep their buffers until they
-complete, or the last domain has closed.
+complete, or the last domain has closed. The same holds for a read, and for a
+receive that has been matched, if its peer does not finish it within 5 s.
 
 *fi_getinfo*(3) gives no source address. Use *fi_getname*(3).
 

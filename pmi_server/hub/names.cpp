@@ -116,6 +116,7 @@ bool Names::keeps_waiting(const Address& agent) const {
 
 void Names::look_again() {
     std::vector<LookupId> ids;
+    ids.reserve(lookups_.size());
     for (const auto& [id, open] : lookups_) ids.push_back(id);
     for (const LookupId& id : ids) try_lookup(id);
 }

@@ -56,6 +56,7 @@ void Watchdog::remove_waiter(int member, const Round& round) {
 
 void Watchdog::forget(int member) {
     std::vector<Round> rounds;
+    rounds.reserve(waits_.size());
     for (const auto& [round, wait] : waits_) rounds.push_back(round);
     for (const Round& round : rounds) remove_waiter(member, round);
 }

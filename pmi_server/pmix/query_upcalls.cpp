@@ -23,6 +23,7 @@ void answer_text(const OnAnswer& done, const char* key, const std::string& text)
 
 std::vector<std::string> set_names() {
     std::vector<std::string> names;
+    names.reserve(pmix_host.app_sizes.size());
     for (size_t app = 0; app < pmix_host.app_sizes.size(); ++app)
         names.push_back(app_set_name(app));
     return names;

@@ -68,7 +68,8 @@ class Mailbox {
     // `handler` takes the Header and the T.
     template <class T, class Handler>
     void on(Handler handler) {
-        handlers_[T::kType] = [handler](const Header& header, std::string_view bytes) -> Result<> {
+        handlers_[T::kType] = [handler = std::move(handler)](const Header& header,
+                                                             std::string_view bytes) -> Result<> {
             auto content = decode<T>(bytes);
             if (!content) return pass_on(content);
             handler(header, std::move(*content));

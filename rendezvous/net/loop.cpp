@@ -87,6 +87,7 @@ Result<Watch> Watch::start(Loop& loop, int fd, Task on_readable) {
     Watch watch;
     watch.state_ = std::make_shared<State>(loop.state_->context);
     std::error_code error;
+    // NOLINTNEXTLINE(bugprone-unused-return-value): it returns `error`.
     watch.state_->descriptor.assign(fd, error);
     if (error) return fail("cannot watch descriptor {}: {}", fd, error.message());
     watch.state_->on_readable = std::make_shared<Task>(std::move(on_readable));

@@ -18,6 +18,11 @@ class ComponentList {
 
     bool selects(std::string_view name) const { return !text_.starts_with('^') && lists(name); }
 
+    // For a list of which only the first is tried.
+    bool prefers_another_to(std::string_view name) const {
+        return selects(name) && !text_.starts_with(name);
+    }
+
     // Whether it leaves none of `names`.
     bool rules_out(Names names) const {
         const bool excludes = text_.starts_with('^');
@@ -49,7 +54,13 @@ bool names_berth_provider(const Environment& environment) {
 
 const char* open_mpi_choice_against_ofi(const Environment& environment) {
     const ComponentList pml(environment, "OMPI_MCA_pml");
-    if (pml.rules_out({"cm"}) || !pml.rules_out({"ucx"})) return "OMPI_MCA_pml";
+    if (pml.rules_out({"cm"}) || !pml.rules_out({"ucx"}) || pml.prefers_another_to("cm"))
+        return "OMPI_MCA_pml";
+    constexpr int kOfiPriority = 25;
+    const char* ob1_priority = "OMPI_MCA_pml_ob1_priority";
+    if (!pml.selects("cm") &&
+        parse_number<int>(lookup(environment, ob1_priority).value_or("")) > kOfiPriority)
+        return ob1_priority;
     const ComponentList mtl(environment, "OMPI_MCA_mtl");
     return mtl.rules_out({"ofi"}) || !mtl.rules_out({"psm2"}) ? "OMPI_MCA_mtl" : nullptr;
 }

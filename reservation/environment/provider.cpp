@@ -24,7 +24,7 @@ constexpr Setting kSettings[] = {
     {"FI_PROVIDER", kProviderName, kProviderName},
     // Open MPI. From 5.0.0 to 5.0.8, osc/rdma fails unless ob1 has started the BTLs. Of a list of
     // PMLs it tries only the first, so ob1 is left in the running and made to lose.
-    {"OMPI_MCA_pml", "^ucx", "cm", "ob1"},
+    {"OMPI_MCA_pml", "^ucx", "cm"},
     {"OMPI_MCA_pml_ob1_priority", "0", "0"},
     {"OMPI_MCA_mtl", "ofi", "ofi"},
     {"OMPI_MCA_btl", "self,ofi", "self,ofi", "sm,vader"},

@@ -15,7 +15,7 @@ Result<> read_count(Field& field, std::string_view text, int least, int most) {
     if (!count || *count < least || *count > most) {
         return fail("expected a whole number from {} to {}", least, most);
     }
-    field = *count;
+    field = int{*count};
     return {};
 }
 

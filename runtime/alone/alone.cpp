@@ -45,7 +45,7 @@ uint32_t shm_domain() {
 
 }  // namespace
 
-Kinds choose_alone_transports(const Holdings& held, bool as_rank, bool is_spawned) {
+Kinds choose_alone_transports(const ProcessResources& held, bool as_rank, bool is_spawned) {
     Kinds kinds = allowed_transports(held.allowance, held.settings);
     // Those that share a context must all open it. And libpsm2 cannot tell a context's next owner
     // from its last, so it is a poor choice for peers that come and go.
@@ -56,7 +56,7 @@ Kinds choose_alone_transports(const Holdings& held, bool as_rank, bool is_spawne
     return kinds;
 }
 
-Alone::Alone(Holdings held)
+Alone::Alone(ProcessResources held)
     : held_(std::move(held)),
       endpoint_(0, std::max(held_.identity.size, kLikelyPeers), kCommonJobId, *held_.budget) {}
 
@@ -65,7 +65,7 @@ FaultOr<std::unique_ptr<Alone>> Alone::open(const AloneOptions& options,
     auto given = read_given(environment);
     if (!given) return pass_on(given);
     if (options.transports) given->settings.transports = options.transports;
-    Launch launch = options.as_rank ? read_launch(environment) : Launch{};
+    LaunchIdentity launch = options.as_rank ? read_launch(environment) : LaunchIdentity{};
     launch.identity.node = host_name();
     // It is PSM2's key where no grant has one.
     launch.identity.job_name =
@@ -103,14 +103,14 @@ FaultOr<Listener> Alone::listen(bool for_questions) {
     }
 }
 
-FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds kinds,
+FaultOr<> Alone::start(const AloneOptions& options, const LaunchIdentity& launch, Kinds kinds,
                        const Environment& environment) {
     const Identity& me = held_.identity;
     const RuntimeSettings& settings = held_.settings;
-    auto book = std::make_unique<PeerBook>(
+    auto table = std::make_unique<PeerTable>(
         endpoint_, me.node + "," + lookup(environment, "SLURM_JOB_NODELIST").value_or(""));
-    book_ = book.get();
-    endpoint_.stand_alone(*book);
+    table_ = table.get();
+    endpoint_.stand_alone(*table);
     if (options.for_mpi) endpoint_.inbox().keep_all();
     if (options.for_mpi && me.size - std::ssize(me.local_ranks) > kFewRemoteRanks)
         raise_descriptor_limit();
@@ -146,14 +146,14 @@ FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds 
     for (size_t kind = 0; kind < all.size(); ++kind) {
         if (all[kind] != nullptr) own.set(static_cast<Kind>(kind), all[kind]->address());
     }
-    book->set_own(own);
-    transports_ = book->address(0).kinds.names();
+    table->set_own(own);
+    transports_ = table->address(0).kinds.names();
 
     const bool speaks = me.rank == me.local_ranks.front();
     if (speaks && !opened->notice.empty())
         transport::tell_user(fmt::format("{}: {}", me.node, opened->notice));
     if (me.rank == 0 && held_.allowance.has_fabric && !settings.transports && !settings.quiet)
-        book->warn_of_tcp(me.node + " reaches");
+        table->warn_of_tcp(me.node + " reaches");
 
     if (options.as_rank && own.place) begin_inquiries();
     const size_t cpus = std::max(std::thread::hardware_concurrency(), 1U);
@@ -162,7 +162,7 @@ FaultOr<> Alone::start(const AloneOptions& options, const Launch& launch, Kinds 
     const auto idling = settings.idling.value_or(crowded ? transport::Idling::kSleep
                                                          : transport::Idling::kAdaptive);
     endpoint_.start(
-        std::move(opened->transports), std::move(book),
+        std::move(opened->transports), std::move(table),
         {idling, settings.stall, settings.stall_advice,
          inquiry_ ? static_cast<StallObserver*>(this) : nullptr, options.for_mpi, ranks_per_cpu});
     return {};
@@ -175,7 +175,7 @@ void Alone::begin_inquiries() {
         ::sendto(questions_.get(), datagram.data(), datagram.size(), 0, &address.any,
                  sizeof address);
     };
-    inquiry_.emplace(*book_, held_.settings.stall,
+    inquiry_.emplace(*table_, held_.settings.stall,
                      Inquiry::Links{send, [this] { return endpoint_.awaited_peers(); },
                                     [this](const std::string& text) {
                                         transport::tell_user(text, held_.settings.stall_advice);

@@ -3,7 +3,7 @@
 
 #include "runtime/alone/inquiry.hpp"
 #include "runtime/alone/launch.hpp"
-#include "runtime/holdings.hpp"
+#include "runtime/process_resources.hpp"
 
 namespace berth::runtime {
 
@@ -24,21 +24,21 @@ class Alone final : private transport::StallObserver {
     void abandon();
 
     transport::RankEndpoint& endpoint() { return endpoint_; }
-    PeerBook& book() { return *book_; }
+    PeerTable& table() { return *table_; }
     const std::string& transports() const { return transports_; }
 
   private:
-    explicit Alone(Holdings held);
+    explicit Alone(ProcessResources held);
 
-    FaultOr<> start(const AloneOptions& options, const Launch& launch, Kinds kinds,
+    FaultOr<> start(const AloneOptions& options, const LaunchIdentity& launch, Kinds kinds,
                     const Environment& environment);
     FaultOr<transport::tcp::Listener> listen(bool for_questions);
     void begin_inquiries();
     void tick(transport::Clock::time_point now, transport::Clock::duration waited) override;
 
-    Holdings held_;
+    ProcessResources held_;
     transport::RankEndpoint endpoint_;
-    PeerBook* book_ = nullptr;  // The endpoint's.
+    PeerTable* table_ = nullptr;  // The endpoint's.
     std::string transports_;
 
     Fd questions_;  // UDP, at the port of the TCP listener.
@@ -47,6 +47,6 @@ class Alone final : private transport::StallObserver {
 };
 
 // The transports that such an endpoint opens. TCP stays for peers that have no fabric in common.
-Kinds choose_alone_transports(const Holdings& held, bool as_rank, bool is_spawned);
+Kinds choose_alone_transports(const ProcessResources& held, bool as_rank, bool is_spawned);
 
 }  // namespace berth::runtime

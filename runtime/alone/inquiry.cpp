@@ -26,8 +26,8 @@ struct Datagram {
 
 }  // namespace
 
-Inquiry::Inquiry(const PeerBook& book, Clock::duration stall, Links links)
-    : book_(book),
+Inquiry::Inquiry(const PeerTable& table, Clock::duration stall, Links links)
+    : table_(table),
       own_(contact(0)),
       stall_(stall),
       grace_(std::clamp<Clock::duration>(stall / 4, 1s, 5s)),
@@ -91,7 +91,7 @@ void Inquiry::begin(Phase phase, Clock::time_point now) {
     another_awaits_a_peer_ = false;
     next_round_ = now;
     if (phase == Phase::kAskingLower) return list_lower_ranks();
-    for (int peer = 1; peer < book_.size(); ++peer) list(contact(peer));
+    for (int peer = 1; peer < table_.size(); ++peer) list(contact(peer));
 }
 
 // Every endpoint of the launch keeps the same schedule, whichever of them spoke.
@@ -104,7 +104,7 @@ void Inquiry::end(Clock::duration waited) {
 
 void Inquiry::list(const AloneAddress& address) {
     if (address.secret == own_.secret || !address.place || address.rank == AloneAddress::kNoRank ||
-        asked_.size() >= PeerBook::kMaxPeers ||
+        asked_.size() >= PeerTable::kMaxPeers ||
         !places_.try_emplace(address.secret, asked_.size()).second) {
         return;
     }
@@ -115,7 +115,7 @@ void Inquiry::list(const AloneAddress& address) {
 // The nearest, the second, the fourth and so on, so that no rank is asked by many.
 void Inquiry::list_lower_ranks() {
     std::vector<std::pair<int, int>> lower;
-    for (int peer = 1; peer < book_.size(); ++peer) {
+    for (int peer = 1; peer < table_.size(); ++peer) {
         if (const AloneAddress each = contact(peer); comes_first(each))
             lower.emplace_back(each.rank, peer);
     }
@@ -143,11 +143,11 @@ std::string Inquiry::verdict(Clock::duration waited) const {
     for (const Asked& each : asked_) found[each.state].push_back(each.address);
     const auto others = static_cast<long long>(found[State::kWaiting].size());
     const std::string start =
-        fmt::format("{} {} waited {} s", book_.name({0}),
+        fmt::format("{} {} waited {} s", table_.name({0}),
                     others == 0 ? "has" : "and " + count_of(others, "other") + " have",
                     std::chrono::floor<std::chrono::seconds>(waited).count());
     if (const auto& silent = found[State::kSilent]; !silent.empty())
-        return fmt::format("{}. Not communicating: {}.", start, book_.name_ranked(silent));
+        return fmt::format("{}. Not communicating: {}.", start, table_.name_ranked(silent));
 
     std::vector<int> awaited = links_.awaited_peers();
     std::erase(awaited, transport::kAnySource);
@@ -155,13 +155,13 @@ std::string Inquiry::verdict(Clock::duration waited) const {
         // An idle worker of a launch that is getting on is no stall.
         return awaited.empty() ? ""
                                : fmt::format("{}. Busy with other messages: {}.", start,
-                                             book_.name_ranked(busy));
+                                             table_.name_ranked(busy));
     }
-    if (others == 0) return awaited.empty() ? "" : start + " for " + book_.name(awaited);
+    if (others == 0) return awaited.empty() ? "" : start + " for " + table_.name(awaited);
     // Ranks that compute, and now and then probe, look no different.
     if (awaited.empty() && !another_awaits_a_peer_) return "";
     return start + ". They may all be waiting for each other." +
-           (awaited.empty() ? "" : " The first waits for " + book_.name(awaited) + ".");
+           (awaited.empty() ? "" : " The first waits for " + table_.name(awaited) + ".");
 }
 
 }  // namespace berth::runtime

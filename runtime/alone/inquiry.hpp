@@ -10,7 +10,7 @@
 #include <functional>
 #include <map>
 
-#include "runtime/alone/peer_book.hpp"
+#include "runtime/alone/peer_table.hpp"
 
 namespace berth::runtime {
 
@@ -29,7 +29,7 @@ class Inquiry {
         std::function<void(const std::string& text)> report;
     };
 
-    Inquiry(const PeerBook& book, Clock::duration stall, Links links);
+    Inquiry(const PeerTable& table, Clock::duration stall, Links links);
 
     // `waited` is how long this endpoint's caller has been polling in vain.
     void take(std::string_view datagram, Clock::duration waited);
@@ -45,7 +45,7 @@ class Inquiry {
         State state = State::kUnasked;
     };
 
-    AloneAddress contact(int peer) const { return contact_of(book_.address(peer)); }
+    AloneAddress contact(int peer) const { return contact_of(table_.address(peer)); }
     bool comes_first(const AloneAddress& other) const;
     bool is_long(Clock::duration waited) const {
         return stall_ != Clock::duration::zero() && waited >= stall_ / 2;
@@ -57,7 +57,7 @@ class Inquiry {
     void end(Clock::duration waited);
     std::string verdict(Clock::duration waited) const;
 
-    const PeerBook& book_;
+    const PeerTable& table_;
     AloneAddress own_;
     Clock::duration stall_;
     Clock::duration grace_;  // For an answer.

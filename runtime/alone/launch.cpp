@@ -43,8 +43,8 @@ std::optional<int> tasks_on_this_node(const Environment& environment) {
 
 }  // namespace
 
-Launch read_launch(const Environment& environment) {
-    Launch launch;
+LaunchIdentity read_launch(const Environment& environment) {
+    LaunchIdentity launch;
     launch.is_spawned =
         environment.contains("OMPI_PARENT_PORT") || number_in(environment, "PMI_SPAWNED") > 0;
     if (launch.is_spawned) launch.spawn_name = lookup(environment, "PMIX_NAMESPACE").value_or("");

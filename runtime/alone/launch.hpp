@@ -8,7 +8,7 @@ namespace berth::runtime {
 // As many as an endpoint can have peers. Variables that say more are not believed.
 inline constexpr int kMaxLaunchRanks = 1 << 22;
 
-struct Launch {
+struct LaunchIdentity {
     // Only the count of `local_ranks`, and this rank's place among them, are real.
     Identity identity;
     bool is_spawned = false;
@@ -16,6 +16,6 @@ struct Launch {
 };
 
 // A launch of one process, if no launcher has left its variables.
-Launch read_launch(const Environment& environment);
+LaunchIdentity read_launch(const Environment& environment);
 
 }  // namespace berth::runtime

@@ -325,8 +325,8 @@ berth_status berth_wait_any(berth_endpoint* endpoint, berth_event* events, size_
                             size_t* count, int64_t timeout_us);
 
 /* For a caller that has polled in vain, and will poll again. If others need the CPU it yields, or
- * with `may_sleep` sleeps until a message comes, for 32 ms at most, or up to 1 s where dozens of
- * ranks share each CPU. It also lets the endpoint report a stall. [one thread] */
+ * with `may_sleep` sleeps until a message comes, for 32 ms at most, or up to 1 s where many ranks
+ * share each CPU. It also lets the endpoint report a stall. [one thread] */
 berth_status berth_idle(berth_endpoint* endpoint, int may_sleep);
 
 /* Gives a descriptor for poll(), which becomes readable when there is something to do or to

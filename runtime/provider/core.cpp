@@ -58,7 +58,7 @@ void Core::close() {
 }
 
 // Numbers go round, so that a message for an endpoint that has closed does not reach the next one.
-int Core::enrol(Endpoint& endpoint) {
+int Core::enrol(FiEndpoint& endpoint) {
     for (size_t tried = 0; tried < kMaxEndpoints; ++tried) {
         endpoint.number = next_number_++ % kMaxEndpoints;
         if (endpoints_[endpoint.number] != nullptr) continue;
@@ -68,7 +68,7 @@ int Core::enrol(Endpoint& endpoint) {
     return -complain(BERTH_ERR_EXHAUSTED, "this process has 32 endpoints open, which is the limit");
 }
 
-void Core::dismiss(Endpoint& endpoint) {
+void Core::dismiss(FiEndpoint& endpoint) {
     endpoints_[endpoint.number] = nullptr;
     endpoint.multi_receives.clear();
     for (const auto& [context, claim] : endpoint.claims)
@@ -112,7 +112,7 @@ bool Core::progress() {
     if (operation.endpoint == nullptr) return give_back(operation);
     // What finish() would do, for the usual receive.
     if (event.status == BERTH_OK && (operation.flags & (FI_RECV | FI_MULTI_RECV)) == FI_RECV) {
-        Endpoint& endpoint = *operation.endpoint;
+        FiEndpoint& endpoint = *operation.endpoint;
         Completion completion =
             describe_message(endpoint, operation.context, operation.flags, event);
         completion.entry.buf = operation.buffer.iov_base;
@@ -136,7 +136,7 @@ void Core::fail_orphans() {
 }
 
 void Core::finish(Operation& operation, const berth_event& event, int error) {
-    Endpoint& endpoint = *operation.endpoint;
+    FiEndpoint& endpoint = *operation.endpoint;
     const uint64_t flags = operation.flags;
     const bool is_receive = (flags & FI_RECV) != 0;
     Completion completion = is_receive ? describe_message(endpoint, operation.context, flags, event)
@@ -160,12 +160,12 @@ berth_status Core::post_multi_receive(Operation& operation) {
 
 // Such a buffer is a row of receives, each for the room that is left.
 void Core::finish_multi_receive(Operation& operation, Completion completion) {
-    Endpoint& endpoint = *operation.endpoint;
+    FiEndpoint& endpoint = *operation.endpoint;
     iovec& buffer = operation.buffer;
     const size_t used = std::min(
         buffer.iov_len, (completion.entry.len + kMultiAlignment - 1) & ~(kMultiAlignment - 1));
     buffer = {static_cast<std::byte*>(buffer.iov_base) + used, buffer.iov_len - used};
-    const bool goes_on = completion.error == 0 &&
+    const bool goes_on = completion.error == 0 && !operation.is_cancelled &&
                          buffer.iov_len >= std::max<size_t>(endpoint.least_multi_room, 1) &&
                          post_multi_receive(operation) == BERTH_OK;
     if (goes_on) return report(endpoint, operation.flags, completion);
@@ -182,7 +182,7 @@ void Core::finish_multi_receive(Operation& operation, Completion completion) {
         finish(next, {.status = status}, complain(status));
 }
 
-int Core::cancel(Endpoint& endpoint, void* context) {
+int Core::cancel(FiEndpoint& endpoint, void* context) {
     for (Operation& operation : operations_) {
         if (operation.endpoint != &endpoint || operation.context != context ||
             (operation.flags & FI_RECV) == 0)
@@ -195,6 +195,7 @@ int Core::cancel(Endpoint& endpoint, void* context) {
 }
 
 void Core::cancel(Operation& operation) {
+    operation.is_cancelled = true;
     if (operation.request != nullptr) {
         berth_cancel(handle_, operation.request);
         return;

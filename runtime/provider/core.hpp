@@ -18,12 +18,13 @@
 namespace berth::provider {
 
 struct Operation {
-    Endpoint* endpoint = nullptr;  // Null while it is free, and once its endpoint has closed.
+    FiEndpoint* endpoint = nullptr;  // Null while it is free, and once its endpoint has closed.
     void* context = nullptr;
     uint64_t flags = 0;  // Its completion's, with FI_COMPLETION if a success is reported.
     berth_request* request = nullptr;
     iovec buffer{};  // For a receive, the start of the first part, and the room in all.
     berth_filter filter{};
+    bool is_cancelled = false;  // Only kept for FI_MULTI_RECV.
     std::unique_ptr<std::byte[]> injected;
     Operation* next_free = nullptr;
 
@@ -69,10 +70,10 @@ class Core {
     void close();
     berth_endpoint* handle() const { return handle_; }
 
-    int enrol(Endpoint& endpoint);
-    void dismiss(Endpoint& endpoint);
+    int enrol(FiEndpoint& endpoint);
+    void dismiss(FiEndpoint& endpoint);
 
-    Operation& take(Endpoint& endpoint, void* context, uint64_t flags) {
+    Operation& take(FiEndpoint& endpoint, void* context, uint64_t flags) {
         Operation& operation =
             free_ != nullptr ? *std::exchange(free_, free_->next_free) : make_operation();
         operation.endpoint = &endpoint;
@@ -90,10 +91,10 @@ class Core {
         return -complain(status);
     }
     berth_status post_multi_receive(Operation& operation);
-    int cancel(Endpoint& endpoint, void* context);
+    int cancel(FiEndpoint& endpoint, void* context);
 
     // Counts it, and queues it if `flags` ask for that or it is a failure.
-    [[gnu::always_inline]] void report(Endpoint& endpoint, uint64_t flags,
+    [[gnu::always_inline]] void report(FiEndpoint& endpoint, uint64_t flags,
                                        const Completion& completion) {
         Counter* counter = ((flags & FI_SEND) != 0   ? endpoint.sends
                             : (flags & FI_RECV) != 0 ? endpoint.receives
@@ -108,7 +109,7 @@ class Core {
         queue->completions.push() = completion;
         ++unread;
     }
-    [[gnu::always_inline]] static Completion describe_message(Endpoint& endpoint, void* context,
+    [[gnu::always_inline]] static Completion describe_message(FiEndpoint& endpoint, void* context,
                                                               uint64_t flags,
                                                               const berth_event& event) {
         const berth_envelope& envelope = event.envelope;
@@ -164,7 +165,7 @@ class Core {
     std::mutex opening_;
     int domains_ = 0;
     berth_endpoint* handle_ = nullptr;
-    std::array<Endpoint*, kMaxEndpoints> endpoints_{};
+    std::array<FiEndpoint*, kMaxEndpoints> endpoints_{};
     uint32_t next_number_ = 0;
     std::deque<Operation> operations_;
     Operation* free_ = nullptr;

@@ -7,14 +7,14 @@ namespace berth::provider {
 namespace {
 
 int close_endpoint(fid* handle) {
-    const std::unique_ptr<Endpoint> endpoint(&object_of<Endpoint>(handle));
+    const std::unique_ptr<FiEndpoint> endpoint(&object_of<FiEndpoint>(handle));
     return locked([&] {
         core.dismiss(*endpoint);
         return 0;
     });
 }
 
-int bind_queue(Endpoint& endpoint, CompletionQueue& queue, uint64_t flags) {
+int bind_queue(FiEndpoint& endpoint, CompletionQueue& queue, uint64_t flags) {
     if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0) return -FI_EBADFLAGS;
     for (const auto& [flag, direction] :
          {std::pair{FI_TRANSMIT, &endpoint.transmit}, {FI_RECV, &endpoint.receive}}) {
@@ -25,7 +25,7 @@ int bind_queue(Endpoint& endpoint, CompletionQueue& queue, uint64_t flags) {
     return 0;
 }
 
-int bind_counter(Endpoint& endpoint, Counter& counter, uint64_t flags) {
+int bind_counter(FiEndpoint& endpoint, Counter& counter, uint64_t flags) {
     if ((flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE)) != 0) return -FI_EBADFLAGS;
     for (const auto& [flag, use] : {std::pair{FI_SEND, &endpoint.sends},
                                     {FI_RECV, &endpoint.receives},
@@ -37,7 +37,7 @@ int bind_counter(Endpoint& endpoint, Counter& counter, uint64_t flags) {
 }
 
 int bind_to_endpoint(fid* handle, fid* other, uint64_t flags) {
-    auto& endpoint = object_of<Endpoint>(handle);
+    auto& endpoint = object_of<FiEndpoint>(handle);
     if (endpoint.is_enabled) return -FI_EOPBADSTATE;
     switch (other->fclass) {
         case FI_CLASS_AV:
@@ -54,7 +54,7 @@ int bind_to_endpoint(fid* handle, fid* other, uint64_t flags) {
 }
 
 int control_endpoint(fid* handle, int command, void* argument) {
-    auto& endpoint = object_of<Endpoint>(handle);
+    auto& endpoint = object_of<FiEndpoint>(handle);
     if (command == FI_ENABLE) {
         if (!endpoint.addresses) return -FI_ENOAV;
         endpoint.is_enabled = true;
@@ -76,7 +76,7 @@ int get_option(fid* handle, int level, int name, void* value, size_t* size) {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
     if (std::exchange(*size, sizeof(size_t)) < sizeof(size_t)) return -FI_ETOOSMALL;
     return locked([&] {
-        *static_cast<size_t*>(value) = object_of<Endpoint>(handle).least_multi_room;
+        *static_cast<size_t*>(value) = object_of<FiEndpoint>(handle).least_multi_room;
         return 0;
     });
 }
@@ -85,14 +85,14 @@ int set_option(fid* handle, int level, int name, const void* value, size_t size)
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
     if (size != sizeof(size_t)) return -FI_EINVAL;
     return locked([&] {
-        object_of<Endpoint>(handle).least_multi_room = *static_cast<const size_t*>(value);
+        object_of<FiEndpoint>(handle).least_multi_room = *static_cast<const size_t*>(value);
         return 0;
     });
 }
 
 int get_name(fid* handle, void* buffer, size_t* size) {
     return locked([&] {
-        Name name{.endpoint = static_cast<uint8_t>(object_of<Endpoint>(handle).number)};
+        Name name{.endpoint = static_cast<uint8_t>(object_of<FiEndpoint>(handle).number)};
         berth_get_address(core.handle(), BERTH_SELF, &name.address);
         const size_t room = std::exchange(*size, sizeof name);
         std::copy_n(reinterpret_cast<const char*>(&name), std::min(room, sizeof name),
@@ -102,7 +102,7 @@ int get_name(fid* handle, void* buffer, size_t* size) {
 }
 
 ssize_t cancel_receive(fid* handle, void* context) {
-    return locked([&] { return core.cancel(object_of<Endpoint>(handle), context); });
+    return locked([&] { return core.cancel(object_of<FiEndpoint>(handle), context); });
 }
 
 fi_ops endpoint_fid = fid_operations(close_endpoint, bind_to_endpoint, control_endpoint);
@@ -132,14 +132,14 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
         (info->ep_attr->tx_ctx_cnt > 1 || info->ep_attr->rx_ctx_cnt > 1))
         return -FI_ENOSYS;
     return locked([&] {
-        std::unique_ptr<Endpoint> made(new Endpoint{{{FI_CLASS_EP, context, &endpoint_fid},
-                                                     &endpoint_operations,
-                                                     &naming_operations,
-                                                     &plain_operations,
-                                                     &rma_operations,
-                                                     &tagged_operations,
-                                                     &atomic_operations},
-                                                    Use(*static_cast<Domain*>(domain))});
+        std::unique_ptr<FiEndpoint> made(new FiEndpoint{{{FI_CLASS_EP, context, &endpoint_fid},
+                                                         &endpoint_operations,
+                                                         &naming_operations,
+                                                         &plain_operations,
+                                                         &rma_operations,
+                                                         &tagged_operations,
+                                                         &atomic_operations},
+                                                        Use(*static_cast<Domain*>(domain))});
         made->caps = info->caps;
         if (info->tx_attr != nullptr) made->transmit.default_flags = info->tx_attr->op_flags;
         if (info->rx_attr != nullptr) made->receive.default_flags = info->rx_attr->op_flags;

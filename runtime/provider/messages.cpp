@@ -32,7 +32,7 @@ uint64_t flags_of_send(const Message& message) {
 }
 
 // The rare paths take the message by value, so that the usual ones can keep it in registers.
-[[gnu::noinline]] ssize_t post_send(Endpoint& endpoint, Message message,
+[[gnu::noinline]] ssize_t post_send(FiEndpoint& endpoint, Message message,
                                     const berth_envelope& envelope) {
     const bool is_injected = (message.flags & FI_INJECT) != 0;
     if (is_injected && size_of(message.parts) > kInjectBytes) return -FI_EMSGSIZE;
@@ -44,7 +44,7 @@ uint64_t flags_of_send(const Message& message) {
                                        &operation, &operation.request));
 }
 
-[[gnu::always_inline]] inline ssize_t start_send(Endpoint& endpoint, const Message& message) {
+[[gnu::always_inline]] inline ssize_t start_send(FiEndpoint& endpoint, const Message& message) {
     const Remote* remote = endpoint.find(message.address);
     if (remote == nullptr) return -FI_EINVAL;
     const Parts parts = message.parts;
@@ -72,7 +72,8 @@ uint64_t flags_of_send(const Message& message) {
     return -FI_EAGAIN;
 }
 
-[[gnu::always_inline]] inline Operation& take_receive(Endpoint& endpoint, const Message& message) {
+[[gnu::always_inline]] inline Operation& take_receive(FiEndpoint& endpoint,
+                                                      const Message& message) {
     Operation& operation =
         core.take(endpoint, message.context,
                   (message.flags & (FI_TAGGED | FI_MSG | FI_COMPLETION)) | FI_RECV);
@@ -85,7 +86,7 @@ void discard(berth_message* message) {
     berth_post_claimed(core.handle(), message, nullptr, 0, nullptr, nullptr);
 }
 
-[[gnu::noinline]] ssize_t peek(Endpoint& endpoint, Message message, const berth_filter& filter) {
+[[gnu::noinline]] ssize_t peek(FiEndpoint& endpoint, Message message, const berth_filter& filter) {
     berth_event found{};
     berth_message* claimed = nullptr;
     const berth_status status =
@@ -109,7 +110,7 @@ void discard(berth_message* message) {
     return 0;
 }
 
-[[gnu::noinline]] ssize_t receive_claimed(Endpoint& endpoint, Message message) {
+[[gnu::noinline]] ssize_t receive_claimed(FiEndpoint& endpoint, Message message) {
     const auto claim = endpoint.claims.extract(message.context);
     if (!claim) return -FI_EINVAL;
     const auto& [claimed, found] = claim.mapped();
@@ -125,12 +126,13 @@ void discard(berth_message* message) {
                                           message.parts.size(), &operation, &operation.request));
 }
 
-[[gnu::noinline]] ssize_t receive_many(Endpoint& endpoint, Message message,
+[[gnu::noinline]] ssize_t receive_many(FiEndpoint& endpoint, Message message,
                                        const berth_filter& filter) {
     if (message.parts.size() != 1) return -FI_EINVAL;
     Operation& operation = take_receive(endpoint, message);
     operation.flags |= FI_MULTI_RECV;
     operation.filter = filter;
+    operation.is_cancelled = false;
     if (endpoint.multi_receives.empty()) {
         if (const int result = core.posted(operation, core.post_multi_receive(operation)))
             return result;
@@ -139,7 +141,7 @@ void discard(berth_message* message) {
     return 0;
 }
 
-[[gnu::always_inline]] inline ssize_t start_receive(Endpoint& endpoint, const Message& message) {
+[[gnu::always_inline]] inline ssize_t start_receive(FiEndpoint& endpoint, const Message& message) {
     if (!endpoint.is_enabled) return -FI_EOPBADSTATE;
     if ((message.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
         return receive_claimed(endpoint, message);
@@ -168,7 +170,7 @@ enum class Flags { kGiven, kDefault, kInjection };
 template <Flags From>
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, Message message) {
     return locked([&]() __attribute__((always_inline)) {
-        auto& endpoint = *static_cast<Endpoint*>(handle);
+        auto& endpoint = *static_cast<FiEndpoint*>(handle);
         if (From == Flags::kDefault) message.flags |= endpoint.transmit.default_flags;
         message.flags |= From == Flags::kInjection ? FI_INJECT : endpoint.transmit.forced_flags;
         return start_send(endpoint, message);
@@ -178,7 +180,7 @@ template <Flags From>
 template <Flags From>
 [[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, Message message) {
     return locked([&]() __attribute__((always_inline)) {
-        auto& endpoint = *static_cast<Endpoint*>(handle);
+        auto& endpoint = *static_cast<FiEndpoint*>(handle);
         if (From == Flags::kDefault) message.flags |= endpoint.receive.default_flags;
         message.flags |= endpoint.receive.forced_flags;
         return start_receive(endpoint, message);

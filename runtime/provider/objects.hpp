@@ -13,7 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/provider/plumbing.hpp"
+#include "runtime/provider/operation_tables.hpp"
 #include "runtime/provider/ring.hpp"
 
 namespace berth::provider {
@@ -109,12 +109,12 @@ struct Direction {
     uint64_t forced_flags = 0;   // FI_COMPLETION, unless the queue was bound as selective.
 };
 
-struct Claim {
+struct ProbedMessage {
     berth_message* message;
     berth_event found;
 };
 
-struct Endpoint : fid_ep {
+struct FiEndpoint : fid_ep {
     using Public = fid_ep;
     Use<Domain> domain;
     Use<AddressVector> addresses;
@@ -126,8 +126,8 @@ struct Endpoint : fid_ep {
     Use<Counter> sends, receives, reads, writes;
 
     size_t least_multi_room = 64;
-    std::deque<Operation*> multi_receives;    // Only the first is posted.
-    std::unordered_map<void*, Claim> claims;  // By the context of the peek.
+    std::deque<Operation*> multi_receives;            // Only the first is posted.
+    std::unordered_map<void*, ProbedMessage> claims;  // By the context of the peek.
 
     const Remote* find(fi_addr_t address) const {
         return is_enabled ? addresses->find(address) : nullptr;

@@ -66,7 +66,7 @@ struct Access {
 template <class Post>
 ssize_t start(fid_ep* handle, const Access& access, uint64_t kind, Post post) {
     return locked([&]() -> ssize_t {
-        auto& endpoint = *static_cast<Endpoint*>(handle);
+        auto& endpoint = *static_cast<FiEndpoint*>(handle);
         const Remote* remote = endpoint.find(access.address);
         if (remote == nullptr) return -FI_EINVAL;
         const uint64_t flags = access.flags.value_or(endpoint.transmit.default_flags) |

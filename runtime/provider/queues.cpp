@@ -134,9 +134,9 @@ fi_ops_cq queue_operations{
         },
     .strerror = error_text};
 
-using Tally = std::atomic<uint64_t> Counter::*;
+using CounterField = std::atomic<uint64_t> Counter::*;
 
-template <Tally Which>
+template <CounterField Which>
 uint64_t read_counter(fid_cntr* handle) {
     core.lock.give_way();
     locked([] {
@@ -147,13 +147,13 @@ uint64_t read_counter(fid_cntr* handle) {
     return static_cast<Counter*>(handle)->*Which;
 }
 
-template <Tally Which>
+template <CounterField Which>
 int add_to_counter(fid_cntr* handle, uint64_t value) {
     static_cast<Counter*>(handle)->*Which += value;
     return 0;
 }
 
-template <Tally Which>
+template <CounterField Which>
 int set_counter(fid_cntr* handle, uint64_t value) {
     static_cast<Counter*>(handle)->*Which = value;
     return 0;

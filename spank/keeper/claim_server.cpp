@@ -9,9 +9,9 @@
 #include "common/local_socket.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "runtime/claim/protocol.h"
+#include "spank/exit_notice.hpp"
 #include "spank/keeper/questions.hpp"
 #include "spank/keeper/warn.hpp"
-#include "spank/last_word.hpp"
 
 namespace berth::keeper {
 namespace {
@@ -62,7 +62,7 @@ void send_answer(const Fd& socket, const ClaimAnswer& answer) {
 Result<std::string> ClaimServer::listen(pid_t stepd, const std::vector<pid_t>& tasks) {
     stepd_ = stepd;
     tasks_ = &tasks;
-    const std::string folder = claim_folder(step_.policy.state_dir);
+    std::string folder = claim_folder(step_.policy.state_dir);
     path_ = fmt::format("{}/{}.{}", folder, step_.name(), stepd);
     auto made = state_.call([folder, path = path_, user = step_.facts.uid] {
         return prepare_state_folder(folder).and_then([&] { return listen_at(path, user); });
@@ -119,16 +119,16 @@ void ClaimServer::hear(int id) {
     carry_out();
 }
 
-// Returns whether that has answered it. The last word is in place before the process goes on.
+// Returns whether that has answered it. The exit notice is in place before the process goes on.
 bool ClaimServer::note_provider_use(Connection& connection, const ClaimRequest& request) {
     std::optional<ClaimAnswer> answer;
     if (step_.uses_provider) {
         const std::string before = provider_use_.owed();
         answer = provider_use_.hear(connection.claimant.process, request);
         const std::string owed = provider_use_.owed();
-        if (owed != before && !spank::leave_last_word(step_.last_word, owed))
+        if (owed != before && !spank::leave_exit_notice(step_.exit_notice, owed))
             log_line(LOG_WARNING,
-                     fmt::format("step {} has no file for its last word", step_.name()));
+                     fmt::format("step {} has no file for its exit notice", step_.name()));
     }
     if (request.is_witness()) send_answer(connection.socket, answer.value_or(ClaimAnswer{}));
     return request.is_witness();
@@ -154,12 +154,12 @@ void ClaimServer::carry_out() {
             fmt::format("step {} was refused, and may hang on its other nodes", step_.name()));
     }
     if (launches_.any_waits()) {
-        room_.enter(WaitingRoom::Waiter::launches, [this] {
+        capacity_.enter(CapacityWatch::Waiter::launches, [this] {
             launches_.wake(spank::now_ms());
             carry_out();
         });
     } else {
-        room_.leave(WaitingRoom::Waiter::launches);
+        capacity_.leave(CapacityWatch::Waiter::launches);
     }
     timer_.cancel();
     if (const auto due = launches_.due_ms()) {

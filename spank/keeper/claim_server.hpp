@@ -4,21 +4,21 @@
 
 #include "common/fd.hpp"
 #include "rendezvous/net/loop.hpp"
+#include "spank/keeper/capacity_watch.hpp"
 #include "spank/keeper/launches.hpp"
 #include "spank/keeper/provider_use.hpp"
-#include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
 
 class ClaimServer {
   public:
-    ClaimServer(Loop& loop, const Step& step, IoThread& state, Books& books, WaitingRoom& room,
-                Launches& launches)
+    ClaimServer(Loop& loop, const Step& step, IoThread& state, Books& books,
+                CapacityWatch& capacity, Launches& launches)
         : loop_(loop),
           step_(step),
           state_(state),
           books_(books),
-          room_(room),
+          capacity_(capacity),
           launches_(launches),
           provider_use_(step.provider_notes) {}
     ClaimServer(const ClaimServer&) = delete;
@@ -50,7 +50,7 @@ class ClaimServer {
     const Step& step_;
     IoThread& state_;
     Books& books_;
-    WaitingRoom& room_;
+    CapacityWatch& capacity_;
     Launches& launches_;
     ProviderUse provider_use_;
     pid_t stepd_ = 0;

@@ -29,10 +29,10 @@ Keeper::Keeper(Loop& loop, int stepd, Step step, IoThread& state, StepCgroup cgr
       state_(state),
       cgroup_(std::move(cgroup)),
       books_(step_, state),
-      room_(loop, step_, state, books_),
+      capacity_(loop, step_, state, books_),
       booking_(step_, books_),
       launches_(step_, books_, booking_),
-      claims_(loop, step_, state, books_, room_, launches_),
+      claims_(loop, step_, state, books_, capacity_, launches_),
       gate_(loop, step_, cgroup_, books_, booking_, launches_),
       tasks_(std::clamp(step_.facts.local_tasks, 1, kMaxRanksPerNode)),
       task_pids_(tasks_.size()) {}
@@ -45,7 +45,7 @@ Result<> Keeper::run() {
                 (void)send_packet(socket.get(), spank::kMoreTime, encode(seconds));
         };
         voter_.emplace(
-            loop_, step_, books_, room_, booking_,
+            loop_, step_, books_, capacity_, booking_,
             Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); },
                             [this](const FabricChoice& fabric) { step_.fabric = fabric; }});
         contain_agent();

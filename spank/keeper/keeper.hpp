@@ -44,7 +44,7 @@ class Keeper {
     IoThread& state_;
     StepCgroup cgroup_;
     NodeBooks books_;
-    WaitingRoom room_;
+    CapacityWatch capacity_;
     Booking booking_;
     Launches launches_;
     ClaimServer claims_;

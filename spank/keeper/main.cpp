@@ -33,7 +33,7 @@ Result<> keep_step() {
     if (!loop) return pass_on(loop);
     IoThread state(SitePolicy(facts->policy).in("").state_dir + " or its lock", kStateTimeout);
     Step step = study_step(std::move(*facts), state);
-    step.last_word = first->fd.get();
+    step.exit_notice = first->fd.get();
     return Keeper(**loop, kHelperFd, std::move(step), state, std::move(cgroup)).run();
 }
 

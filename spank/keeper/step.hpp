@@ -14,7 +14,7 @@ struct Step {
     spank::StepFacts facts;  // Its environment is the user's own, without Berth's exports.
     // Under --berth-fabric, it has the provider's variables, and these say what they replaced.
     std::vector<std::string> provider_notes;
-    int last_word = -1;  // The file of last_word.hpp, if slurmstepd has sent one.
+    int exit_notice = -1;  // The file of exit_notice.hpp, if slurmstepd has sent one.
     spank::Invitation invitation;
     StepShape shape;
     Options options;

@@ -36,11 +36,11 @@ Fd mounts_of_job(pid_t task) {
 
 }  // namespace
 
-Voter::Voter(Loop& loop, const Step& step, Books& books, WaitingRoom& room, Booking& booking,
+Voter::Voter(Loop& loop, const Step& step, Books& books, CapacityWatch& capacity, Booking& booking,
              Handlers handlers)
     : loop_(loop),
       step_(step),
-      room_(room),
+      capacity_(capacity),
       handlers_(std::move(handlers)),
       vote_(step, books, booking, links()) {
     if (const auto started = start_agent(); !started) vote_.decide_alone(started.error().message);
@@ -55,8 +55,8 @@ NodeVote::Links Voter::links() {
                 });
             },
             [this](Task look) {
-                if (look) return room_.enter(WaitingRoom::Waiter::vote, std::move(look));
-                room_.leave(WaitingRoom::Waiter::vote);
+                if (look) return capacity_.enter(CapacityWatch::Waiter::vote, std::move(look));
+                capacity_.leave(CapacityWatch::Waiter::vote);
             },
             handlers_.on_fabric,
             [this](Verdict verdict) {

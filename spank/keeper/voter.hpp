@@ -3,8 +3,8 @@
 
 #include "common/packet.hpp"
 #include "rendezvous/net/loop.hpp"
+#include "spank/keeper/capacity_watch.hpp"
 #include "spank/keeper/node_vote.hpp"
-#include "spank/keeper/waiting_room.hpp"
 
 namespace berth::keeper {
 
@@ -17,7 +17,7 @@ class Voter {
     };
 
     // Starts the agent, which connects while the tasks are still being forked.
-    Voter(Loop& loop, const Step& step, Books& books, WaitingRoom& room, Booking& booking,
+    Voter(Loop& loop, const Step& step, Books& books, CapacityWatch& capacity, Booking& booking,
           Handlers handlers);
     ~Voter() { dismiss_agent(); }
 
@@ -40,7 +40,7 @@ class Voter {
 
     Loop& loop_;
     const Step& step_;
-    WaitingRoom& room_;
+    CapacityWatch& capacity_;
     Handlers handlers_;
     Fd agent_;
     pid_t agent_pid_ = 0;

@@ -215,7 +215,9 @@ def test_a_port_that_stays_down_fails_only_the_ranks_that_need_it(guest):
     # Soft-RoCE stops a queue pair that sends on an interface that is switched off.
     switched_off = start("outage", grace=1, devices="rxe1,rxe0")
     switched_on_in_time = start("outage", grace=guest.timeout, devices="rxe1,rxe0")
-    for started in (sleeping, spinning, within_grace, idle, switched_off, switched_on_in_time):
+    away = start("away-outage", grace=guest.timeout, devices="rxe1,rxe0")
+    survivors = (within_grace, switched_on_in_time, idle, away)
+    for started in (sleeping, spinning, switched_off, *survivors):
         started.wait_for_output("quiet")
 
     with link_down(guest):
@@ -224,8 +226,9 @@ def test_a_port_that_stays_down_fails_only_the_ranks_that_need_it(guest):
             assert "port 1 of rxe0, has been down for" in started.wait(check=False).stderr
         assert "port 1 of rxe1, has been down for" in switched_off.wait(check=False).stderr
     up.touch()
-    for started in (within_grace, switched_on_in_time, idle):
-        ranks_of(started.wait(), 2)
+    for started in survivors:
+        # A queue pair that was left stopped would first have to fill its 128 places.
+        assert ranks_of(started.wait(), 2)[0]["retransmissions"] < 100
 
 
 def test_a_dead_peer_is_an_error_with_no_word_from_the_launcher(guest):

@@ -23,8 +23,8 @@ std::optional<Seat> OwnSegment::take_seat(uint64_t doorbell) {
     for (uint32_t tries = 0; tries < kSeats; ++tries) {
         const uint32_t number = seats_tried++ % kSeats;
         uint64_t free = 0;
-        if (guests[number].doorbell.compare_exchange_strong(free, doorbell))
-            return Seat{&guests[number].writing, 0, static_cast<uint16_t>(number)};
+        if (senders[number].doorbell.compare_exchange_strong(free, doorbell))
+            return Seat{&senders[number].writing, 0, static_cast<uint16_t>(number)};
     }
     return std::nullopt;
 }

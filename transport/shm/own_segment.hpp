@@ -33,7 +33,7 @@ struct OwnSegment {
     static constexpr uint32_t kSeats = 4096;
 
     // A sender, which takes a seat before its first message. The owner frees it when it has gone.
-    struct alignas(32) Guest {
+    struct alignas(32) Sender {
         std::atomic<uint64_t> writing;
         std::atomic<uint64_t> doorbell;  // 0 while the seat is free.
     };
@@ -42,7 +42,7 @@ struct OwnSegment {
     Process owner;
     std::atomic<uint32_t> seats_tried;
     Slot slot;
-    std::array<Guest, kSeats> guests;
+    std::array<Sender, kSeats> senders;
     std::array<Cell, kCells> cells;
     std::array<std::byte, kPayloadBytes> payloads;
 

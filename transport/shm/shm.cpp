@@ -206,7 +206,7 @@ bool Shm::drain() {
 // Whether a sender that is alive has reserved the next cell.
 bool Shm::is_being_written() {
     const uint64_t claim = shm::Seat::claim_of(me_, tail_.cell);
-    if (own_ != nullptr) return guest_is_writing(claim);
+    if (own_ != nullptr) return sender_is_writing(claim);
     for (size_t rank = 0; rank < ranks().size(); ++rank) {
         if (slot(rank).writing != claim) continue;
         check_peer(ranks()[rank]);

@@ -2,8 +2,8 @@
 // has no name, so nothing is left behind however the ranks end.
 //
 // shm.cpp moves small messages, large.cpp large ones, sleep.cpp sleeps, wakes and notices deaths,
-// node_barrier.cpp is the node's part of a barrier, and guests.cpp finds the mailboxes of endpoints
-// that opened alone.
+// node_barrier.cpp is the node's part of a barrier, and neighbours.cpp finds the mailboxes of
+// endpoints that opened alone.
 #pragma once
 
 #include <deque>
@@ -179,7 +179,7 @@ class Shm final : public Transport {
     bool attach_neighbour(size_t index);
     bool greet(size_t to);
     void take_greeting(uint16_t seat, std::span<const std::byte> greeting);
-    bool guest_is_writing(uint64_t claim) const;
+    bool sender_is_writing(uint64_t claim) const;
     void look_at_neighbours();
     void let_go(size_t index);
 

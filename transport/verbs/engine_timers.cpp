@@ -59,6 +59,8 @@ Time Engine::check_silence(Peer& suspect, Time now) {
 }
 
 Time Engine::retransmit(Time now) {
+    while (fabric_.reap()) {
+    }
     in_retransmit_thread_ = true;
     while (fabric_.receive(*this)) {
     }

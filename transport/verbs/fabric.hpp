@@ -50,6 +50,8 @@ class Fabric {
     // Both say whether anything happened. receive() tells only of packets.
     virtual bool poll(Listener& listener) = 0;
     virtual bool receive(Listener& listener) = 0;
+    // Takes in finished sends, as poll() does. A failed one may have stopped all datagrams.
+    virtual bool reap() { return false; }
 
     // Whether this rank's own port is known to be down, which may pass.
     virtual bool down() const = 0;

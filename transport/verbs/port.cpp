@@ -155,7 +155,7 @@ void Port::tell(Listener& listener) {
     if (!failure_.empty()) listener.on_failure(failure_);
 }
 
-// Takes in finished sends. What the listener must hear is kept for poll().
+// What the listener must hear is kept for poll().
 bool Port::reap() {
     std::array<ibv_wc, 32> completions;
     const int count = ibv_poll_cq(sent_.get(), completions.size(), completions.data());
@@ -181,6 +181,7 @@ void Port::complete_datagram(const ibv_wc& completion) {
     if (completion.status == IBV_WC_SUCCESS) return health_.take_send();
     if (!failure_.empty()) return;
     const char* status = device_.calls().wc_status_str(completion.status);
+    buffers_.collect_all();  // A reset may discard its completions.
     if (datagrams_->resume_datagrams(key_)) return health_.take_failed_send(status);
     health_.fail(fmt::format("it can send no more datagrams ({})", status));
     fail(health_.fatal_error());
@@ -189,6 +190,7 @@ void Port::complete_datagram(const ibv_wc& completion) {
 void Port::complete(Connection& connection, const ibv_wc& completion) {
     connection.queue_pair->retire(completion.wr_id);
     const bool failed = completion.status != IBV_WC_SUCCESS;
+    if (!failed) health_.take_send();
     for (Write& write : connection.writes) {
         if (!write.source || (!failed && write.work_id != completion.wr_id)) continue;
         end_write(write);

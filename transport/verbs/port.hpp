@@ -30,6 +30,7 @@ class Port final : public Fabric {
 
     bool poll(Listener& listener) override;
     bool receive(Listener& listener) override;
+    bool reap() override;
     bool down() const override { return health_.down(); }
     bool send_datagram(const Address& to, Bytes packet) override;
     bool send_connected(int link, Bytes packet) override;
@@ -60,7 +61,6 @@ class Port final : public Fabric {
     void read_events(Time now, bool needed);
     void fail(std::optional<std::string> reason);
     bool make_room(QueuePair& queue_pair, size_t size, size_t spared);
-    bool reap();
     void complete_datagram(const ibv_wc& completion);
     void complete(Connection& connection, const ibv_wc& completion);
     void end_write(Write& write);

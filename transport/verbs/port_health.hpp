@@ -23,7 +23,7 @@ class PortHealth {
     void take(const ibv_async_event& event, Time now);
     // RoCE can carry packets within a port that is down, and so each starts the grace afresh.
     void take_arrival(Time now);
-    // How the latest datagram fared. The grace of failed ones starts at the next failure().
+    // How the latest send fared. The grace of failed ones starts at the next failure().
     void take_send() {
         send_error_ = nullptr;
         mute_since_ = kNever;

@@ -172,6 +172,13 @@ def test_spawns_that_work_and_that_fail(lab):
     assert spawned[1].startswith("failed")
 
 
+def test_the_keeper_hears_of_an_mpi_that_takes_the_provider_and_of_one_that_does_not(lab):
+    step = ("srun", "--berth-fabric", "-N2", "-n2", "--exclusive")
+    assert lab.run(*step, MPI_ALLREDUCE).stdout == "ok ranks=2 sum=3\n"
+    failed = lab.run(*step, "env", "FI_PROVIDER=missing", MPI_ALLREDUCE, check=False)
+    assert "FI_PROVIDER=missing was set" in failed.stderr
+
+
 def test_a_stall_is_reported(lab):
     late = lab.new_path()
     step = lab.start(*SIX, PMIX, f"5@await:{late}", "init", "fence", env={"BERTH_STALL_SECONDS": 1})

@@ -146,6 +146,26 @@ void outage(Member& self) {
     self.finish();
 }
 
+// Rank 0 sends while the link is down, and is away when it comes back.
+void outage_while_away(Member& self) {
+    self.open();
+    exchange(self, others_of(self), 0);
+    self.settle();
+    self.foreign_barrier();
+    MessageRequest request;
+    if (self.rank == 0) {
+        std::ignore = berth::write_all(STDERR_FILENO, "quiet\n");
+        self.foreign_wait_for_file(self.job.down);
+        self.send(request, 1, 1, {});
+    } else {
+        self.foreign_wait_for_file(self.job.up);
+        self.receive(request, 0, {});
+    }
+    if (self.wait(request) != Code::kOk) self.quit("a message went wrong");
+    self.foreign_barrier();
+    self.finish();
+}
+
 // All ranks send to rank 0 while it is away, and are away themselves by the time that it receives.
 void gather(Member& self) {
     self.open();
@@ -212,6 +232,7 @@ Scenario find_scenario(std::string_view name) {
         {"computing-peer", computing_peer},
         {"outage", outage<true>},
         {"idle-outage", outage<false>},
+        {"away-outage", outage_while_away},
     };
     for (const auto& [known, scenario] : kScenarios) {
         if (known == name) return scenario;

@@ -30,7 +30,8 @@ class Simulation final : public Scheduler {
     template <class T>
     std::vector<T>& record(const Address& address) {
         const auto got = std::make_shared<std::vector<T>>();
-        mailbox(address).on<T>([got](const Header&, T message) { got->push_back(message); });
+        mailbox(address).on<T>(
+            [got](const Header&, T message) { got->push_back(std::move(message)); });
         return *got;
     }
 

@@ -148,6 +148,20 @@ TEST_F(ProviderMessages, OneBufferTakesMessagesUntilItHasTooLittleRoom) {
     EXPECT_EQ(room + second, "one.....two.....six.............");
 }
 
+TEST_F(ProviderMessages, ABufferForManyThatIsCancelledAsAMessageFillsItIsReleased) {
+    MUST(fi_inject(near.ep(), "one", 3, far_address));
+    MUST(fi_tinject(near.ep(), nullptr, 0, far_address, 0));
+    MUST(fi_trecv(far.ep(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, 0, nullptr));
+    far.next();
+    std::string buffer(1 << 20, '.');
+    const iovec part{buffer.data(), buffer.size()};
+    const fi_msg wanted{&part, nullptr, 1, FI_ADDR_UNSPEC, &buffer};
+    MUST(fi_recvmsg(far.ep(), &wanted, FI_MULTI_RECV));
+    MUST(fi_cancel(&far.endpoint->fid, &buffer));
+    EXPECT_NE(far.next().flags & FI_MULTI_RECV, 0U);
+    EXPECT_EQ(buffer.substr(0, 4), "one.");
+}
+
 TEST_F(ProviderMessages, ABadSendIsRefused) {
     const std::string text(domain.info->tx_attr->inject_size + 1, 'x');
     EXPECT_EQ(fi_inject(near.ep(), text.data(), text.size(), far_address), -FI_EMSGSIZE);

@@ -79,6 +79,7 @@ TEST_F(Links, ARefusedConnectionIsReportedFromTheLoop) {
 
 TEST_F(Links, SilentCallersThatFillTheTableDoNotKeepTheStepOut) {
     std::vector<Fd> silent;
+    silent.reserve(kMaxPendingHandshakes + 10);
     for (size_t i = 0; i < kMaxPendingHandshakes + 10; ++i) {
         silent.push_back(start_connecting({"127.0.0.1", listener->port()}).value());
     }

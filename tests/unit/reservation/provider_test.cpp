@@ -22,7 +22,8 @@ TEST(Provider, AUsersSettingStandsIfItKeepsMpiOnTheProvider) {
 TEST(Provider, AnyOtherIsOverriddenAndNamed) {
     for (const auto& [name, value] :
          Environment{{"FI_PROVIDER", "berth,tcp"},
-                     {"OMPI_MCA_pml", "^cm"},
+                     {"OMPI_MCA_pml", "ob1,cm"},
+                     {"OMPI_MCA_pml_ob1_priority", "100"},
                      {"OMPI_MCA_mtl", ""},
                      {"OMPI_MCA_btl", "self,tcp"},
                      {"OMPI_MCA_opal_common_ofi_provider_exclude", "shm"},
@@ -55,8 +56,9 @@ TEST(Provider, OpenMpiMayGoRoundItOnlyWhereItWouldPreferAnotherWay) {
     };
     for (const char* pml : {"cm", "cm,ob1", "^ucx"})
         EXPECT_EQ(around("OMPI_MCA_pml", pml), std::nullopt);
-    for (const char* pml : {"ob1", "^cm", "cm,ucx", ""})
+    for (const char* pml : {"ob1", "ob1,cm", "^cm", "cm,ucx", ""})
         EXPECT_EQ(around("OMPI_MCA_pml", pml), fmt::format("OMPI_MCA_pml={}", pml));
+    EXPECT_EQ(around("OMPI_MCA_pml_ob1_priority", "100"), "OMPI_MCA_pml_ob1_priority=100");
     EXPECT_EQ(around("OMPI_MCA_mtl", "psm2"), "OMPI_MCA_mtl=psm2");
     EXPECT_EQ(around("OMPI_MCA_btl", "self,vader"), std::nullopt);
 }

@@ -15,12 +15,13 @@ const Identity kAcrossNodes{"job", 4, 12, {0, 2, 4, 6, 8, 10}, "n0"};
 const Identity kOnOneNode{"job", 1, 2, {0, 1}, "n0"};
 const Devices kBothFabrics{1, 0, transport::VerbsDevice{"mlx5_0", 100'000}};
 
-Allowance unreserved(const Devices& devices, const Environment& environment = {}) {
+RankAllowance unreserved(const Devices& devices, const Environment& environment = {}) {
     return decide_allowance(std::nullopt, devices, kAcrossNodes, settings_from(environment).value(),
                             environment);
 }
 
-std::string chosen(const Allowance& allowance, const Identity& identity, const char* wanted = "") {
+std::string chosen(const RankAllowance& allowance, const Identity& identity,
+                   const char* wanted = "") {
     return choose_transports(allowance, identity,
                              settings_from({{"BERTH_TRANSPORTS", wanted}}).value())
         .names();
@@ -32,7 +33,7 @@ TEST(Allowance, UnderAGrantIsTheGrantAndSetsNothing) {
                           .verbs_device = "d",
                           .qps = 5,
                           .job_key = "00112233445566778899aabbccddeeff"};
-    const Allowance allowance =
+    const RankAllowance allowance =
         decide_allowance(grant, kBothFabrics, kAcrossNodes, {.qps = 1000}, {});
     EXPECT_TRUE(allowance.reserved);
     EXPECT_EQ(allowance.grant, grant);
@@ -41,7 +42,7 @@ TEST(Allowance, UnderAGrantIsTheGrantAndSetsNothing) {
 }
 
 TEST(Allowance, WithNoGrantSharesContextsAndTakesFewQueuePairs) {
-    const Allowance allowance = unreserved(kBothFabrics);
+    const RankAllowance allowance = unreserved(kBothFabrics);
     EXPECT_EQ(allowance.psm2.variables, (Environment{{"MPI_LOCALRANKID", "2"},
                                                      {"MPI_LOCALNRANKS", "6"},
                                                      {"PSM2_MAX_CONTEXTS_PER_JOB", "2"}}));
@@ -57,7 +58,7 @@ TEST(Allowance, WithNoGrantShrinksToASmallDevice) {
 }
 
 TEST(Allowance, KeepsToALaunchersCap) {
-    const Allowance allowance = unreserved({2, 0}, {{"PSM2_MAX_CONTEXTS_PER_JOB", "3"}});
+    const RankAllowance allowance = unreserved({2, 0}, {{"PSM2_MAX_CONTEXTS_PER_JOB", "3"}});
     EXPECT_THAT(allowance.psm2.variables, Not(Contains(Key("PSM2_MAX_CONTEXTS_PER_JOB"))));
     EXPECT_EQ(allowance.grant.sharers, 2);
     EXPECT_EQ(unreserved({1, 0}, {{"PSM2_DEVICES", "self,shm"}}).grant.endpoints, 0);
@@ -73,7 +74,8 @@ TEST(Transports, OnOneNodeTakeNoDevice) {
 }
 
 TEST(Transports, IncludeTcpOnlyWithNoFabricOrOnRequest) {
-    const Allowance nothing_granted = decide_allowance(RankGrant{}, {1, 0}, kAcrossNodes, {}, {});
+    const RankAllowance nothing_granted =
+        decide_allowance(RankGrant{}, {1, 0}, kAcrossNodes, {}, {});
     EXPECT_EQ(chosen(unreserved(kBothFabrics), kAcrossNodes), "shm,psm2,verbs");
     EXPECT_EQ(chosen(unreserved({}), kAcrossNodes), "shm,tcp");
     EXPECT_EQ(chosen(nothing_granted, kAcrossNodes), "shm");

@@ -20,26 +20,26 @@ class StalledLaunch {
 
     struct Rank {
         Rank(StalledLaunch& launch, int number) {
-            auto own = std::make_unique<PeerBook>(endpoint, "n[0-99]");
-            book = own.get();
-            book->set_own(address_of(number));
-            endpoint.stand_alone(*book);
+            auto own = std::make_unique<PeerTable>(endpoint, "n[0-99]");
+            table = own.get();
+            table->set_own(address_of(number));
+            endpoint.stand_alone(*table);
             // The transport is never used.
             endpoint.start({.tcp = std::make_unique<transport::Loopback>(endpoint.inbox())},
                            std::move(own), {});
             inquiry.emplace(
-                *book, launch.stall_,
+                *table, launch.stall_,
                 Inquiry::Links{
                     std::bind_front(&StalledLaunch::carry, &launch), [this] { return awaited; },
                     [&launch](const std::string& text) { launch.reports.push_back(text); }});
         }
 
-        int know(int other) const { return book->add(view(pack(address_of(other)))).value(); }
+        int know(int other) const { return table->add(view(pack(address_of(other)))).value(); }
         void await(int other) { awaited.push_back(know(other)); }
 
         transport::Budget budget{{}};
         transport::RankEndpoint endpoint{0, 1, 1, budget};
-        PeerBook* book;
+        PeerTable* table;
         std::optional<Inquiry> inquiry;
         Doing doing = Doing::kWaiting;
         std::vector<int> awaited;
@@ -127,7 +127,7 @@ TEST(Inquiry, NamesJustTheMissingRanksWhicheverTheyAreThoughDatagramsAreLost) {
         EXPECT_THAT(
             launch.reports,
             ElementsAre(testing::EndsWith(
-                " Not communicating: " + launch.ranks[0].book->name_ranked(missing) + ".")));
+                " Not communicating: " + launch.ranks[0].table->name_ranked(missing) + ".")));
     }
 }
 

@@ -29,6 +29,7 @@ class Ranks : public testing::Test {
 
     std::vector<Rank> ranks(bool slurm_listed = true) const {
         std::vector<Process> processes;
+        processes.reserve(table.size());
         for (const auto& [pid, process] : table) processes.push_back(process);
         return find_ranks(processes, {7}, slurm_listed);
     }

@@ -9,13 +9,13 @@
 
 namespace berth::runtime {
 
-class PeerBook final : public transport::Directory, public transport::Introductions {
+class PeerTable final : public transport::Directory, public transport::Introductions {
   public:
     // A number is never used again, so this bounds all the peers that an endpoint ever has.
     static constexpr size_t kMaxPeers = size_t{1} << 22;
 
     // `hosts` is a host list, in which the names of peers' nodes are looked for.
-    PeerBook(transport::RankEndpoint& endpoint, std::string hosts)
+    PeerTable(transport::RankEndpoint& endpoint, std::string hosts)
         : endpoint_(endpoint), hosts_(std::move(hosts)) {}
 
     // Comes before any other call.

@@ -10,15 +10,15 @@
 namespace berth::spank {
 
 // Less than a pipe takes in one write.
-inline constexpr size_t kLastWordBytes = 1024;
+inline constexpr size_t kExitNoticeBytes = 1024;
 
-inline bool leave_last_word(int file, std::string line) {
-    line.resize(kLastWordBytes, '\0');
+inline bool leave_exit_notice(int file, std::string line) {
+    line.resize(kExitNoticeBytes, '\0');
     return ::pwrite(file, line.data(), line.size(), 0) == std::ssize(line);
 }
 
-inline std::string read_last_word(int file) {
-    std::string line(kLastWordBytes, '\0');
+inline std::string read_exit_notice(int file) {
+    std::string line(kExitNoticeBytes, '\0');
     if (::pread(file, line.data(), line.size(), 0) < 0) return "";
     return line.substr(0, line.find('\0'));
 }

@@ -1,4 +1,4 @@
-#include "spank/keeper/waiting_room.hpp"
+#include "spank/keeper/capacity_watch.hpp"
 
 #include <algorithm>
 #include <array>
@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kLongestPause{30'000};
 
 }  // namespace
 
-void WaitingRoom::enter(Waiter waiter, Task its_look) {
+void CapacityWatch::enter(Waiter waiter, Task its_look) {
     const bool is_first = looks_.empty();
     if (!looks_.insert_or_assign(waiter, std::move(its_look)).second) return;
     // Something may have come free before the pipe was there.
@@ -36,7 +36,7 @@ void WaitingRoom::enter(Waiter waiter, Task its_look) {
     if (watch) watch_ = std::move(*watch);
 }
 
-void WaitingRoom::leave(Waiter waiter) {
+void CapacityWatch::leave(Waiter waiter) {
     if (looks_.erase(waiter) == 0 || !looks_.empty()) return;
     watch_.cancel();
     next_look_.cancel();
@@ -45,7 +45,7 @@ void WaitingRoom::leave(Waiter waiter) {
     books_.wake_next();
 }
 
-void WaitingRoom::look() {
+void CapacityWatch::look() {
     std::array<char, 64> calls;
     while (pipe_ && ::read(pipe_->fd.get(), calls.data(), calls.size()) > 0) {
     }
@@ -63,7 +63,7 @@ void WaitingRoom::look() {
     if (place == queue.end() || place->second.has_room) watch_driver(kFirstPause);
 }
 
-void WaitingRoom::watch_driver(std::chrono::milliseconds pause) {
+void CapacityWatch::watch_driver(std::chrono::milliseconds pause) {
     driver_ = Timer(loop_, pause, [this, pause] {
         const auto now = state_.call([] { return read_device_states(); });
         for (const Device& device : now.value_or(std::vector<Device>{})) {

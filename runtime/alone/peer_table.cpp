@@ -1,4 +1,4 @@
-#include "runtime/alone/peer_book.hpp"
+#include "runtime/alone/peer_table.hpp"
 
 #include <arpa/inet.h>
 
@@ -7,13 +7,13 @@
 
 namespace berth::runtime {
 
-void PeerBook::set_own(const AloneAddress& address) {
+void PeerTable::set_own(const AloneAddress& address) {
     packed_.push_back(pack(address));
     own_ = this->address(0);
     by_secret_[own_.secret] = 0;
 }
 
-FaultOr<int> PeerBook::add(std::string_view bytes) {
+FaultOr<int> PeerTable::add(std::string_view bytes) {
     const auto other = unpack(bytes);
     if (!other) return pass_on(other);
     if (const auto known = by_secret_.find(other->secret); known != by_secret_.end()) {
@@ -43,15 +43,15 @@ FaultOr<int> PeerBook::add(std::string_view bytes) {
     return peer;
 }
 
-Kind PeerBook::route(int peer) const {
+Kind PeerTable::route(int peer) const {
     return route_between(own_, address(peer)).value_or(Kind::kTcp);
 }
 
-std::string PeerBook::greeting_for(int peer) const {
+std::string PeerTable::greeting_for(int peer) const {
     return encode(address(peer).secret) + std::string(view(packed(0)));
 }
 
-std::optional<int> PeerBook::admit(std::span<const std::byte> greeting, Kind kind) {
+std::optional<int> PeerTable::admit(std::span<const std::byte> greeting, Kind kind) {
     Reader reader({reinterpret_cast<const char*>(greeting.data()), greeting.size()});
     if (reader.get<uint64_t>() != own_.secret) return std::nullopt;
     const auto other = unpack(reader.rest());
@@ -60,14 +60,14 @@ std::optional<int> PeerBook::admit(std::span<const std::byte> greeting, Kind kin
     return peer && *peer != 0 && !endpoint_.is_gone(*peer) ? std::optional(*peer) : std::nullopt;
 }
 
-std::optional<int> PeerBook::peer_with_key(uint64_t key, Kind kind) const {
+std::optional<int> PeerTable::peer_with_key(uint64_t key, Kind kind) const {
     const auto known = by_secret_.find(key ^ own_.secret);
     if (known == by_secret_.end() || known->second == 0 || route(known->second) != kind)
         return std::nullopt;
     return known->second;
 }
 
-std::string PeerBook::node_name(const AloneAddress& address) const {
+std::string PeerTable::node_name(const AloneAddress& address) const {
     if (node_names_.empty()) {
         for (std::string& host : expand_hostlist(hosts_).value_or(std::vector<std::string>())) {
             const auto [entry, is_new] =
@@ -82,7 +82,7 @@ std::string PeerBook::node_name(const AloneAddress& address) const {
     return ::inet_ntop(address.place->family, address.place->host.data(), text.data(), text.size());
 }
 
-std::string PeerBook::name_ranked(const std::vector<AloneAddress>& addresses) const {
+std::string PeerTable::name_ranked(const std::vector<AloneAddress>& addresses) const {
     std::unordered_map<int, const AloneAddress*> by_rank;
     std::vector<int> ranks;
     for (const AloneAddress& each : addresses) {
@@ -92,7 +92,7 @@ std::string PeerBook::name_ranked(const std::vector<AloneAddress>& addresses) co
     return transport::name_ranks(ranks, [&](int rank) { return node_name(*by_rank[rank]); });
 }
 
-std::string PeerBook::name(std::vector<int> peers) const {
+std::string PeerTable::name(std::vector<int> peers) const {
     std::vector<AloneAddress> ranked;
     for (const int peer : peers) {
         if (peer == transport::kAnySource) continue;

@@ -8,10 +8,10 @@
 
 namespace berth::runtime {
 
-struct Holdings {
+struct ProcessResources {
     RuntimeSettings settings;
     Identity identity;
-    Allowance allowance;
+    RankAllowance allowance;
     std::shared_ptr<transport::Budget> budget;  // The claim lasts as long as this.
 };
 
@@ -23,7 +23,8 @@ struct Given {
 FaultOr<Given> read_given(const Environment& environment);
 
 // Claims, which may wait. `caller` tells the keeper who asks, and may be null.
-FaultOr<Holdings> take_holdings(const Given& given, const Identity& identity,
-                                const Environment& environment, const char* caller = nullptr);
+FaultOr<ProcessResources> take_holdings(const Given& given, const Identity& identity,
+                                        const Environment& environment,
+                                        const char* caller = nullptr);
 
 }  // namespace berth::runtime

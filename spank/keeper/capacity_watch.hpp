@@ -12,11 +12,11 @@
 
 namespace berth::keeper {
 
-class WaitingRoom {
+class CapacityWatch {
   public:
     enum class Waiter { vote, launches };
 
-    WaitingRoom(Loop& loop, const Step& step, IoThread& state, NodeBooks& books)
+    CapacityWatch(Loop& loop, const Step& step, IoThread& state, NodeBooks& books)
         : loop_(loop), step_(step), state_(state), books_(books) {}
 
     // `look` is called at each such time, until leave(). Both may be called again and again.

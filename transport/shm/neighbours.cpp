@@ -69,11 +69,11 @@ void Shm::take_greeting(uint16_t seat, std::span<const std::byte> greeting) {
     if (rank) attach_neighbour(local(*rank));
 }
 
-bool Shm::guest_is_writing(uint64_t claim) const {
+bool Shm::sender_is_writing(uint64_t claim) const {
     const auto used =
-        std::span(own_->guests).first(std::min(own_->seats_tried.load(), shm::OwnSegment::kSeats));
-    return std::ranges::any_of(used, [&](const shm::OwnSegment::Guest& guest) {
-        return guest.writing == claim && !is_closed(guest.doorbell);
+        std::span(own_->senders).first(std::min(own_->seats_tried.load(), shm::OwnSegment::kSeats));
+    return std::ranges::any_of(used, [&](const shm::OwnSegment::Sender& sender) {
+        return sender.writing == claim && !is_closed(sender.doorbell);
     });
 }
 
@@ -95,10 +95,10 @@ void Shm::let_go(size_t index) {
     for (size_t seat = 0; seat < senders_.size(); ++seat) {
         if (senders_[seat] != index) continue;
         senders_[seat] = kNobody;
-        shm::OwnSegment::Guest& guest = own_->guests[seat];
-        if (!left && !is_closed(guest.doorbell)) continue;
-        guest.writing = 0;
-        guest.doorbell = 0;
+        shm::OwnSegment::Sender& sender = own_->senders[seat];
+        if (!left && !is_closed(sender.doorbell)) continue;
+        sender.writing = 0;
+        sender.doorbell = 0;
     }
     neighbours_[index] = {{&gone_}};
 }

@@ -1,4 +1,4 @@
-#include "runtime/holdings.hpp"
+#include "runtime/process_resources.hpp"
 
 #include <mutex>
 
@@ -42,8 +42,8 @@ FaultOr<Given> read_given(const Environment& environment) {
     return Given{*settings, *grant};
 }
 
-FaultOr<Holdings> take_holdings(const Given& given, const Identity& identity,
-                                const Environment& environment, const char* caller) {
+FaultOr<ProcessResources> take_holdings(const Given& given, const Identity& identity,
+                                        const Environment& environment, const char* caller) {
     const std::lock_guard lock(share_mutex);
     std::shared_ptr<ProcessShare> share = the_share.lock();
     if (!share) the_share = share = std::make_shared<ProcessShare>();
@@ -61,10 +61,10 @@ FaultOr<Holdings> take_holdings(const Given& given, const Identity& identity,
                      "BERTH_VERBS_DEVICE={} names no active device that can be opened",
                      printable(settings.verbs_device));
     }
-    Allowance allowance = decide_allowance(grant, devices, identity, settings, environment);
+    RankAllowance allowance = decide_allowance(grant, devices, identity, settings, environment);
     allowance.psm2.library = lookup(claimed, BERTH_CLAIM_HOOK).value_or(allowance.psm2.library);
     if (!share->budget) share->budget.emplace(limits_of(allowance));
-    return Holdings{settings, identity, std::move(allowance), {share, &*share->budget}};
+    return ProcessResources{settings, identity, std::move(allowance), {share, &*share->budget}};
 }
 
 }  // namespace berth::runtime
