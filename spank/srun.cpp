@@ -1,5 +1,7 @@
 #include "spank/srun.hpp"
 
+#include <fcntl.h>
+
 #include <cstdio>
 #include <set>
 
@@ -61,6 +63,14 @@ std::optional<std::string> parent_mpirun() {
     std::string parent = fmt::format("/proc/{}/", ::getppid());
     if (!is_part_of_mpirun(trim(read_file(parent + "comm", 64).value_or("")))) return std::nullopt;
     return parent;
+}
+
+// Open MPI's mpirun gives its srun /dev/null for stderr.
+void say_through_mpirun(const std::string& line) {
+    const auto mpirun = parent_mpirun();
+    if (!mpirun) return;
+    const int flags = O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC;
+    if (const Fd own(::open((*mpirun + "fd/2").c_str(), flags)); own) say({line}, own.get());
 }
 
 // Whether `mpirun` was itself started without SLURM_OVERLAP.
@@ -265,7 +275,7 @@ Result<> begin_launch(const slurm::Handle& slurm) {
         if (lacks_pmi && !pmi) warn_of_missing_pmi(shape);
         if (uses_provider(policy, self.options) && is_open_mpi_daemon(shape.command) &&
             is_task_without_provider(self.first_environment))
-            say({kLateFabricLine});
+            say_through_mpirun(kLateFabricLine);
     }
     if (!self.session) return {};
 

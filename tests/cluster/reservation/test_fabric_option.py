@@ -110,8 +110,10 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
     assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
 
 
-def test_a_script_that_asks_too_late_for_open_mpis_mpirun_is_told(lab):
-    script = "SLURM_BERTH_FABRIC=yes mpirun.openmpi --bind-to none hostname"
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
+def test_a_script_that_asks_too_late_for_open_mpis_mpirun_is_told(lab, mpi):
+    mpirun = "mpirun.openmpi" if mpi == "openmpi4" else f"{conda_prefix(mpi)}/bin/mpiexec"
+    script = f"SLURM_BERTH_FABRIC=yes {mpirun} --bind-to none hostname"
     (line,) = said(lab.sbatch(script, "-N2"))
     assert "too late for the ranks on mpirun's own node" in line
 
