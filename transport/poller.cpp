@@ -37,9 +37,15 @@ bool Poller::begin_look(Clock::time_point now) {
 Poller::Rest Poller::choose_rest(Clock::time_point now, bool may_be_woken) {
     const auto taken = now - last_look_;
     const bool only_polls = taken < (vain_polls_ - looked_at_) * host_.longest_idle_poll;
-    if (!only_polls || !may_be_woken || vain_polls_ <= kPollsBeforeNaps) return {.yields = true};
+    // The first polls after a rest find cold caches and timers that are due, and so prove nothing.
+    const bool is_cold = std::exchange(has_rested_, true);
+    if (!may_be_woken || vain_polls_ <= kPollsBeforeNaps || (!only_polls && !is_cold))
+        return {.yields = true};
     polled_since_nap_ += taken;
-    if (vain_polls_ < next_nap_) return {};
+    if (!only_polls || vain_polls_ < next_nap_) {
+        has_rested_ = false;
+        return {};
+    }
 
     const auto fair = std::exchange(polled_since_nap_, {}) * host_.ranks_per_cpu * kPartOfCpu;
     if (2 * fair <= kLongestNap) polls_per_nap_ = std::min(2 * polls_per_nap_, kMostPollsPerNap);

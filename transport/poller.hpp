@@ -56,6 +56,7 @@ class Poller {
     Clock::time_point last_look_;
     Clock::time_point idle_since_;
     Clock::duration polled_since_nap_{};
+    bool has_rested_ = false;  // At the last look.
     Host host_;
 };
 

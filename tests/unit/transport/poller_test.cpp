@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <utility>
+
 namespace berth::transport {
 namespace {
 
@@ -11,7 +13,7 @@ using namespace std::chrono_literals;
 struct Caller {
     void poll(int count, Clock::duration each, bool may_be_woken = true) {
         for (int done = 0; done < count; ++done) {
-            now += each;
+            now += each + std::exchange(late, {});
             polled += each;
             if (!poller.note_vain_poll()) continue;
             if (poller.begin_look(now)) rest(poller.choose_rest(now, may_be_woken));
@@ -22,11 +24,13 @@ struct Caller {
     void rest(const Poller::Rest& rest) {
         yields += rest.yields ? 1 : 0;
         now += rest.nap;
+        if (rest.yields || rest.nap > 0s) late = after_each_rest;
         slept += rest.nap;
         longest_nap = std::max(longest_nap, rest.nap);
     }
 
     Poller poller;
+    Clock::duration after_each_rest{}, late{};  // What the next poll takes beyond the usual.
     Clock::time_point now{};
     Clock::duration polled{}, slept{}, longest_nap{};
     int yields = 0;
@@ -48,6 +52,13 @@ TEST(Poller, OneThatComputesBetweenPollsOrCannotBeWokenNeverSleeps) {
     caller.poll(10'000, 50ns, false);
     EXPECT_GT(caller.yields, 0);
     EXPECT_EQ(caller.slept, 0s);
+}
+
+TEST(Poller, OneWhoseFirstPollAfterEachRestIsSlowStillSleeps) {
+    Caller caller{Poller({2us, 400}), 500us};
+    caller.poll(1000, 50ns);
+    EXPECT_EQ(caller.yields, 7);
+    EXPECT_GT(caller.slept, 1s);
 }
 
 TEST(Poller, AmongFewRanksNapsAreShortAndACountedLoopEndsSoon) {
