@@ -39,8 +39,8 @@ Poller::Rest Poller::choose_rest(Clock::time_point now, bool may_be_woken) {
     const bool only_polls = taken < (vain_polls_ - looked_at_) * host_.longest_idle_poll;
     // The first polls after a rest find cold caches and timers that are due, and so prove nothing.
     const bool is_cold = std::exchange(has_rested_, true);
-    if (!may_be_woken || vain_polls_ <= kPollsBeforeNaps || (!only_polls && !is_cold))
-        return {.yields = true};
+    const bool is_short = vain_polls_ <= kPollsBeforeNaps && now - idle_since_ < kLongestUsualNap;
+    if (!may_be_woken || is_short || (!only_polls && !is_cold)) return {.yields = true};
     polled_since_nap_ += taken;
     if (!only_polls || vain_polls_ < next_nap_) {
         has_rested_ = false;

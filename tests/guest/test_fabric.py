@@ -9,8 +9,9 @@ import pytest
 from support import intel
 from support.fabric import HAS_FAULTS, MPIS, SECTIONS, cases, traffic
 from support.guest import Guest
-from support.lab import ROOT
+from support.lab import ROOT, wait_until
 from support.pmi import compile_with, conda_prefix
+from support.stacks import late_rank
 
 TIMEOUT = 1500  # Seconds. On a busy host, 32 ranks can take ten minutes to start.
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(TIMEOUT + 300)]
@@ -51,6 +52,7 @@ def small_device_for(ranks, *options, **settings):
 def guest():
     for mpi in ON_ANY_CPU:
         traffic(mpi)
+    late_rank("mvapich")
     with small_device_for(32, "--nodes=2", timeout=TIMEOUT) as booted:
         yield booted
 
@@ -86,6 +88,17 @@ def test_every_byte_of_intel_mpi_arrives():
     own = intel.environment()
     with small_device_for(32, "--nodes=2", "--avx") as modern:
         pass_traffic(modern, "intel", {name: own[name] for name in ("I_MPI_ROOT", "I_MPI_PIN")})
+
+
+def test_a_rank_that_is_held_back_is_named_though_packets_to_it_are_sent_again(guest):
+    words = ["srun", "--berth-fabric", "-N2", late_rank("mvapich"), 1]
+    step = guest.start(*words, user=True, env=OVER_VERBS | {"BERTH_STALL_SECONDS": 5})
+    step.wait_for_output("ready", 2)
+    # A slow start is a stall too.
+    before = len(step.stderr)
+    wait_until(lambda: "Not communicating: rank 1 " in step.stderr[before:], lambda: step.stderr)
+    guest.run("pkill", "-USR1", "^late_rank")
+    assert "ok ranks=2" in step.wait(check=True).stdout
 
 
 def start_all_to_all(guest, option, ranks, *arguments):

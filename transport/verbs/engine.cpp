@@ -241,8 +241,11 @@ void Engine::start_timer(Peer& peer) {
     if (!std::exchange(peer.timed, true)) timed_.push_back(&peer);
 }
 
+// To send a packet again is no progress. A caller that took it for that would never nap, or report
+// a stall, while a peer is away.
 bool Engine::serve_ready() {
-    const uint64_t transmissions = outbox_.transmissions();
+    const auto first_sends = [&] { return outbox_.transmissions() - outbox_.retransmissions(); };
+    const uint64_t sent = first_sends();
     bool delivered = false;
     congested_ = false;
     ready_.swap(serving_);
@@ -251,7 +254,7 @@ bool Engine::serve_ready() {
         if (!peer->dead) delivered |= serve(*peer);
     }
     serving_.clear();
-    return delivered || outbox_.transmissions() != transmissions;
+    return delivered || first_sends() != sent;
 }
 
 // Says whether the inbox took something that it had refused before.

@@ -47,7 +47,7 @@ class Fabric {
 
     virtual ~Fabric() = default;
 
-    // Both say whether anything happened. receive() tells only of packets.
+    // Both say whether the listener has heard anything. receive() tells only of packets.
     virtual bool poll(Listener& listener) = 0;
     virtual bool receive(Listener& listener) = 0;
     // Takes in finished sends, as poll() does. A failed one may have stopped all datagrams.

@@ -134,8 +134,8 @@ bool Port::receive(Listener& listener) {
 
 bool Port::poll(Listener& listener) {
     const bool received = receive(listener);
-    const bool reaped = (!received || writes_ != 0) && reap();
-    if (!has_news_) return received || reaped;
+    if (!received || writes_ != 0) reap();
+    if (!has_news_) return received;
     tell(listener);
     return true;
 }

@@ -61,6 +61,13 @@ TEST(Poller, OneWhoseFirstPollAfterEachRestIsSlowStillSleeps) {
     EXPECT_GT(caller.slept, 1s);
 }
 
+TEST(Poller, WhereAYieldTakesLongOneIsEnough) {
+    Caller caller{Poller({2us, 400}), 300ms};
+    caller.poll(32, 50ns);
+    EXPECT_EQ(caller.yields, 1);
+    EXPECT_GT(caller.slept, 0s);
+}
+
 TEST(Poller, AmongFewRanksNapsAreShortAndACountedLoopEndsSoon) {
     Caller caller{Poller({2us, 2})};
     caller.poll(100'000, 50ns);

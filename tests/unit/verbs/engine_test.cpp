@@ -57,10 +57,11 @@ class VerbsEngine : public testing::Test {
     // Until nothing more happens without time passing.
     void run() {
         for (bool moved = true; moved;) {
-            moved = network.step();
+            moved = false;
             for (size_t rank = 0; rank < ranks.size(); ++rank) {
                 if (rank != absent) moved |= ranks[rank]->engine.progress();
             }
+            moved |= network.step();
         }
         EXPECT_EQ(network.misuse(), "");
     }
@@ -200,6 +201,16 @@ TEST_F(VerbsEngine, ManySilentPeersAreDisturbedAtASlowPaceAndManyLossesAreMadeUp
     weather.loss = 0;
     pass(400ms);
     EXPECT_TRUE(std::ranges::all_of(transfers, &Transfer::arrived));
+}
+
+TEST_F(VerbsEngine, SendingAPacketAgainIsNoProgress) {
+    start({0, 0});
+    weather.loss = 100;
+    send(0, 1, 8);
+    pass(10ms);
+    ranks[0]->engine.tick(now + 1s);
+    EXPECT_FALSE(ranks[0]->engine.progress());
+    EXPECT_EQ(ranks[0]->usage().retransmissions, 1);
 }
 
 TEST_F(VerbsEngine, TheRetransmitThreadResendsWhatWasLostAndLeavesWhatArrivesForTheProgram) {
