@@ -75,8 +75,13 @@ def fabric_crowd(bench: Bench) -> None:
             return lambda: cluster.milliseconds(*launch, OPEN_MPI_HELLO, expect=f"ranks={ranks}")
 
         OPEN_MPI_4.compare(bench, f"hello, {ranks} ranks", "ms", ranks, hello, 0.50, 1)
+
+
+def fabric_memory(bench: Bench) -> None:
+    ranks = 400
+    with lab("--nodes=1", f"--cpus={ranks}", "--hfis=0") as cluster:
         memory = test(cluster, MPI_BENCH, "memory", 8, 1)
         OPEN_MPI_4.compare(bench, f"memory for each of {ranks} ranks", "MiB", ranks, memory, 1, 1)
 
 
-GROUPS = {"fabric": fabric, "fabric_crowd": fabric_crowd}
+GROUPS = {"fabric": fabric, "fabric_crowd": fabric_crowd, "fabric_memory": fabric_memory}

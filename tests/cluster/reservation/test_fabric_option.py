@@ -8,7 +8,7 @@ import shutil
 import pytest
 from support import fabric, intel
 from support.lab import ALLREDUCE_SOURCE, BIN, BUILD, MPI_ALLREDUCE, UNBOUND
-from support.pmi import compile_with, conda_prefix
+from support.pmi import compile_with, conda_prefix, mpi_client
 from support.steps import claimed, environments, granted, said, wait_until_clean
 
 FOUR = ("--berth-fabric", "-N2", "--ntasks-per-node=2", "--exclusive")
@@ -77,8 +77,9 @@ def test_an_mpiruns_nodes_have_one_key_and_use_psm2_within_their_claims(lab, mpi
 
 @pytest.mark.parametrize("launcher", [("srun", *FOUR), ("salloc", "-Q", *FOUR, "mpiexec.hydra")])
 def test_an_mpich_without_libfabric_runs_and_gets_one_line(lab, launcher):
-    done = lab.run(*launcher, compile_with("mpich4", ALLREDUCE_SOURCE))
-    assert PASSED in done.stdout
+    # Any other program may meet this MPICH's own hang in MPI_Finalize.
+    done = lab.run(*launcher, mpi_client("mpich4"), "hello")
+    assert "ok ranks=4 nodes=2" in done.stdout
     (line,) = said(done)
     assert NOT_USED in line and "ch4:ucx" in line
 
