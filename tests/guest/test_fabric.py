@@ -35,16 +35,16 @@ def all_to_all():
 
 
 @contextlib.contextmanager
-def small_device_for(ranks, *options, **settings):
+def small_device_for(ranks, *options, objects=OBJECTS, **settings):
     """A guest whose Slurm jobs, with Berth or without, have room for that many ranks."""
     all_to_all()  # The guest may not see what is built after its boot.
-    limits = f"--plugin=qps={ranks * QPS} verbs_objects={ranks * OBJECTS}"
+    limits = f"--plugin=qps={ranks * QPS} verbs_objects={ranks * objects}"
     with Guest(limits, *options, **settings) as guest:
         guest.warm_up()
         # Each process that loads libfabric would search the kernel's symbols, for a second or two.
         guest.shell(f"""mount --bind /dev/null /proc/kallsyms
             echo +rdma >/sys/fs/cgroup/cgroup.subtree_control
-            echo 'rxe0 hca_object={ranks * OBJECTS}' >/sys/fs/cgroup/system.slice/rdma.max""")
+            echo 'rxe0 hca_object={ranks * objects}' >/sys/fs/cgroup/system.slice/rdma.max""")
         yield guest
 
 
@@ -139,8 +139,16 @@ def test_without_the_provider_they_fail_there(guest):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(14400)
-def test_400_ranks_finish_an_all_to_all_on_a_device_too_small_for_their_usual_transport():
-    with small_device_for(400, "--memory=12000", timeout=7000) as large:
-        finish_over_the_provider(large, 400)
-        fail_over_the_usual_transport(large, 400)
+@pytest.mark.timeout(7200)
+class Test400Ranks:
+    # Past 256 ranks UCX keeps to datagrams, and so needs fewer objects for each than with 32.
+    @pytest.fixture(scope="class")
+    def guest(self):
+        with small_device_for(400, "--memory=12000", objects=8, timeout=7000) as large:
+            yield large
+
+    def test_finish_an_all_to_all_on_a_small_device(self, guest):
+        finish_over_the_provider(guest, 400)
+
+    def test_fail_there_without_the_provider(self, guest):
+        fail_over_the_usual_transport(guest, 400)
