@@ -17,6 +17,9 @@ constexpr uint32_t kPollsBeforeNaps = 32;
 // A message ends a nap at once, so its length matters only to a caller that awaits something else.
 // Naps take a part of the time waited so far. One below the kernel's tick would cost a timer.
 constexpr Clock::duration kShortestNap = 4ms;
+constexpr Clock::duration kLongestUsualNap = 32ms;
+// Room for a refused send usually comes sooner than a nap would end.
+constexpr Clock::duration kRefusedYieldsFor = 20ms;
 // In a crowd they are longer, so that all who wait take no more than this part of a CPU.
 constexpr int kPartOfCpu = 4;
 constexpr Clock::duration kLongestNap = 1s;
@@ -34,13 +37,16 @@ bool Poller::begin_look(Clock::time_point now) {
     return false;
 }
 
-Poller::Rest Poller::choose_rest(Clock::time_point now, bool may_be_woken) {
+Poller::Rest Poller::choose_rest(Clock::time_point now, Awaits awaits) {
     const auto taken = now - last_look_;
     const bool only_polls = taken < (vain_polls_ - looked_at_) * host_.longest_idle_poll;
     // The first polls after a rest find cold caches and timers that are due, and so prove nothing.
     const bool is_cold = std::exchange(has_rested_, true);
-    const bool is_short = vain_polls_ <= kPollsBeforeNaps && now - idle_since_ < kLongestUsualNap;
-    if (!may_be_woken || is_short || (!only_polls && !is_cold)) return {.yields = true};
+    const auto waited = now - idle_since_;
+    const bool is_short = (vain_polls_ <= kPollsBeforeNaps && waited < kLongestUsualNap) ||
+                          (awaits != Awaits::kMessage && waited <= kRefusedYieldsFor);
+    if (awaits == Awaits::kSomethingElse || is_short || (!only_polls && !is_cold))
+        return {.yields = true};
     polled_since_nap_ += taken;
     if (!only_polls || vain_polls_ < next_nap_) {
         has_rested_ = false;
@@ -50,8 +56,9 @@ Poller::Rest Poller::choose_rest(Clock::time_point now, bool may_be_woken) {
     const auto fair = std::exchange(polled_since_nap_, {}) * host_.ranks_per_cpu * kPartOfCpu;
     if (2 * fair <= kLongestNap) polls_per_nap_ = std::min(2 * polls_per_nap_, kMostPollsPerNap);
     next_nap_ = vain_polls_ + polls_per_nap_;
-    const auto usual = std::clamp((now - idle_since_) / 8, kShortestNap, kLongestUsualNap);
-    return {.nap = std::clamp(fair, usual, kLongestNap)};
+    const auto usual = std::clamp(waited / 8, kShortestNap, kLongestUsualNap);
+    const auto longest = awaits == Awaits::kRoomInMailbox ? kLongestUsualNap : kLongestNap;
+    return {.nap = std::clamp(fair, usual, longest)};
 }
 
 void Poller::end_look(Clock::time_point now, bool is_crowded) {

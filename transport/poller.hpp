@@ -18,13 +18,18 @@ class Poller {
         int ranks_per_cpu = 1;
     };
 
+    enum class Awaits {
+        kMessage,        // That ends a nap.
+        kRoomOnNetwork,  // A transport has refused its send.
+        kRoomInMailbox,  // Shared memory has, and room there ends no nap.
+        kSomethingElse,  // It must never nap.
+    };
+
     // With neither, it goes on polling.
     struct Rest {
         bool yields = false;
         Clock::duration nap{};
     };
-
-    static constexpr Clock::duration kLongestUsualNap = std::chrono::milliseconds(32);
 
     Poller() = default;
     explicit Poller(const Host& host) : host_(host) {}
@@ -38,8 +43,7 @@ class Poller {
 
     // False at the first look of a wait, which only starts the clock.
     bool begin_look(Clock::time_point now);
-    // `may_be_woken`: what it awaits would end a nap.
-    Rest choose_rest(Clock::time_point now, bool may_be_woken);
+    Rest choose_rest(Clock::time_point now, Awaits awaits);
     void end_look(Clock::time_point now, bool is_crowded);
 
     // Zero if it is not polling.

@@ -9,10 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Nothing wakes a sender that try_send() has refused for a full mailbox, so at first it only
-// yields, and its naps stay short.
-constexpr auto kRefusedYieldsFor = 20ms;
-
 // A turn of an MPI's idle loop costs less than this many readings of the clock, even with cold
 // caches. That is about 2 us on a fast CPU.
 Clock::duration longest_idle_poll() {
@@ -52,17 +48,21 @@ bool RankEndpoint::tend() {
     return moved;
 }
 
+Poller::Awaits RankEndpoint::caller_awaits() const {
+    using enum Poller::Awaits;
+    if (is_bypassed()) return kSomethingElse;
+    if (polling_.refused_by == kAnySource) return kMessage;
+    return reached_by(polling_.refused_by, Kind::kShm) ? kRoomInMailbox : kRoomOnNetwork;
+}
+
 void RankEndpoint::rest_longer(bool may_sleep) {
     Poller& caller = polling_.caller;
     const auto now = Clock::now();
     if (!caller.begin_look(now)) return caller.end_look(now, is_crowded());
     const auto idle_for = caller.polled_in_vain(now);
     if (is_crowded()) {
-        const bool is_refused = polling_.refused_by != kAnySource;
-        const bool only_yields = is_bypassed() || (is_refused && idle_for <= kRefusedYieldsFor);
-        auto [yields, nap] = caller.choose_rest(now, may_sleep && !only_yields);
-        if (is_refused && reached_by(polling_.refused_by, Kind::kShm))
-            nap = std::min(nap, Poller::kLongestUsualNap);
+        const auto [yields, nap] =
+            caller.choose_rest(now, may_sleep ? caller_awaits() : Poller::Awaits::kSomethingElse);
         if (yields) ::sched_yield();
         if (nap > 0s) idle(-1, now, idle_for, now + nap);
     } else {

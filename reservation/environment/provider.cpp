@@ -16,6 +16,7 @@ struct Setting {
     const char* value;  // Null: the variable is not needed, and goes if it does not fit.
     const char* needs;
     const char* allows = "";
+    bool tries_only_first = false;  // It must then start with `needs`.
 };
 
 // NOLINTNEXTLINE(modernize-avoid-c-arrays): the compiler counts the rows.
@@ -24,7 +25,7 @@ constexpr Setting kSettings[] = {
     {"FI_PROVIDER", kProviderName, kProviderName},
     // Open MPI. From 5.0.0 to 5.0.8, osc/rdma fails unless ob1 has started the BTLs. Of a list of
     // PMLs it tries only the first, so ob1 is left in the running and made to lose.
-    {"OMPI_MCA_pml", "^ucx", "cm"},
+    {"OMPI_MCA_pml", "^ucx", "cm", "ob1", true},
     {"OMPI_MCA_pml_ob1_priority", "0", "0"},
     {"OMPI_MCA_mtl", "ofi", "ofi"},
     {"OMPI_MCA_btl", "self,ofi", "self,ofi", "sm,vader"},
@@ -64,6 +65,7 @@ bool fits(const Setting& setting, const std::optional<std::string>& own) {
         return [&list](std::string_view word) { return std::ranges::count(list, word) > 0; };
     };
     if (words.empty() || !std::ranges::all_of(known, is_among(words))) return false;
+    if (setting.tries_only_first && words.front() != setting.needs) return false;
     for (const std::string_view word : split(setting.allows, ",")) known.push_back(word);
     return std::ranges::all_of(words, is_among(known));
 }

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 from support.guest import Guest
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE
-from support.pmi import compile_with, conda_prefix
+from support.pmi import compile_with, mpirun_of
 
 pytestmark = pytest.mark.guest
 
@@ -126,7 +126,7 @@ class TestTheFirstDeviceIsBad:
     def test_nor_is_it_under_mpirun(self, guest, library):
         launcher = {
             "ucx": ("srun", "-n1", "-c2", "mpirun.openmpi", "--oversubscribe", "-n", 2),
-            "libfabric": ("salloc", "-n2", conda_prefix("mpich5") / "bin/mpiexec"),
+            "libfabric": ("salloc", "-n2", mpirun_of("mpich5")),
         }[library]
         assert devices_of_ranks(guest, library, *launcher) == ["rxe1", "rxe1"]
 

@@ -13,7 +13,7 @@ import pytest
 
 from support import intel
 from support.lab import BUILD, ROOT, UNBOUND
-from support.pmi import compile_with, conda_prefix, system_release
+from support.pmi import compile_with, mpirun_of, system_release
 
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
 TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic/traffic.c"
@@ -55,8 +55,7 @@ def submit(lab, mpi, launcher, shape, *program, env=None):
     if launcher == "srun":
         start, option = ["srun", "--berth-fabric"], []
     else:
-        mpirun = "mpirun.openmpi" if mpi == "openmpi4" else conda_prefix(mpi) / "bin/mpiexec"
-        start, option = [mpirun], ["--berth-fabric"]
+        start, option = [mpirun_of(mpi)], ["--berth-fabric"]
     variables = dict(UNBOUND)
     if mpi == "intel":
         own = intel.environment()

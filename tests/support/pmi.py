@@ -33,6 +33,12 @@ def conda_prefix(name):
     return CONDA / name
 
 
+def mpirun_of(mpi):
+    """The own launcher of one of MPIS, or of "intel"."""
+    debian = {"openmpi4": "mpirun.openmpi", "mpich4": "mpiexec.hydra"}
+    return debian.get(mpi) or conda_prefix(mpi) / "bin/mpiexec"
+
+
 def conda_mpi_flags(mpi):
     """What a C compiler needs for a program of one of conda-forge's MPI libraries."""
     prefix = conda_prefix(mpi)

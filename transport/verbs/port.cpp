@@ -116,6 +116,7 @@ void Port::read_events(Time now, bool needed) {
     }
     if (errno == EIO) health_.fail("the device has been removed");
     if (std::exchange(any_arrival_, false)) health_.take_arrival(now);
+    health_.start_grace(now);
     fail(health_.failure(now, needed));
 }
 

@@ -44,13 +44,16 @@ void PortHealth::take_arrival(Time now) {
     if (down()) down_since_ = now;
 }
 
+void PortHealth::start_grace(Time now) {
+    if (send_error_ != nullptr) mute_since_ = std::min(mute_since_, now);
+}
+
 void PortHealth::fail(std::string_view what) {
     if (fatal_error_) return;
     fatal_error_ = fmt::format("{} has failed: {}; see the node's kernel log", subject_, what);
 }
 
-std::optional<std::string> PortHealth::failure(Time now, bool needed) {
-    if (send_error_ != nullptr) mute_since_ = std::min(mute_since_, now);
+std::optional<std::string> PortHealth::failure(Time now, bool needed) const {
     const Time since = down() ? down_since_ : mute_since_;
     if (fatal_error_ || !needed || since == kNever || now - since < grace_) return fatal_error_;
     const auto seconds = std::chrono::floor<std::chrono::seconds>(now - since).count();

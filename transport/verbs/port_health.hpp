@@ -23,18 +23,19 @@ class PortHealth {
     void take(const ibv_async_event& event, Time now);
     // RoCE can carry packets within a port that is down, and so each starts the grace afresh.
     void take_arrival(Time now);
-    // How the latest send fared. The grace of failed ones starts at the next failure().
+    // How the latest send fared. Completions come with no time, so start_grace() must follow.
     void take_send() {
         send_error_ = nullptr;
         mute_since_ = kNever;
     }
     void take_failed_send(const char* status) { send_error_ = status; }
+    void start_grace(Time now);
     // For a fatal error that is learnt in some other way. The first one stands.
     void fail(std::string_view what);
 
     bool down() const { return down_since_ != kNever; }
     // What to tell the user, if the port has failed.
-    std::optional<std::string> failure(Time now, bool needed);
+    std::optional<std::string> failure(Time now, bool needed) const;
     const std::optional<std::string>& fatal_error() const { return fatal_error_; }
 
   private:

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from support import fabric, intel
 from support.lab import ALLREDUCE_SOURCE, BIN, BUILD, MPI_ALLREDUCE, UNBOUND
-from support.pmi import compile_with, conda_prefix, mpi_client
+from support.pmi import compile_with, mpi_client, mpirun_of
 from support.steps import claimed, environments, granted, said, wait_until_clean
 
 FOUR = ("--berth-fabric", "-N2", "--ntasks-per-node=2", "--exclusive")
@@ -54,14 +54,13 @@ def test_ranks_share_the_contexts_of_a_small_nodes_grant_and_take_none_on_one_no
 )
 def test_an_mpiruns_nodes_have_one_key_and_use_psm2_within_their_claims(lab, mpi, allocator):
     env, setup = {**UNBOUND, "BERTH_TRANSPORTS": "shm,psm2"}, ""
-    mpirun = "mpirun.openmpi" if mpi == "openmpi4" else f"{conda_prefix(mpi)}/bin/mpiexec"
     if mpi == "intel":
         # Its set-up comes after Berth's, as in a job's script.
         own = intel.environment()
         env |= {name: own[name] for name in ("PATH", "I_MPI_ROOT", "I_MPI_PIN")}
         setup = f"export FI_PROVIDER_PATH={own['FI_PROVIDER_PATH']}"
     release = lab.new_path()
-    script = f"{setup}\n{mpirun} {compile_with(mpi, ALLREDUCE_SOURCE)} {release}"
+    script = f"{setup}\n{mpirun_of(mpi)} {compile_with(mpi, ALLREDUCE_SOURCE)} {release}"
     # A quarter of n0's cores, and so one of its six contexts.
     shape = ("--berth-fabric", "-N2", "--ntasks-per-node=4")
     if allocator == "sbatch":
@@ -113,8 +112,7 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
 def test_a_script_that_asks_too_late_for_open_mpis_mpirun_is_told(lab, mpi):
-    mpirun = "mpirun.openmpi" if mpi == "openmpi4" else f"{conda_prefix(mpi)}/bin/mpiexec"
-    script = f"SLURM_BERTH_FABRIC=yes {mpirun} --bind-to none hostname"
+    script = f"SLURM_BERTH_FABRIC=yes {mpirun_of(mpi)} --bind-to none hostname"
     (line,) = said(lab.sbatch(script, "-N2"))
     assert "too late for the ranks on mpirun's own node" in line
 

@@ -8,7 +8,7 @@ import pytest
 from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, ROOT
 from support.manual import page
-from support.pmi import compile_with, conda_prefix
+from support.pmi import compile_with, conda_prefix, mpirun_of
 from support.steps import claimed
 
 SYSTEM = Path("/usr/lib/x86_64-linux-gnu")
@@ -110,7 +110,7 @@ def test_mvapich_runs_over_psm2_under_its_mpirun(lab):
     """MPICH 5 cannot: it asks for a newer interface than any packaged psm2 provider has."""
     release, program = lab.new_path(), compile_with("mvapich", ALLREDUCE_SOURCE)
     env = {"FI_PROVIDER_PATH": conda_prefix("intel") / "lib", "FI_PROVIDER": "psm2"}
-    script = f"MPIR_CVAR_CH4_NETMOD=ofi {conda_prefix('mvapich')}/bin/mpiexec {program} {release}"
+    script = f"MPIR_CVAR_CH4_NETMOD=ofi {mpirun_of('mvapich')} {program} {release}"
     job = lab.submit(script, "-N2", "--ntasks-per-node=8", env=env)
     job.wait_for_output("ok ranks=16")
     assert (lab.contexts("n0"), lab.contexts("n1")) == (3, 8)

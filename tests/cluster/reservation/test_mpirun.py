@@ -7,7 +7,7 @@ import pytest
 from support import intel
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, OPEN_ENDPOINTS, UNBOUND, wait_until
 from support.manual import PRELUDE, block_with
-from support.pmi import compile_with, conda_prefix, mpi_client, system_release
+from support.pmi import compile_with, mpi_client, mpirun_of, system_release
 from support.steps import (
     BUSY,
     NEVER,
@@ -69,10 +69,8 @@ def launcher_of(name):
         return "mpirun", intel.environment()
     if name == "openmpi4":
         return MPIRUN, {}
-    if name == "mpich4":
-        return "mpiexec.hydra", {}
     options = " --bind-to none" if name == "openmpi5" else ""
-    return f"{conda_prefix(name)}/bin/mpiexec{options}", {}
+    return f"{mpirun_of(name)}{options}", {}
 
 
 @pytest.mark.parametrize("how", ["sbatch", "salloc"])
@@ -298,7 +296,7 @@ def test_on_two_hfis_ranks_share_as_the_log_says(start_lab):
 
 def test_mpichs_mpiexec_runs_where_pmix_is_the_default(start_lab):
     lab = start_lab(cpus=2, conf="MpiDefault=pmix")
-    script = f"{conda_prefix('mpich5')}/bin/mpiexec {mpi_client('mpich5')}"
+    script = f"{mpirun_of('mpich5')} {mpi_client('mpich5')}"
     assert lab.sbatch(script, "-N2", "-n4").stdout.startswith("ok ranks=4 nodes=2")
 
 

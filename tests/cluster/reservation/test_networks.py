@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, UNBOUND, needs_root
-from support.pmi import compile_with, conda_prefix, mpi_client
+from support.pmi import compile_with, conda_prefix, mpi_client, mpirun_of
 from support.steps import environments, said
 
 pytestmark = needs_root
@@ -159,7 +159,7 @@ class TestABridgeWithOneAddressOnAllNodes:
 
     @pytest.mark.parametrize("netmod", ["ofi", "ucx"])
     def test_mpich_under_its_mpiexec(self, lab, netmod):
-        words = ("salloc", "-Q", *JOB, conda_prefix("mpich5") / "bin/mpiexec", allreduce("mpich5"))
+        words = ("salloc", "-Q", *JOB, mpirun_of("mpich5"), allreduce("mpich5"))
         env = {"MPIR_CVAR_CH4_NETMOD": netmod}
         assert self.sockets_on_the_bridge(lab, *words, env=env) == 0
 
@@ -168,6 +168,5 @@ class TestABridgeWithOneAddressOnAllNodes:
         "own", ["", "--mca btl_tcp_if_include eth0"], ids=["plain", "own list"]
     )
     def test_open_mpis_mpirun(self, lab, mpi, own):
-        mpirun = "mpirun.openmpi" if mpi == "openmpi4" else conda_prefix(mpi) / "bin/mpirun"
-        script = f"{mpirun} --mca pml ob1 --mca btl self,tcp {own} {allreduce(mpi)}"
+        script = f"{mpirun_of(mpi)} --mca pml ob1 --mca btl self,tcp {own} {allreduce(mpi)}"
         assert lab.sbatch(script, *JOB, env=UNBOUND).stdout == "ok ranks=4 sum=10\n"

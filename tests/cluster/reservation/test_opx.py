@@ -5,7 +5,7 @@ import re
 import pytest
 from support import intel, opx
 from support.lab import ALLREDUCE_SOURCE, MPI_ALLREDUCE, needs_root, wait_until
-from support.pmi import compile_with, conda_prefix, mpi_client
+from support.pmi import compile_with, mpi_client, mpirun_of
 from support.steps import BUSY, NEVER, claimed, granted, said, status, wait_until_clean
 
 pytestmark = [pytest.mark.extra, pytest.mark.timeout(1800)]  # The first builds libfabric.
@@ -92,7 +92,7 @@ def other_mpirun(name):
         return "mpirun --map-by node -n 2", MPI_ALLREDUCE, {}
     # These MPIs bring a libfabric of their own, which has no OPX.
     ranks = f"-n 2 env LD_PRELOAD={opx.prefix()}/lib/libfabric.so.1"
-    mpiexec = conda_prefix(name) / "bin/mpiexec"
+    mpiexec = mpirun_of(name)
     if name == "openmpi5":
         return f"{mpiexec} --map-by node {ranks}", compile_with(name, ALLREDUCE_SOURCE), {}
     # Of MPICH only the launcher is used, as Intel's library runs under it and over OPX.

@@ -6,7 +6,7 @@ import pytest
 from support import intel
 from support.lab import MPI_ALLREDUCE, UNBOUND, needs_root
 from support.manual import PRELUDE, block_with
-from support.pmi import conda_prefix, mpi_client
+from support.pmi import conda_prefix, mpi_client, mpirun_of
 
 pytestmark = needs_root
 
@@ -52,7 +52,7 @@ def test_other_launchers_place_ranks_as_the_rewritten_hostfile_says(lab, invento
     elif launcher == "intel":
         form, mpirun, environment = "hydra", ["mpirun", "-machinefile"], intel.environment()
     else:
-        form, mpirun = "hydra", [conda_prefix(launcher) / "bin/mpiexec", "-f"]
+        form, mpirun = "hydra", [mpirun_of(launcher), "-f"]
     words = ["--inventory", inventory, "--write-hostfile", written, "--format", form]
     lab.run("berth", "plan", "--hostfile=hosts", "--ranks=7", *words)
     program = ["sh", "-c", 'hostname && exec "$0"', mpi_client(launcher)]

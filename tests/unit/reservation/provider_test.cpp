@@ -8,7 +8,7 @@
 namespace berth {
 
 TEST(Provider, AUsersSettingStandsIfItKeepsMpiOnTheProvider) {
-    const Environment user{{"OMPI_MCA_pml", "cm"},
+    const Environment user{{"OMPI_MCA_pml", "cm,ob1"},
                            {"OMPI_MCA_btl", "ofi,vader,self"},
                            {"OMPI_MCA_osc", "pt2pt"},
                            {"OMPI_MCA_mpi_yield_when_idle", "1"},
@@ -16,6 +16,7 @@ TEST(Provider, AUsersSettingStandsIfItKeepsMpiOnTheProvider) {
                            {"I_MPI_FABRICS", "shm:ofi"}};
     EXPECT_THAT(on_provider(user), testing::IsSupersetOf(user));
     EXPECT_THAT(provider_exports(user).notes, testing::IsEmpty());
+    EXPECT_THAT(provider_exports({{"OMPI_MCA_pml", "cm"}}).notes, testing::IsEmpty());
     EXPECT_EQ(setting_against_provider(on_provider(user), ""), std::nullopt);
 }
 

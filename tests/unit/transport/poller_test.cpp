@@ -8,15 +8,16 @@ namespace berth::transport {
 namespace {
 
 using namespace std::chrono_literals;
+using enum Poller::Awaits;
 
 // A caller in a crowd, to which nothing comes.
 struct Caller {
-    void poll(int count, Clock::duration each, bool may_be_woken = true) {
+    void poll(int count, Clock::duration each, Poller::Awaits awaits = kMessage) {
         for (int done = 0; done < count; ++done) {
             now += each + std::exchange(late, {});
             polled += each;
             if (!poller.note_vain_poll()) continue;
-            if (poller.begin_look(now)) rest(poller.choose_rest(now, may_be_woken));
+            if (poller.begin_look(now)) rest(poller.choose_rest(now, awaits));
             poller.end_look(now, true);
         }
     }
@@ -49,7 +50,7 @@ TEST(Poller, AShortWaitOnlyYields) {
 TEST(Poller, OneThatComputesBetweenPollsOrCannotBeWokenNeverSleeps) {
     Caller caller{Poller({2us, 400})};
     caller.poll(10'000, 3us);
-    caller.poll(10'000, 50ns, false);
+    caller.poll(10'000, 50ns, kSomethingElse);
     EXPECT_GT(caller.yields, 0);
     EXPECT_EQ(caller.slept, 0s);
 }
@@ -81,6 +82,17 @@ TEST(Poller, ACrowdThatWaitsLeavesMostOfItsCpuToOthersHoweverSlowThatIs) {
         caller.poll(100'000, each);
         EXPECT_LT(400 * caller.polled, caller.slept / 3) << each.count();
         EXPECT_LE(caller.longest_nap, 1s);
+    }
+}
+
+TEST(Poller, ARefusedSenderYieldsAtFirstAndNapsLongOnlyIfRoomWouldWakeIt) {
+    for (const auto awaits : {kRoomOnNetwork, kRoomInMailbox}) {
+        Caller caller{Poller({2us, 400})};
+        caller.poll(20'000, 1us, awaits);
+        EXPECT_EQ(caller.slept, 0s);
+        caller.poll(20'000, 1us, awaits);
+        EXPECT_GT(caller.slept, 0s);
+        EXPECT_EQ(caller.longest_nap > 32ms, awaits == kRoomOnNetwork);
     }
 }
 

@@ -69,10 +69,12 @@ TEST_F(VerbsPortHealth, APortThatStillDeliversHasNotFailed) {
 
 TEST_F(VerbsPortHealth, SendsThatKeepFailingHaveTheSameGrace) {
     health.take_failed_send("local QP operation error");
-    EXPECT_FALSE(health.failure(0s, true));
+    health.start_grace(0s);
     health.take_send();
     health.take_failed_send("local QP operation error");
-    EXPECT_FALSE(health.failure(60s, true));
+    health.start_grace(60s);
+    health.start_grace(90s);
+    EXPECT_FALSE(health.failure(119s, true));
     EXPECT_FALSE(health.failure(120s, false));
     EXPECT_THAT(health.failure(120s, true),
                 Optional(HasSubstr("has failed every send for 60 s (local QP operation error)")));
@@ -81,7 +83,7 @@ TEST_F(VerbsPortHealth, SendsThatKeepFailingHaveTheSameGrace) {
 TEST_F(VerbsPortHealth, SendsThatFailInAnOutageAreBlamedOnItAndForgottenAfterIt) {
     port_event(IBV_EVENT_PORT_ERR, 0s);
     health.take_failed_send("local QP operation error");
-    EXPECT_FALSE(health.failure(0s, true));
+    health.start_grace(0s);
     EXPECT_THAT(health.failure(60s, true), Optional(HasSubstr("has been down for 60 s")));
     port_event(IBV_EVENT_PORT_ACTIVE, 61s);
     EXPECT_FALSE(health.failure(1h, true));
