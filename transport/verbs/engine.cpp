@@ -1,5 +1,7 @@
 #include "transport/verbs/engine.hpp"
 
+#include "transport/missing.hpp"
+
 namespace berth::transport::verbs {
 namespace {
 
@@ -227,6 +229,8 @@ void Engine::on_broken(int rank) {
 }
 
 void Engine::on_failure(const std::string& reason) {
+    // No receive from any source fails in an endpoint that opened alone, so nothing else may tell.
+    if (wiring_.introductions != nullptr && failure_.empty()) tell_user(reason);
     failure_ = reason;
     for (const auto& [rank, peer] : peers_) {
         if (!peer.dead) wiring_.peers.report_dead(rank, reason);

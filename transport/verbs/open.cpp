@@ -86,6 +86,11 @@ class VerbsTransport final : public Engine {
         Engine::check_peer(rank);
     }
 
+    void check_device() override {
+        const std::lock_guard call(retransmit_thread_);
+        port_->check_device(coarse_now());
+    }
+
     void abandon(int rank) override {
         const std::lock_guard call(retransmit_thread_);
         Engine::abandon(rank);

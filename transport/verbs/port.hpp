@@ -27,6 +27,8 @@ class Port final : public Fabric {
     // Something waits for the port. If that has failed, the next poll() says so. Costs a system
     // call.
     void check_health(Time now) { read_events(now, true); }
+    // The same for a fatal error alone.
+    void check_device(Time now) { read_events(now, false); }
 
     bool poll(Listener& listener) override;
     bool receive(Listener& listener) override;

@@ -442,6 +442,15 @@ TEST_F(VerbsEngineAlone, APeerThatComputesWhileItsConnectionBreaksAnswersFromIts
     EXPECT_THAT(ranks[0]->accused, IsEmpty());
 }
 
+TEST_F(VerbsEngineAlone, AFailedPortIsToldOnceThoughNoRequestFails) {
+    start({0, 0});
+    network.fail_port(0, "the port has failed");
+    testing::internal::CaptureStderr();
+    ranks[0]->engine.progress();
+    ranks[0]->engine.progress();
+    EXPECT_EQ(testing::internal::GetCapturedStderr(), "berth: the port has failed\n");
+}
+
 TEST_F(VerbsEngineAlone, OnlyAPeerThatHasAcknowledgedEverythingIsToldGoodbye) {
     start({0, 0, 0});
     exchange(0, 1, 8);

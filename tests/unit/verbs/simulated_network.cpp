@@ -33,6 +33,7 @@ class Network::Card final : public Fabric {
                 listener.on_broken(end.peer);
             }
         }
+        if (!failure.empty()) listener.on_failure(failure);
         return count != 0;
     }
 
@@ -112,6 +113,7 @@ class Network::Card final : public Fabric {
     std::map<int, std::span<std::byte>> regions;
     bool unplugged = false;
     bool port_down = false;
+    std::string failure;
 
   private:
     bool refuses() { return net_.dice_.percent(net_.weather_.refusal); }
@@ -175,6 +177,10 @@ void Network::unplug(int rank) {
 
 void Network::set_down(int rank, bool down) {
     cards_[rank]->port_down = down;
+}
+
+void Network::fail_port(int rank, std::string reason) {
+    cards_[rank]->failure = std::move(reason);
 }
 
 void Network::complain(bool wrong, const char* what) {

@@ -74,6 +74,7 @@ class Network {
     void unplug(int rank);
     // While a port is down, its datagrams are lost and its connections break when they are used.
     void set_down(int rank, bool down);
+    void fail_port(int rank, std::string reason);
     size_t exposed_regions(int rank) const;
 
     // The first misuse, or nothing.
