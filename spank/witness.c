@@ -142,14 +142,17 @@ __attribute__((constructor)) static void load(void) {
     keep_first_on_path(folder);
     const bool is_first = is_first_rank();
     void* mpi = loaded_mpi();
+    // An interpreter loads its MPI later. Intel's script sets this variable.
+    bool is_intel = getenv("I_MPI_ROOT") != NULL;
     if (mpi != NULL) {
         const struct mpi_facts facts = identify(mpi);
         if (is_first) report(BERTH_CALL_MPI_START, &facts);
         // MPI_Init would fail on a netmod that it does not have.
         if (facts.device[0] != '\0') unsetenv("MPIR_CVAR_CH4_NETMOD");
-        // With its own shared memory off, Intel MPI reads a shared window that it never registered.
-        if (strcmp(facts.prefix, "I_MPI_") == 0) setenv("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", 0);
+        is_intel = strcmp(facts.prefix, "I_MPI_") == 0;
     }
+    // With its own shared memory off, Intel MPI reads a shared window that it never registered.
+    if (is_intel) setenv("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", 0);
     owner = getpid();
     if (is_first) on_exit(report_exit, NULL);
 }

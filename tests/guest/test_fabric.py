@@ -7,8 +7,18 @@ import re
 
 import pytest
 from support import intel
-from support.fabric import HAS_FAULTS, MPIS, SECTIONS, cases, traffic
+from support.fabric import (
+    HAS_FAULTS,
+    MPI4PY_TRAFFIC,
+    MPIS,
+    SECTIONS,
+    cases,
+    intact_sizes,
+    netpipe,
+    traffic,
+)
 from support.guest import Guest
+from support.hpcc import checked_hpcc_folder
 from support.lab import ROOT, wait_until
 from support.pmi import compile_with, conda_prefix
 from support.stacks import late_rank
@@ -88,6 +98,30 @@ def test_every_byte_of_intel_mpi_arrives():
     own = intel.environment()
     with small_device_for(32, "--nodes=2", "--avx") as modern:
         pass_traffic(modern, "intel", {name: own[name] for name in ("I_MPI_ROOT", "I_MPI_PIN")})
+
+
+def run_on_two_ranks(guest, *program):
+    received = guest.counter("rdma_recvs")
+    done = guest.run("srun", "--berth-fabric", "-N2", *program, user=True, env=OVER_VERBS)
+    assert "berth:" not in done.stderr
+    assert guest.counter("rdma_recvs") - received > 20
+    return done
+
+
+@pytest.mark.extra
+def test_hpcc_passes(guest):
+    with checked_hpcc_folder(guest, rows=1, columns=2) as folder:
+        run_on_two_ranks(guest, f"--chdir={folder}", "hpcc")
+
+
+@pytest.mark.extra
+def test_netpipe_finds_every_byte_intact(guest):
+    assert intact_sizes(run_on_two_ranks(guest, *netpipe(guest, 1 << 20))) >= 30
+
+
+@pytest.mark.extra
+def test_mpi4py_passes_objects_between_threads_and_accumulates(guest):
+    assert run_on_two_ranks(guest, *MPI4PY_TRAFFIC).stdout == "[3, 3]\n"
 
 
 def test_a_rank_that_is_held_back_is_named_though_packets_to_it_are_sent_again(guest):

@@ -1,4 +1,4 @@
-"""The verbs transport and its retransmit thread under ThreadSanitizer."""
+"""The verbs transport, its retransmit thread and the provider over them, under ThreadSanitizer."""
 
 import os
 import subprocess
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.guest, pytest.mark.extra, pytest.mark.timeout(1800)]
 
 @pytest.fixture(scope="module")
 def programs():
-    return build("tsan", "verbs_test", "verbs_job") / "tests/bin"
+    return build("tsan", "verbs_test", "verbs_job", "fabric_threads") / "tests/bin"
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +41,21 @@ def test_there_is_none_on_a_simulated_device(programs):
 def test_there_is_none_on_soft_roce(guest, programs, job):
     done = guest.run(programs / "verbs_job", *job.split(), user=True, env=SANITIZER_OPTIONS)
     assert done.stderr == ""
+
+
+def test_there_is_none_among_the_providers_threads(guest, programs):
+    names = guest.new_path()
+    names.mkdir()
+    names.chmod(0o777)
+    env = SANITIZER_OPTIONS | {
+        "FI_PROVIDER_PATH": programs.parents[1] / "lib/berth/fabric",
+        "BERTH_TRANSPORTS": "verbs",
+        "BERTH_STALL_SECONDS": 0,
+        "SLURM_STEP_NUM_TASKS": 2,
+    }
+    ranks = [
+        guest.start(programs / "fabric_threads", names, user=True, env=env | {"SLURM_PROCID": rank})
+        for rank in range(2)
+    ]
+    for done in [rank.wait(check=True) for rank in ranks]:
+        assert (done.stdout, done.stderr) == ("ok\n", "")

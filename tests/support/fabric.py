@@ -17,6 +17,7 @@ from support.pmi import compile_with, mpirun_of, system_release
 
 PROVIDER_FOLDER = BUILD / "lib/berth/fabric"
 TRAFFIC_SOURCE = ROOT / "tests/programs/fabric/traffic/traffic.c"
+SECTION_SOURCES = sorted(set(TRAFFIC_SOURCE.parent.glob("*.c")) - {TRAFFIC_SOURCE})
 SECTIONS = re.findall(r'^ +\{"([a-z-]+)", \w+, [01]\},$', TRAFFIC_SOURCE.read_text(), re.MULTILINE)
 # Whether Debian's Open MPI is one whose one-sided calls fail some sections over any network.
 HAS_FAULTS = system_release("ompi-c") < (4, 1, 5)
@@ -35,11 +36,43 @@ ROUTES = {
 # A launcher's own messages to a rank stay far below this.
 TRAFFIC_BYTES = 1 << 20
 
+MPI4PY_TRAFFIC = [
+    "/usr/bin/python3",
+    "-m",
+    "mpi4py",
+    ROOT / "tests/programs/fabric/mpi4py_traffic.py",
+]
+CALL_MAIN = """import ctypes, sys
+words = [word.encode() for word in sys.argv[1:]]
+sys.exit(ctypes.CDLL(sys.argv[1]).main(len(words), (ctypes.c_char_p * (len(words) + 1))(*words)))"""
+
 
 @functools.cache
 def traffic(mpi):
-    sections = sorted(set(TRAFFIC_SOURCE.parent.glob("*.c")) - {TRAFFIC_SOURCE})
-    return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread", *sections)
+    return compile_with(mpi, TRAFFIC_SOURCE, "-O2", "-pthread", *SECTION_SOURCES)
+
+
+def loaded_late(mpi):
+    """A command in which Python loads traffic() and its MPI, as it does mpi4py's."""
+    flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", *SECTION_SOURCES]
+    return [
+        "/usr/bin/python3",
+        "-c",
+        CALL_MAIN,
+        compile_with(mpi, TRAFFIC_SOURCE, *flags, suffix=".so"),
+    ]
+
+
+def netpipe(place, largest):
+    """The command for NetPIPE's integrity check. `place` is a lab or a guest."""
+    return ["NPopenmpi", "-i", "-n", 3, "-u", largest, "-o", place.new_path()]
+
+
+def intact_sizes(done):
+    """How many sizes that command has checked. None may have failed."""
+    output = done.stdout + done.stderr
+    assert "failed" not in output
+    return output.count("Integrity check passed")
 
 
 def cases(*axes, in_every_run):

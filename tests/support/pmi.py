@@ -47,9 +47,9 @@ def conda_mpi_flags(mpi):
     return [f"-I{headers}", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
 
 
-def compile_with(mpi, source, *flags):
+def compile_with(mpi, source, *flags, suffix=""):
     """Compiles a C file for one of MPIS or for "intel", and returns the program."""
-    program = TEST_BIN / f"{source.stem}_{mpi}"
+    program = TEST_BIN / f"{source.stem}_{mpi}{suffix}"
     # Another worker may be starting the same program.
     draft = program.with_name(f"{program.name}.{os.getpid()}")
     words = [*flags, source, "-o", draft]

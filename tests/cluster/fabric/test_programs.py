@@ -1,42 +1,22 @@
 """Other people's programs run over the provider, and so do spawned ranks."""
 
 import pytest
-from support.fabric import MPICHS, MPIS, ROUTES, cases, submit
+from support.fabric import (
+    MPI4PY_TRAFFIC,
+    MPICHS,
+    MPIS,
+    ROUTES,
+    cases,
+    intact_sizes,
+    loaded_late,
+    netpipe,
+    submit,
+)
 from support.hpcc import assert_hpcc_passes
 from support.pmi import mpi_client
 from support.steps import said
 
 SRUN = ("srun", "--berth-fabric")
-
-PYTHON_TRAFFIC = """
-from array import array
-from concurrent.futures import ThreadPoolExecutor
-from mpi4py import MPI
-
-world = MPI.COMM_WORLD
-rank, size = world.rank, world.size
-to, source = (rank + 1) % size, (rank - 1) % size
-
-def pass_on(tag):
-    sent = world.isend([rank, *range(10**tag)], to, tag)
-    assert world.recv(source=source, tag=tag) == [source, *range(10**tag)]
-    sent.wait()
-
-with ThreadPoolExecutor(3) as pool:
-    list(pool.map(pass_on, range(6)))
-assert world.alltoall([(rank, peer) for peer in range(size)]) == [(p, rank) for p in range(size)]
-
-total = array("l", [0])
-window = MPI.Win.Create(total, comm=world)
-window.Fence()
-for peer in range(size):
-    window.Accumulate(array("l", [rank + 1]), peer)
-window.Fence()
-window.Free()
-totals = world.gather(total[0])
-if rank == 0:
-    print(totals)
-"""
 
 
 def over(transport):
@@ -54,21 +34,30 @@ def test_hpcc_passes(lab, transport):
 @pytest.mark.parametrize(("transport",), cases(ROUTES, in_every_run={("shm",)}))
 def test_netpipe_finds_every_byte_intact(lab, transport):
     nodes = "-N1" if transport == "shm" else "-N2"
-    words = ["NPopenmpi", "-i", "-n", "3", "-u", "1048576", "-o", lab.new_path()]
+    words = netpipe(lab, 1 << 20)
     done = lab.run(*SRUN, nodes, "-n2", *words, env={"BERTH_TRANSPORTS": transport})
-    output = done.stdout + done.stderr
-    assert output.count("Integrity check passed") >= 30
-    assert "failed" not in output
+    assert intact_sizes(done) >= 30
     assert said(done) == []
 
 
 @pytest.mark.parametrize(("transport",), cases(ROUTES, in_every_run={("tcp",)}))
 def test_mpi4py_passes_objects_between_threads_and_accumulates(lab, transport):
     srun, env = over(transport)
-    script = lab.write("traffic.py", PYTHON_TRAFFIC)
-    done = lab.run(*srun, "/usr/bin/python3", "-m", "mpi4py", script, env=env)
+    done = lab.run(*srun, *MPI4PY_TRAFFIC, env=env)
     assert done.stdout == "[10, 10, 10, 10]\n"
     assert said(done) == []
+
+
+def test_intel_mpi_has_shared_windows_when_python_loads_it(lab):
+    shape, _ = ROUTES["shm"]
+    job = submit(lab, "intel", "srun", shape, *loaded_late("intel"), "--small", "shared-window")
+    done = job.wait(check=True)
+    assert (done.stdout, said(done)) == ("ok shared-window\nok ranks=4\n", [])
+
+
+def test_an_mpich_without_libfabric_is_explained_when_python_loads_it(lab):
+    done = lab.run(*SRUN, "-n2", *loaded_late("mpich4"), "order", check=False)
+    assert "its MPICH was built without libfabric" in done.stderr
 
 
 @pytest.mark.parametrize(
