@@ -40,6 +40,8 @@ from pathlib import Path
 
 import pytest
 
+from support.forked_lab import in_place_of_exec
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BERTH_BUILD") or ROOT / "build").resolve()
 BIN = BUILD / "bin"
@@ -238,17 +240,20 @@ class Lab:
         path.chmod(0o755)
         return path
 
-    def _spawn(self, words, env=None, cwd=None, input=""):
+    def _spawn(self, words, env=None, cwd=None, input="", forked=False):
         stem = self.new_path()
         stem.write_text(input)
-        environment = {**self.environment, **(env or {})}
+        words = [str(word) for word in words]
+        variables = {**self.environment, **(env or {})}
+        variables = {name: str(value) for name, value in variables.items() if value is not None}
         with stem.open() as stdin:
             started = Background(
-                [str(word) for word in (LAB, *words)],
+                [str(LAB), *words],
                 stem,
                 stdin=stdin,
                 cwd=cwd or self.folder,
-                env={name: str(value) for name, value in environment.items() if value is not None},
+                env=variables,
+                preexec_fn=in_place_of_exec(words, variables) if forked else None,
             )
         self._started.append(started)
         return started
@@ -262,16 +267,16 @@ class Lab:
 
         Options: check, timeout, cwd, input, and env, which adds variables (None removes one).
         """
-        return self.command("exec", f"--user={user}", *command, **options)
+        return self.command("exec", f"--user={user}", *command, forked=True, **options)
 
     def on(self, node, *command, **options):
         """Like `run`, but as root on a node, or on "head" (where scontrol may change things)."""
-        return self.command("on", node, *command, **options)
+        return self.command("on", node, *command, forked=True, **options)
 
     def start(self, *command, user=1, node=None, **options):
         """Like `run`, or like `on` when given a node, but returns a Background at once."""
         where = ["on", node] if node else ["exec", f"--user={user}"]
-        return self._spawn([*where, *command], **options)
+        return self._spawn([*where, *command], forked=True, **options)
 
     def submit(self, script, *arguments, **options):
         """Submits shell text with sbatch's `arguments`, and returns a BatchJob."""
@@ -289,7 +294,8 @@ class Lab:
         return sum(self.contexts_by_hfi(node))
 
     def contexts_by_hfi(self, node):
-        return [int(word) for word in self.command("contexts", "--each", node).stdout.split()]
+        counts = self.command("contexts", "--each", node, forked=True).stdout
+        return [int(word) for word in counts.split()]
 
     def log(self, name):
         """The log of a node's slurmd, or of "slurmctld", "munged", "driver" or "syslog"."""

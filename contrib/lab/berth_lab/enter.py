@@ -26,9 +26,6 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127  # As a shell has them.
 
 
 def _environment(lab: Running, user: User | None) -> dict[bytes, bytes]:
-    # Not os.environ, to which Python adds a locale.
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    environment = dict(entry.partition(b"=")[::2] for entry in entries if b"=" in entry)
     path = [lab.programs, os.environ.get("PATH") or SYSTEM_PATH, *([] if user else [SYSTEM_PATH])]
     ours = {
         "PATH": ":".join(path),
@@ -36,7 +33,7 @@ def _environment(lab: Running, user: User | None) -> dict[bytes, bytes]:
     }
     if user and user.uid != os.geteuid():
         ours |= {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
-    return environment | {os.fsencode(name): os.fsencode(value) for name, value in ours.items()}
+    return os.environb | {os.fsencode(name): os.fsencode(value) for name, value in ours.items()}
 
 
 def _reveal_everywhere(lab: Running, folder: Path) -> None:

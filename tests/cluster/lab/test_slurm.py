@@ -46,8 +46,15 @@ def test_every_name_resolves_on_a_node(lab):
 
 def test_exec_keeps_the_callers_directory_environment_and_input(lab):
     script = 'pwd; echo "$WORD"; echo "${PATH%%:*}"; cat'
-    done = lab.run("sh", "-c", script, env={"WORD": "a 'b'"}, input="text")
+    done = lab.command("exec", "sh", "-c", script, env={"WORD": "a 'b'"}, input="text")
     assert done.stdout.splitlines() == [str(lab.folder), "a 'b'", str(BIN), "text"]
+
+
+@pytest.mark.parametrize("locale", [None, "C"])
+def test_exec_adds_no_locale(lab, locale):
+    env = {"LANG": None, "LC_ALL": None, "LC_CTYPE": locale}
+    done = lab.command("exec", "printenv", "LC_CTYPE", env=env, check=False)
+    assert done.stdout.split() == ([locale] if locale else [])
 
 
 @pytest.mark.parametrize(
