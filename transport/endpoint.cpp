@@ -141,11 +141,10 @@ void RankEndpoint::report_closed(int rank) {
 }
 
 void RankEndpoint::check_peers(std::vector<int> ranks) {
-    if (std::erase(ranks, kAnySource) != 0) {
-        if (verbs_ != nullptr) verbs_->check_device();
-        // Of all who might send, only the node's ranks are cheap enough to look at.
-        if (shm() != nullptr && !is_alone())
-            ranks.insert(ranks.end(), shm()->ranks().begin(), shm()->ranks().end());
+    if (verbs_ != nullptr) verbs_->check_device();
+    // For a receive from any source, only the node's ranks are cheap enough to look at.
+    if (std::erase(ranks, kAnySource) != 0 && shm() != nullptr && !is_alone()) {
+        ranks.insert(ranks.end(), shm()->ranks().begin(), shm()->ranks().end());
     }
     for (size_t count = std::min(ranks.size(), kPeersPerCheck); count > 0; --count) {
         const int peer = ranks[check_cursor_++ % ranks.size()];

@@ -140,7 +140,7 @@ class Transport {
     // Called about once a second for a peer that a wait depends on. A transport that can prove
     // a peer dead looks now.
     virtual void check_peer(int /*rank*/) {}
-    // The same for a receive from any source, which depends only on this rank's own device.
+    // Called as often, whatever the wait is for. It looks for a failure of this rank's own device.
     virtual void check_device() {}
 
     // The peer is dead. Fails every request for it with kPeerDead, and frees what it held. The
