@@ -135,6 +135,20 @@ static void report_exit(int status, void* unused) {
     report(has_tried ? BERTH_CALL_MPI_EXIT : BERTH_CALL_MPI_UNUSED, &facts);
 }
 
+// With its own shared memory off, Intel MPI reads a shared window that it never registered. MPICH
+// obeys the cure too, so what a parent has set on a guess is taken back.
+static void set_for_intel(bool is_intel) {
+    const char* name = "MPIR_CVAR_CH4_OFI_ENABLE_RMA";
+    const char* mark = "BERTH_FABRIC_SET_RMA";
+    if (is_intel && getenv(name) == NULL) {
+        setenv(name, "0", 1);
+        setenv(mark, "1", 1);
+    } else if (!is_intel && getenv(mark) != NULL) {
+        if (getenv(name) != NULL && strcmp(getenv(name), "0") == 0) unsetenv(name);
+        unsetenv(mark);
+    }
+}
+
 __attribute__((constructor)) static void load(void) {
     // A script that adds to LD_PRELOAD leaves this library there for steps without the option.
     const char* folder = getenv(BERTH_FABRIC_FOLDER);
@@ -151,8 +165,7 @@ __attribute__((constructor)) static void load(void) {
         if (facts.device[0] != '\0') unsetenv("MPIR_CVAR_CH4_NETMOD");
         is_intel = strcmp(facts.prefix, "I_MPI_") == 0;
     }
-    // With its own shared memory off, Intel MPI reads a shared window that it never registered.
-    if (is_intel) setenv("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", 0);
+    set_for_intel(is_intel);
     owner = getpid();
     if (is_first) on_exit(report_exit, NULL);
 }

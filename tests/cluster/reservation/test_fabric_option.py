@@ -18,6 +18,16 @@ STOPS_WITHOUT_ARGUMENTS = """
 #include <mpi.h>
 int main(int argc, char** argv) { return argc < 2 ? 2 : MPI_Init(&argc, &argv) || MPI_Finalize(); }
 """
+SHOWS_ITS_RMA = """
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) {
+    const char* value = getenv("MPIR_CVAR_CH4_OFI_ENABLE_RMA");
+    int has_started = 0;
+    return fputs(value ? value : "unset", stdout) < 0 || MPI_Initialized(&has_started);
+}
+"""
 
 
 def test_a_bare_srun_is_one_world_on_one_context_for_each_rank(lab):
@@ -108,6 +118,14 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
     assert (stopped.returncode, said(stopped)) == (2, [])
     (line,) = said(lab.run(*one, program, "go", check=False))
     assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
+
+
+def test_intels_module_leaves_another_mpis_one_sided_calls_alone(lab):
+    source = lab.write("rma.c", SHOWS_ITS_RMA)
+    wrapper = ("srun", "--berth-fabric", "-n1", "sh", "-c", "$0")
+    for mpi, expected in (("intel", "0"), ("mpich5", "unset")):
+        done = lab.run(*wrapper, compile_with(mpi, source), env={"I_MPI_ROOT": "/opt/intel"})
+        assert done.stdout == expected
 
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])
