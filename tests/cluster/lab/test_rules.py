@@ -28,7 +28,7 @@ def test_skips_fail_in_ci_and_soaks_run_only_on_request(tmp_path, source, ci, op
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "conftest", *options],
         cwd=tmp_path,
-        env={**os.environ, "CI": ci, "PYTHONPATH": str(ROOT / "tests")},
+        env={**os.environ, "CI": ci, "PYTHONPATH": f"{ROOT}/tests:{ROOT}/contrib/lab"},
         capture_output=True,
         text=True,
     )

@@ -67,7 +67,7 @@ def test_exec_adds_no_locale(lab, locale):
     ],
 )
 def test_exec_exits_as_a_shell_would(lab, command, status):
-    assert lab.run(*command, check=False).returncode == status
+    assert lab.command("exec", *command, check=False).returncode == status
 
 
 def test_exec_passes_signals_on(lab):

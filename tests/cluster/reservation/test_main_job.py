@@ -69,7 +69,7 @@ def test_54_ranks_get_one_refusal_whose_advice_works(start_lab):
 
 def test_fifty_ranks_of_libberth_pass_on_uneven_nodes_and_leave_nothing(start_lab):
     lab = start_lab(nodes=3, cpus=20, contexts=[6, 20, 20])
-    done = lab.run("srun", "--berth-pmi", "-N3", "-n50", BIN / "berth-hello")
+    done = lab.command("exec", "srun", "--berth-pmi", "-N3", "-n50", BIN / "berth-hello")
     assert re.search("ok ranks=50 transports=.*psm2", done.stdout)
     wait_until_clean(lab)
 
