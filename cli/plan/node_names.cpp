@@ -1,14 +1,9 @@
 #include "cli/plan/node_names.hpp"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 
-#include <array>
-#include <memory>
-
 #include "cli/output.hpp"
+#include "common/interface_addresses.hpp"
 #include "common/text.hpp"
 
 namespace berth::cli {
@@ -33,11 +28,6 @@ Matches matches_in(const std::multimap<std::string, const SlurmNode*>& index,
     return matches;
 }
 
-std::string address_text(int family, const void* address) {
-    std::array<char, INET6_ADDRSTRLEN> text{};
-    return ::inet_ntop(family, address, text.data(), text.size());
-}
-
 }  // namespace
 
 std::vector<std::string> resolve_host(const std::string& host) {
@@ -50,26 +40,17 @@ std::vector<std::string> resolve_host(const std::string& host) {
         for (char** alias = entry->h_aliases; *alias != nullptr; ++alias)
             found.emplace_back(*alias);
         for (char** address = entry->h_addr_list; *address != nullptr; ++address)
-            found.push_back(address_text(family, *address));
+            found.push_back(host_text(family, *address));
     }
     return found;
 }
 
 Result<std::vector<std::string>> own_addresses() {
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) return fail_errno("cannot list this machine's addresses");
-    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+    const auto addresses = interface_addresses();
+    if (!addresses) return pass_on(addresses);
     std::set<std::string> found;
-    for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
-        if (at->ifa_addr == nullptr || (at->ifa_flags & IFF_LOOPBACK) != 0) continue;
-        if (at->ifa_addr->sa_family == AF_INET) {
-            const in_addr& address = reinterpret_cast<const sockaddr_in*>(at->ifa_addr)->sin_addr;
-            found.insert(address_text(AF_INET, &address));
-        } else if (at->ifa_addr->sa_family == AF_INET6) {
-            const in6_addr& address =
-                reinterpret_cast<const sockaddr_in6*>(at->ifa_addr)->sin6_addr;
-            if (!IN6_IS_ADDR_LINKLOCAL(&address)) found.insert(address_text(AF_INET6, &address));
-        }
+    for (const InterfaceAddress& each : *addresses) {
+        if (!each.is_loopback() && !each.is_link_local()) found.insert(host_text(each.address));
     }
     return std::vector(found.begin(), found.end());
 }

@@ -1,13 +1,12 @@
 #include "pmi_server/node/network_info.hpp"
 
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <unistd.h>
 
 #include <array>
-#include <memory>
+
+#include "common/interface_addresses.hpp"
 
 namespace berth::pmi {
 
@@ -16,19 +15,15 @@ std::string network_info(size_t limit) {
     ::gethostname(text.data(), text.size() - 1);
     std::string info = fmt::format("({}", text.data());
 
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) return info + ")";
-    const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owned(first, freeifaddrs);
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_LOOPBACK) != 0) continue;
-        const bool v4 = entry->ifa_addr->sa_family == AF_INET;
-        if ((!v4 && entry->ifa_addr->sa_family != AF_INET6) ||
-            ::getnameinfo(entry->ifa_addr, v4 ? sizeof(sockaddr_in) : sizeof(sockaddr_in6),
-                          text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+    for (const InterfaceAddress& each :
+         interface_addresses().value_or(std::vector<InterfaceAddress>{})) {
+        // This text names the interface of a link-local address.
+        if (each.is_loopback() || ::getnameinfo(&each.address.any, sizeof each.address, text.data(),
+                                                text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
             continue;
         }
-        const std::string address =
-            fmt::format(",({},IP_V{},{})", entry->ifa_name, v4 ? 4 : 6, text.data());
+        const std::string address = fmt::format(",({},IP_V{},{})", each.label,
+                                                each.family() == AF_INET ? 4 : 6, text.data());
         if (info.size() + address.size() < limit) info += address;
     }
     return info + ")";

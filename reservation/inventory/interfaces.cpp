@@ -1,17 +1,14 @@
 #include "reservation/inventory/interfaces.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <memory>
-#include <span>
 
 #include "common/file.hpp"
+#include "common/interface_addresses.hpp"
 #include "common/text.hpp"
 
 namespace berth {
@@ -20,33 +17,19 @@ namespace {
 // Where sysfs is not that of the node's network, the name is all that tells.
 constexpr std::array kHostOnlyNames{"docker", "virbr", "podman", "cni", "lxcbr", "lxdbr"};
 
-std::span<const uint8_t> bytes_of(const sockaddr* address, int family) {
-    if (family == AF_INET6)
-        return reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr;
-    const in_addr& host = reinterpret_cast<const sockaddr_in*>(address)->sin_addr;
-    return {reinterpret_cast<const uint8_t*>(&host), sizeof host};
-}
-
-std::string address_text(const uint8_t* bytes, int family) {
-    std::array<char, INET6_ADDRSTRLEN> text{};
-    ::inet_ntop(family, bytes, text.data(), text.size());
-    return text.data();
-}
-
-Interface interface_of(const ifaddrs& entry, int family) {
-    const auto address = bytes_of(entry.ifa_addr, family);
-    const auto mask = bytes_of(entry.ifa_netmask, family);
+Interface interface_of(const InterfaceAddress& entry) {
+    const auto address = host_bytes(entry.address);
+    const auto mask = host_bytes(entry.netmask);
     std::array<uint8_t, sizeof(in6_addr)> network{};
     int length = 0;
     for (size_t i = 0; i < address.size(); ++i) {
         network[i] = address[i] & mask[i];
         length += std::popcount(mask[i]);
     }
-    const std::string_view label = entry.ifa_name;  // That of an alias is such as "eth0:1".
-    return {.name = std::string(label.substr(0, label.find(':'))),
-            .address = address_text(address.data(), family),
-            .network = fmt::format("{}/{}", address_text(network.data(), family), length),
-            .running = (entry.ifa_flags & IFF_RUNNING) != 0};
+    return {.name = entry.label.substr(0, entry.label.find(':')),
+            .address = host_text(entry.address),
+            .network = fmt::format("{}/{}", host_text(entry.family(), network.data()), length),
+            .running = (entry.flags & IFF_RUNNING) != 0};
 }
 
 bool exists(const std::string& path) {
@@ -83,23 +66,17 @@ bool Interface::reaches(const std::string& host) const {
 }
 
 std::vector<Interface> read_interfaces() {
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) return {};
-    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+    const auto addresses = interface_addresses().value_or(std::vector<InterfaceAddress>{});
     std::vector<Interface> interfaces;
     for (const int family : {AF_INET, AF_INET6}) {
-        for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-            if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr ||
-                entry->ifa_addr->sa_family != family ||
-                (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) {
+        for (const InterfaceAddress& entry : addresses) {
+            if (entry.family() != family || (entry.flags & IFF_UP) == 0 || entry.is_loopback() ||
+                entry.is_link_local()) {
                 continue;
             }
-            Interface found = interface_of(*entry, family);
-            const auto is_same = [&](const Interface& other) { return other.name == found.name; };
-            if (!found.address.starts_with("fe80:") &&
-                std::none_of(interfaces.begin(), interfaces.end(), is_same)) {
+            Interface found = interface_of(entry);
+            if (std::ranges::count(interfaces, found.name, &Interface::name) == 0)
                 interfaces.push_back(std::move(found));
-            }
         }
     }
     return interfaces;

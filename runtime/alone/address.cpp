@@ -53,7 +53,7 @@ uint32_t get_24_bits(Reader& reader) {
     return low | uint32_t{reader.get<uint8_t>()} << 16;
 }
 
-size_t host_bytes(const Place& place) {
+size_t host_size(const Place& place) {
     return place.family == AF_INET ? sizeof(in_addr) : sizeof(in6_addr);
 }
 
@@ -89,8 +89,7 @@ std::string checked_bytes(const AloneAddress& address) {
     }
     if (const auto& place = address.place) {
         writer.put(place->port);
-        for (const uint8_t byte : std::span(place->host).first(host_bytes(*place)))
-            writer.put(byte);
+        for (const uint8_t byte : std::span(place->host).first(host_size(*place))) writer.put(byte);
     }
     return writer.take();
 }
@@ -120,7 +119,7 @@ AloneAddress read_address(Reader& reader) {
         Place& place = address.place.emplace(Place{});
         place.family = (parts & kHasIpv4) != 0 ? AF_INET : AF_INET6;
         reader.get(place.port);
-        for (uint8_t& byte : std::span(place.host).first(host_bytes(place))) reader.get(byte);
+        for (uint8_t& byte : std::span(place.host).first(host_size(place))) reader.get(byte);
     }
     return address;
 }

@@ -1,8 +1,7 @@
 #include "runtime/alone/peer_table.hpp"
 
-#include <arpa/inet.h>
-
 #include "common/hostlist.hpp"
+#include "common/interface_addresses.hpp"
 #include "common/text.hpp"
 
 namespace berth::runtime {
@@ -77,9 +76,8 @@ std::string PeerTable::node_name(const AloneAddress& address) const {
     }
     const auto known = node_names_.find(address.node);
     if (known != node_names_.end() && !known->second.empty()) return known->second;
-    std::array<char, INET6_ADDRSTRLEN> text{};
     if (!address.place) return "an unknown node";
-    return ::inet_ntop(address.place->family, address.place->host.data(), text.data(), text.size());
+    return host_text(address.place->family, address.place->host.data());
 }
 
 std::string PeerTable::name_ranked(const std::vector<AloneAddress>& addresses) const {

@@ -1,11 +1,9 @@
 #include "transport/tcp/socket.hpp"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-
+#include <algorithm>
 #include <cstring>
-#include <memory>
 
+#include "common/interface_addresses.hpp"
 #include "common/text.hpp"
 
 namespace berth::transport::tcp {
@@ -29,26 +27,17 @@ SocketAddress socket_address(const Place& place) {
 }
 
 FaultOr<Place> find_place(const std::string& interface) {
-    ifaddrs* list = nullptr;
-    if (::getifaddrs(&list) != 0) return fault_errno("cannot list the network interfaces");
-    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
+    const auto addresses = interface_addresses();
+    if (!addresses) return system_fault(addresses.error());
     for (const uint16_t family : {AF_INET, AF_INET6}) {
-        for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
-            const bool wanted =
-                interface.empty() ? (each->ifa_flags & (IFF_LOOPBACK | IFF_RUNNING)) == IFF_RUNNING
-                                  : interface == each->ifa_name;
-            if (!wanted || each->ifa_addr == nullptr || each->ifa_addr->sa_family != family)
-                continue;
+        for (const InterfaceAddress& each : *addresses) {
+            const bool wanted = interface.empty()
+                                    ? !each.is_loopback() && (each.flags & IFF_RUNNING) != 0
+                                    : interface == each.label;
+            if (!wanted || each.family() != family || each.is_link_local()) continue;
             Place place{family, 0, {}};
-            if (family == AF_INET) {
-                std::memcpy(place.host.data(),
-                            &reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr,
-                            sizeof(in_addr));
-                return place;
-            }
-            const in6_addr& host = reinterpret_cast<sockaddr_in6*>(each->ifa_addr)->sin6_addr;
-            std::memcpy(place.host.data(), &host, sizeof host);
-            if (!IN6_IS_ADDR_LINKLOCAL(&host)) return place;
+            std::ranges::copy(host_bytes(each.address), place.host.begin());
+            return place;
         }
     }
     if (interface.empty())
