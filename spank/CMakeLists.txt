@@ -31,7 +31,7 @@ target_link_options(spank_berth PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/spank_berth.map)
 berth_link_cxx_statically(spank_berth)
 
-# The keeper's decisions. They do no I/O but through `Books`.
+# The keeper's decisions. They do no I/O but through `Storage`.
 add_library(berth_keeper STATIC
   keeper/booking.cpp keeper/claim_plan.cpp keeper/claim_request.cpp keeper/gate_rule.cpp
   keeper/launch.cpp keeper/launches.cpp keeper/seats.cpp keeper/starts.cpp keeper/step.cpp
@@ -41,7 +41,7 @@ target_link_libraries(berth_keeper PUBLIC berth_spank berth_reservation)
 
 add_executable(berth-keeper
   keeper/claim_server.cpp keeper/facts.cpp keeper/gate.cpp keeper/keeper.cpp keeper/leftovers.cpp
-  keeper/main.cpp keeper/node_books.cpp keeper/questions.cpp keeper/step_cgroup.cpp
+  keeper/main.cpp keeper/node_storage.cpp keeper/questions.cpp keeper/step_cgroup.cpp
   keeper/tidy.cpp keeper/voter.cpp keeper/capacity_watch.cpp)
 target_link_libraries(berth-keeper PRIVATE berth_keeper berth_rendezvous)
 berth_link_cxx_statically(berth-keeper)

@@ -43,7 +43,7 @@ Booking::Capped Booking::cap_launcher(const StepRequest& request) {
     const Situation idle{step_.inventory, step_.policy, none, step_.job};
     Allowance allowance = allow(idle, request);
     const auto promise = [&]() -> Result<Amounts> {
-        const auto transaction = books_.begin();
+        const auto transaction = storage_.begin();
         if (!transaction) return pass_on(transaction);
         const JobEntry entry = allow((*transaction)->situation(), request).entry;
         return keep_promise(**transaction, entry).map([&] { return entry.quota.contexts; });
@@ -51,7 +51,7 @@ Booking::Capped Booking::cap_launcher(const StepRequest& request) {
     Capped capped;
     if (allowance.entry.asked || !allowance.entry.quota.contexts.empty()) {
         auto promised = promise();
-        if (promised && total_of(*promised) < allowance.quota && books_.drop_ended_jobs())
+        if (promised && total_of(*promised) < allowance.quota && storage_.drop_ended_jobs())
             promised = promise();
         if (!promised) {
             capped.fault = promised.error();
@@ -80,7 +80,7 @@ void Booking::identify(std::vector<Process> tasks, pid_t group, int64_t since) {
 }
 
 Result<Plan> Booking::try_to_reserve(const StepRequest& request) {
-    const auto transaction = books_.begin();
+    const auto transaction = storage_.begin();
     if (!transaction) return pass_on(transaction);
     Plan plan = plan_step((*transaction)->situation(), request);
     if (step_.bad_option) {
@@ -117,23 +117,23 @@ Result<Plan> Booking::try_to_reserve(const StepRequest& request) {
 Result<Plan> Booking::reserve(const StepRequest& request) {
     auto plan = try_to_reserve(request);
     const bool is_busy = plan && !plan->outcome && plan->outcome.error().busy;
-    return is_busy && books_.drop_ended_jobs() ? try_to_reserve(request) : plan;
+    return is_busy && storage_.drop_ended_jobs() ? try_to_reserve(request) : plan;
 }
 
 bool Booking::would_fit(const StepRequest& request) {
     const auto fits = [&] {
-        const auto transaction = books_.peek();
+        const auto transaction = storage_.peek();
         if (!transaction) return true;  // The next round reports the fault.
         const Situation now = (*transaction)->situation();
         return limit_on(now, request, When::now) == Limit::none ||
                limit_on(now, request, When::ever) != Limit::none;
     };
-    return fits() || (books_.drop_ended_jobs() && fits());
+    return fits() || (storage_.drop_ended_jobs() && fits());
 }
 
 Result<> Booking::store_entry() {
     stored_ = true;
-    return books_.begin().and_then(
+    return storage_.begin().and_then(
         [this](const auto& transaction) { return transaction->store(entry_, {}); });
 }
 
@@ -148,17 +148,17 @@ void Booking::wait() {
         warn_on_failure(store_entry(),
                         fmt::format("step {} may hold its grant while it waits", step_.name()));
     }
-    books_.update_metrics();
+    storage_.update_metrics();
 }
 
 bool Booking::release() {
     grant_.reset();
     entry_.grant = {};
     if (!std::exchange(stored_, false)) return false;
-    if (const auto transaction = books_.begin()) {
+    if (const auto transaction = storage_.begin()) {
         (*transaction)->drop(entry_);
     } else {
-        books_.drop_later(entry_);
+        storage_.drop_later(entry_);
     }
     return true;
 }
@@ -197,11 +197,11 @@ void Booking::lapse(Asking kind) {
         return warn_on_failure(stored,
                                fmt::format("step {} keeps its unopened grant", step_.name()));
     }
-    if (!contexts) return books_.update_metrics();
-    books_.record({.outcome = StepOutcome::lapsed,
-                   .quota = quota_,
-                   .reason = fmt::format("{} went back unopened",
-                                         count_of(total_of(before.grant.contexts), "context"))});
+    if (!contexts) return storage_.update_metrics();
+    storage_.record({.outcome = StepOutcome::lapsed,
+                     .quota = quota_,
+                     .reason = fmt::format("{} went back unopened",
+                                           count_of(total_of(before.grant.contexts), "context"))});
 }
 
 }  // namespace berth::keeper

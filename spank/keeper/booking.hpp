@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "reservation/planner/launcher.hpp"
-#include "spank/keeper/books.hpp"
 #include "spank/keeper/step.hpp"
+#include "spank/keeper/storage.hpp"
 
 namespace berth::keeper {
 
@@ -14,7 +14,7 @@ inline constexpr std::chrono::seconds kLapseAfter{30};
 
 class Booking {
   public:
-    Booking(const Step& step, Books& books) : step_(step), books_(books) {}
+    Booking(const Step& step, Storage& storage) : step_(step), storage_(storage) {}
 
     // The variables of a step that has no grant. Only a promise takes the ledger. If that cannot be
     // used, they are those of an empty node, and `fault` says why.
@@ -55,7 +55,7 @@ class Booking {
     Result<> store_entry();
 
     const Step& step_;
-    Books& books_;
+    Storage& storage_;
     StepEntry entry_;
     std::optional<Grant> grant_;
     bool stored_ = false;

@@ -42,7 +42,7 @@ void CapacityWatch::leave(Waiter waiter) {
     next_look_.cancel();
     driver_.cancel();
     if (pipe_) state_.finish([pipe = std::exchange(pipe_, {})] { ::unlink(pipe->path.c_str()); });
-    books_.wake_next();
+    storage_.wake_next();
 }
 
 void CapacityWatch::look() {
@@ -51,9 +51,9 @@ void CapacityWatch::look() {
     }
     for (const auto& [waiter, its_look] : std::map(looks_)) its_look();
     if (looks_.empty()) return;
-    books_.wake_next(pipe_ ? pipe_->path : "");
+    storage_.wake_next(pipe_ ? pipe_->path : "");
 
-    const Queue queue = books_.queue();
+    const Queue queue = storage_.queue();
     const auto pause = kPausePerWaiter * std::max<int64_t>(std::ssize(queue), 1);
     // Those that came together should not look together.
     const auto percent = 50 + std::random_device()() % 100;

@@ -8,7 +8,7 @@
 
 #include "rendezvous/net/loop.hpp"
 #include "reservation/ledger/wakeups.hpp"
-#include "spank/keeper/node_books.hpp"
+#include "spank/keeper/node_storage.hpp"
 
 namespace berth::keeper {
 
@@ -16,8 +16,8 @@ class CapacityWatch {
   public:
     enum class Waiter { vote, launches };
 
-    CapacityWatch(Loop& loop, const Step& step, IoThread& state, NodeBooks& books)
-        : loop_(loop), step_(step), state_(state), books_(books) {}
+    CapacityWatch(Loop& loop, const Step& step, IoThread& state, NodeStorage& storage)
+        : loop_(loop), step_(step), state_(state), storage_(storage) {}
 
     // `look` is called at each such time, until leave(). Both may be called again and again.
     void enter(Waiter waiter, Task look);
@@ -30,7 +30,7 @@ class CapacityWatch {
     Loop& loop_;
     const Step& step_;
     IoThread& state_;
-    NodeBooks& books_;
+    NodeStorage& storage_;
     std::map<Waiter, Task> looks_;
     std::shared_ptr<WakePipe> pipe_;
     Watch watch_;

@@ -147,7 +147,7 @@ void ClaimServer::carry_out() {
         connection->second.awaits_answer = answer.wait_seconds.has_value();
         send_answer(connection->second.socket, answer);
     }
-    for (Decision& decision : effects.decisions) books_.record(std::move(decision));
+    for (Decision& decision : effects.decisions) storage_.record(std::move(decision));
     if (effects.ends_step) {
         warn_on_failure(
             kill_step(step_.facts.job, step_.facts.step),

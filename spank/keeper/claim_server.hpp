@@ -12,12 +12,12 @@ namespace berth::keeper {
 
 class ClaimServer {
   public:
-    ClaimServer(Loop& loop, const Step& step, IoThread& state, Books& books,
+    ClaimServer(Loop& loop, const Step& step, IoThread& state, Storage& storage,
                 CapacityWatch& capacity, Launches& launches)
         : loop_(loop),
           step_(step),
           state_(state),
-          books_(books),
+          storage_(storage),
           capacity_(capacity),
           launches_(launches),
           provider_use_(step.provider_notes) {}
@@ -49,7 +49,7 @@ class ClaimServer {
     Loop& loop_;
     const Step& step_;
     IoThread& state_;
-    Books& books_;
+    Storage& storage_;
     CapacityWatch& capacity_;
     Launches& launches_;
     ProviderUse provider_use_;

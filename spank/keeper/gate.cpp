@@ -88,7 +88,7 @@ std::optional<std::string> Gate::objection(const seccomp_notif& request, pid_t p
         return is_alive(old.process) && hfi_unit_open_at(old.process.pid, old.fd) == old.unit;
     };
     const bool has_grant = !booking_.held().contexts.empty();
-    const auto limit = ask_gate(step_, books_,
+    const auto limit = ask_gate(step_, storage_,
                                 {{*claimant, fd, *unit, sharing_group(request)},
                                  is_still_open,
                                  has_grant ? 0 : idle_cap(step_).contexts(),
@@ -99,12 +99,12 @@ std::optional<std::string> Gate::objection(const seccomp_notif& request, pid_t p
                            limit.error().message);
     }
     if (limit->first_claim) {
-        books_.record({.outcome = StepOutcome::claimed,
-                       .ranks = 1,
-                       .quota = booking_.quota(),
-                       .grant = *limit->first_claim,
-                       .reason = "the gate claims for a program that went round the hook",
-                       .launch = claim_->launch});
+        storage_.record({.outcome = StepOutcome::claimed,
+                         .ranks = 1,
+                         .quota = booking_.quota(),
+                         .grant = *limit->first_claim,
+                         .reason = "the gate claims for a program that went round the hook",
+                         .launch = claim_->launch});
     }
     if (limit->passes) return std::nullopt;
     return fmt::format(
@@ -122,10 +122,10 @@ void Gate::explain(pid_t process, const std::string& objection) {
         cgroup_.run_as(step_.user(), std::chrono::seconds(1),
                        [&] { spank::say({objection}, stream.get()); });
     }
-    books_.record({.outcome = StepOutcome::gate,
-                   .quota = booking_.quota(),
-                   .limit = name_of(Limit::quota),
-                   .reason = objection});
+    storage_.record({.outcome = StepOutcome::gate,
+                     .quota = booking_.quota(),
+                     .limit = name_of(Limit::quota),
+                     .reason = objection});
 }
 
 }  // namespace berth::keeper

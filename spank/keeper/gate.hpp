@@ -17,12 +17,12 @@ namespace berth::keeper {
 
 class Gate {
   public:
-    Gate(Loop& loop, const Step& step, StepCgroup& cgroup, Books& books, Booking& booking,
+    Gate(Loop& loop, const Step& step, StepCgroup& cgroup, Storage& storage, Booking& booking,
          Launches& launches)
         : loop_(loop),
           step_(step),
           cgroup_(cgroup),
-          books_(books),
+          storage_(storage),
           booking_(booking),
           launches_(launches) {}
 
@@ -41,7 +41,7 @@ class Gate {
     Loop& loop_;
     const Step& step_;
     StepCgroup& cgroup_;
-    Books& books_;
+    Storage& storage_;
     Booking& booking_;
     Launches& launches_;
     std::optional<StepEntry> claim_;  // For the programs that go round the hook.

@@ -18,11 +18,11 @@ int contexts_open(const std::vector<Opening>& openings, int unit) {
 
 }  // namespace
 
-Result<GateAnswer> ask_gate(const Step& step, Books& books, const GateQuestion& question) {
+Result<GateAnswer> ask_gate(const Step& step, Storage& storage, const GateQuestion& question) {
     const Opening& opening = question.opening;
     const Device* device = step.inventory.find_hfi(opening.unit);
     if (device == nullptr) return GateAnswer{};
-    const auto transaction = books.begin();
+    const auto transaction = storage.begin();
     if (!transaction) return pass_on(transaction);
     const Situation at = (*transaction)->situation();
     const Allowance allowance = allow(at, unbound_request(step, 1));

@@ -21,6 +21,6 @@ struct GateAnswer {
     std::optional<Resources> first_claim;  // If the gate has made a new claim.
 };
 
-Result<GateAnswer> ask_gate(const Step& step, Books& books, const GateQuestion& question);
+Result<GateAnswer> ask_gate(const Step& step, Storage& storage, const GateQuestion& question);
 
 }  // namespace berth::keeper

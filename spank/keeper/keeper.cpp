@@ -28,12 +28,12 @@ Keeper::Keeper(Loop& loop, int stepd, Step step, IoThread& state, StepCgroup cgr
       step_(std::move(step)),
       state_(state),
       cgroup_(std::move(cgroup)),
-      books_(step_, state),
-      capacity_(loop, step_, state, books_),
-      booking_(step_, books_),
-      launches_(step_, books_, booking_),
-      claims_(loop, step_, state, books_, capacity_, launches_),
-      gate_(loop, step_, cgroup_, books_, booking_, launches_),
+      storage_(step_, state),
+      capacity_(loop, step_, state, storage_),
+      booking_(step_, storage_),
+      launches_(step_, storage_, booking_),
+      claims_(loop, step_, state, storage_, capacity_, launches_),
+      gate_(loop, step_, cgroup_, storage_, booking_, launches_),
       tasks_(std::clamp(step_.facts.local_tasks, 1, kMaxRanksPerNode)),
       task_pids_(tasks_.size()) {}
 
@@ -45,13 +45,13 @@ Result<> Keeper::run() {
                 (void)send_packet(socket.get(), spank::kMoreTime, encode(seconds));
         };
         voter_.emplace(
-            loop_, step_, books_, capacity_, booking_,
+            loop_, step_, storage_, capacity_, booking_,
             Voter::Handlers{on_delay, [this](const Verdict& verdict) { carry_out(verdict); },
                             [this](const FabricChoice& fabric) { step_.fabric = fabric; }});
         contain_agent();
     }
     if (!step_.policy_errors.empty()) {
-        books_.record(
+        storage_.record(
             {.outcome = StepOutcome::bad_policy, .reason = join(step_.policy_errors, "; ")});
     }
     auto watch = Watch::start(loop_, stepd_, [this] { hear_stepd(); });
@@ -74,17 +74,17 @@ void Keeper::contain_agent() {
 void Keeper::clean_up() {
     // From here on, what a daemon of the step's still has open is counted from the driver.
     claims_.close();
-    if (booking_.release()) books_.update_metrics();
+    if (booking_.release()) storage_.update_metrics();
     const bool ends_job = step_.facts.step == kBatchStep || step_.invitation.own_allocation;
-    if (step_has_ended_ && ends_job && step_.managed) books_.end_job();
+    if (step_has_ended_ && ends_job && step_.managed) storage_.end_job();
     if (voter_) voter_->dismiss_agent();
     if (!scratch_.empty()) remove_scratch(cgroup_, step_.user(), scratch_);
     if (step_.managed) remove_hfi_leftovers(cgroup_, step_.user());
     // Not on the state folder's thread, which may be stuck.
     if (cgroup_.is_in_use())
         IoThread("Slurm's cgroups", kStateTimeout).finish([cgroup = cgroup_] { cgroup.remove(); });
-    if (step_.managed || !step_.partition.empty()) tidy_if_due(step_, state_, books_, cgroup_);
-    books_.flush();
+    if (step_.managed || !step_.partition.empty()) tidy_if_due(step_, state_, storage_, cgroup_);
+    storage_.flush();
 }
 
 void Keeper::hear_stepd() {
@@ -124,7 +124,7 @@ void Keeper::outlive_stepd() {
     watch_.cancel();
     if (voter_) voter_->vote().withdraw();
     StepEntry entry = booking_.entry();
-    entry.scope = books_.step_scope();
+    entry.scope = storage_.step_scope();
     if (arrived_ < tasks_.size() || life_of(entry) == Life::ended) return loop_.stop();
     liveness_timer_ = Timer(loop_, std::chrono::milliseconds(500), [this] { outlive_stepd(); });
 }
@@ -153,8 +153,8 @@ void Keeper::prepare_tasks(const spank::Hello& first) {
     if (voter_) voter_->share_files_with(first.pid);
     cgroup_.learn_from(first.pid);
     contain_agent();
-    books_.set_lifetimes(scope_in(cgroup_.of_tasks()), scope_in(cgroup_.of_extern_step()),
-                         std::move(known));
+    storage_.set_lifetimes(scope_in(cgroup_.of_tasks()), scope_in(cgroup_.of_extern_step()),
+                           std::move(known));
 
     const std::vector<Device>& devices = step_.inventory.devices;
     if (!step_.managed || step_.fault || (devices.empty() && !step_.uses_provider)) return;
@@ -217,14 +217,14 @@ void Keeper::all_have_arrived() {
     if (step_.reserves()) return;
     // Nothing more can happen to a step that is neither managed, nor has a grant to observe.
     if (!step_.managed && !voter_ && !(step_.declared && step_.recorded())) loop_.stop();
-    if (!step_.recorded()) return books_.record({.outcome = StepOutcome::off});
+    if (!step_.recorded()) return storage_.record({.outcome = StepOutcome::off});
     if (step_.declared) {
         const auto plan = booking_.reserve(make_request(step_, tasks_));
         if (plan && !plan->outcome) booking_.release();  // Under `observe` it does not wait.
         lapse_timer_ = Timer(loop_, kLapseAfter, [this] { lapse(); });
-        return books_.record(decision_for(plan));
+        return storage_.record(decision_for(plan));
     }
-    books_.record(launcher_decision(
+    storage_.record(launcher_decision(
         step_,
         capped_ ? *capped_ : booking_.cap_launcher(unbound_request(step_, expected_ranks(step_)))));
 }

@@ -7,7 +7,7 @@
 #include "reservation/environment/networks.hpp"
 #include "spank/keeper/claim_server.hpp"
 #include "spank/keeper/gate.hpp"
-#include "spank/keeper/node_books.hpp"
+#include "spank/keeper/node_storage.hpp"
 #include "spank/keeper/step_cgroup.hpp"
 #include "spank/keeper/voter.hpp"
 
@@ -43,7 +43,7 @@ class Keeper {
     Step step_;
     IoThread& state_;
     StepCgroup cgroup_;
-    NodeBooks books_;
+    NodeStorage storage_;
     CapacityWatch capacity_;
     Booking booking_;
     Launches launches_;

@@ -179,7 +179,7 @@ void Launch::serve(int64_t now_ms) {
 Result<bool> Launch::plan(int64_t now_ms) {
     const bool may_wait = now_ms - waiting_since_ms_.value_or(now_ms) < 1000LL * wait_seconds();
     const auto attempt = [&]() -> Result<Plan> {
-        const auto transaction = context_.books.begin();
+        const auto transaction = context_.storage.begin();
         if (!transaction) return pass_on(transaction);
         const Situation at = (*transaction)->situation();
         const Holdings holdings = context_.without_spare(at.holdings);
@@ -203,7 +203,7 @@ Result<bool> Launch::plan(int64_t now_ms) {
         return plan;
     };
     auto plan = attempt();
-    if (plan && !plan->outcome && plan->outcome.error().busy && context_.books.drop_ended_jobs())
+    if (plan && !plan->outcome && plan->outcome.error().busy && context_.storage.drop_ended_jobs())
         plan = attempt();
     if (!plan) return pass_on(plan);
     quota_ = plan->quota;
@@ -342,7 +342,7 @@ void Launch::wait_or_refuse(const Refusal& refusal, int64_t now_ms) {
                             wait_seconds(), refusal.reason);
             context_.answers.emplace_back(
                 pending_.front(), ClaimAnswer{.say = {line}, .wait_seconds = wait_seconds()});
-            context_.books.update_metrics();
+            context_.storage.update_metrics();
         }
         look_ms_ = *waiting_since_ms_ + 1000LL * wait_seconds();
         return;

@@ -42,7 +42,7 @@ bool LaunchHolding::has(const Resources& needed) {
 }
 
 Result<bool> LaunchHolding::take(const State& state, const StepRequest& request) {
-    const auto transaction = context_.books.begin();
+    const auto transaction = context_.storage.begin();
     if (!transaction) return pass_on(transaction);
     const Situation at = (*transaction)->situation();
     const Holdings holdings = context_.without_spare(at.holdings);
@@ -88,7 +88,7 @@ void LaunchHolding::sync(const State& state) {
         borrow(state.needed);
     } else {
         const auto stored =
-            context_.books.begin().and_then([&](const auto& transaction) -> Result<> {
+            context_.storage.begin().and_then([&](const auto& transaction) -> Result<> {
                 // If all that it named have died, others may have been given its contexts since.
                 // The driver counts what its ranks still have open.
                 if (transaction->situation().holdings.find_step(entry_) != nullptr)
@@ -100,13 +100,13 @@ void LaunchHolding::sync(const State& state) {
         if (!stored || !stored_) borrow(state.needed);
         if (!stored && entry_.waiting) {
             // Its place in the queue would keep others out for as long as its ranks run.
-            context_.books.drop_later(entry_);
+            context_.storage.drop_later(entry_);
             stored_ = false;
         } else {
             warn_on_failure(stored, fmt::format("a claim of step {} stays until its ranks end",
                                                 context_.step.name()));
         }
-        context_.books.update_metrics();
+        context_.storage.update_metrics();
     }
     context_.booking.store_use();
 }

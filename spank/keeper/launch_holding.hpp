@@ -12,7 +12,7 @@ namespace berth::keeper {
 // What the launches of a step have in common.
 struct LaunchContext {
     const Step& step;
-    Books& books;
+    Storage& storage;
     Booking& booking;
     Resources lent;                                    // Of the step's grant, to its launches.
     std::vector<std::pair<int, ClaimAnswer>> answers;  // For each connection, to be sent in order.

@@ -108,7 +108,7 @@ std::optional<bool> Launches::choose_multi_ep(const Client& client, const Claima
         return entry.shape == client.shape && entry.library == request.library;
     });
     if (known != multi_ep_.end()) return known->on;
-    const auto transaction = context_.books.begin();
+    const auto transaction = context_.storage.begin();
     if (!transaction) return std::nullopt;  // Its claim will fail too, and log why.
     const Situation at = (*transaction)->situation();
     const Holdings holdings = context_.without_spare(at.holdings);

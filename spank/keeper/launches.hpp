@@ -1,5 +1,5 @@
-// The claims of one step on this node, with no I/O and no clock but the books: requests go in, and
-// answers come out.
+// The claims of one step on this node, with no I/O and no clock but the storage: requests go in,
+// and answers come out.
 #pragma once
 
 #include <list>
@@ -15,7 +15,8 @@ inline constexpr int kMaxRanksInLaunches = 2 * kMaxClaimRanks;
 
 class Launches {
   public:
-    Launches(const Step& step, Books& books, Booking& booking) : context_{step, books, booking} {}
+    Launches(const Step& step, Storage& storage, Booking& booking)
+        : context_{step, storage, booking} {}
 
     // `hook` is the library for libberth to load, or empty.
     void set_hook(std::string hook) { hook_ = std::move(hook); }

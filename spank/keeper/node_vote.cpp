@@ -88,7 +88,7 @@ void NodeVote::conclude(vote::Order order, bool srun_has_spoken) {
         const auto now = std::chrono::steady_clock::now();
         decision.waited_ms =
             static_cast<int>((now - waiting_since_.value_or(now)) / std::chrono::milliseconds(1));
-        books_.record(std::move(decision));
+        storage_.record(std::move(decision));
     }
     links_.on_verdict(std::move(verdict));
 }

@@ -1,5 +1,5 @@
 // This node's side of the vote: when it takes a grant, gives it back, or decides without srun. It
-// does no I/O but through `Books` and its links.
+// does no I/O but through `Storage` and its links.
 #pragma once
 
 #include <functional>
@@ -20,8 +20,8 @@ class NodeVote {
         std::function<void(Verdict)> on_verdict;             // Once.
     };
 
-    NodeVote(const Step& step, Books& books, Booking& booking, Links links)
-        : step_(step), books_(books), booking_(booking), links_(std::move(links)) {}
+    NodeVote(const Step& step, Storage& storage, Booking& booking, Links links)
+        : step_(step), storage_(storage), booking_(booking), links_(std::move(links)) {}
 
     // All tasks have arrived.
     void begin(StepRequest request, int member);
@@ -45,7 +45,7 @@ class NodeVote {
     void conclude(vote::Order order, bool srun_has_spoken);
 
     const Step& step_;
-    Books& books_;
+    Storage& storage_;
     Booking& booking_;
     Links links_;
     std::optional<std::string> cut_off_;  // Why srun cannot be heard.

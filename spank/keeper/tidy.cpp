@@ -20,7 +20,8 @@ void remove_stale_job_facts(const std::string& state_dir) {
 
 }  // namespace
 
-void tidy_if_due(const Step& step, IoThread& state, NodeBooks& books, const StepCgroup& cgroup) {
+void tidy_if_due(const Step& step, IoThread& state, NodeStorage& storage,
+                 const StepCgroup& cgroup) {
     const auto users =
         state.call([state_dir = step.policy.state_dir, cgroup]() -> Result<std::set<uid_t>> {
             const std::string mark = state_dir + "/tidied";
@@ -37,8 +38,8 @@ void tidy_if_due(const Step& step, IoThread& state, NodeBooks& books, const Step
         remove_hfi_leftovers(none, {user, kNoGroup, {}});
     }
     if (!step.managed) return;
-    books.look();
-    books.drop_ended_jobs();
+    storage.look();
+    storage.drop_ended_jobs();
     refresh_cores(step, state);
 }
 

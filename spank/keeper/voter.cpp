@@ -36,13 +36,13 @@ Fd mounts_of_job(pid_t task) {
 
 }  // namespace
 
-Voter::Voter(Loop& loop, const Step& step, Books& books, CapacityWatch& capacity, Booking& booking,
-             Handlers handlers)
+Voter::Voter(Loop& loop, const Step& step, Storage& storage, CapacityWatch& capacity,
+             Booking& booking, Handlers handlers)
     : loop_(loop),
       step_(step),
       capacity_(capacity),
       handlers_(std::move(handlers)),
-      vote_(step, books, booking, links()) {
+      vote_(step, storage, booking, links()) {
     if (const auto started = start_agent(); !started) vote_.decide_alone(started.error().message);
 }
 

@@ -17,7 +17,7 @@ class Voter {
     };
 
     // Starts the agent, which connects while the tasks are still being forked.
-    Voter(Loop& loop, const Step& step, Books& books, CapacityWatch& capacity, Booking& booking,
+    Voter(Loop& loop, const Step& step, Storage& storage, CapacityWatch& capacity, Booking& booking,
           Handlers handlers);
     ~Voter() { dismiss_agent(); }
 

@@ -66,30 +66,30 @@ SimulatedEndpoint endpoint_under(const Environment& environment) {
 
 class SimulatedStep::Open final : public Transaction {
   public:
-    explicit Open(SimulatedStep& books)
-        : books_(books),
-          node_(books.node_),
+    explicit Open(SimulatedStep& storage)
+        : storage_(storage),
+          node_(storage.node_),
           holdings_(node_.ledger->read()),
-          occupancy_(occupancy_of(books.step.inventory.devices, holdings_, node_.hfi_users())) {}
+          occupancy_(occupancy_of(storage.step.inventory.devices, holdings_, node_.hfi_users())) {}
 
     Situation situation() const override {
-        const Step& its = books_.step;
+        const Step& its = storage_.step;
         return {its.inventory, its.policy, holdings_, its.job, occupancy_};
     }
     Result<> store(const JobEntry& job) override {
-        if (!books_.survives_use() || node_.is_full) return fail("no space is left");
+        if (!storage_.survives_use() || node_.is_full) return fail("no space is left");
         node_.ledger->store(job);
         holdings_.put(job);
         return written();
     }
     Result<> store(const StepEntry& entry, std::string_view grant_json) override {
-        if (!books_.survives_use() || node_.is_full) return fail("no space is left");
+        if (!storage_.survives_use() || node_.is_full) return fail("no space is left");
         node_.ledger->store(entry, grant_json);
         holdings_.put(entry);
         return written();
     }
     void drop(const StepEntry& entry) override {
-        if (!books_.survives_use()) return;
+        if (!storage_.survives_use()) return;
         node_.ledger->drop(entry);
         holdings_.erase(entry);
     }
@@ -100,7 +100,7 @@ class SimulatedStep::Open final : public Transaction {
         return {};
     }
 
-    SimulatedStep& books_;
+    SimulatedStep& storage_;
     SimulatedNode& node_;
     Holdings holdings_;
     Occupancy occupancy_;

@@ -1,4 +1,4 @@
-// A step on a SimulatedNode: the keeper's decisions, books for them, and ranks that act on their
+// A step on a SimulatedNode: the keeper's decisions, storage for them, and ranks that act on their
 // answers as the hooks, libpsm2 and OPX do.
 #pragma once
 
@@ -61,7 +61,7 @@ using Ranks = std::vector<Rank*>;
 
 enum class State { waiting, running, ended };
 
-class SimulatedStep final : public Books {
+class SimulatedStep final : public Storage {
   public:
     SimulatedStep(SimulatedNode& node, const StepSpec& spec);
 

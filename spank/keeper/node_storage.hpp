@@ -1,18 +1,18 @@
-// The books of a real node: its state folder, its driver and its log. Each is used from a thread of
-// its own, so one that hangs costs the step its timeout once, and leaves the others working.
+// The storage of a real node: its state folder, its driver and its log. Each is used from a thread
+// of its own, so one that hangs costs the step its timeout once, and leaves the others working.
 #pragma once
 
 #include "common/io_thread.hpp"
 #include "reservation/ledger/ledger.hpp"
 #include "reservation/planner/queue.hpp"
-#include "spank/keeper/books.hpp"
 #include "spank/keeper/step.hpp"
+#include "spank/keeper/storage.hpp"
 
 namespace berth::keeper {
 
-class NodeBooks final : public Books {
+class NodeStorage final : public Storage {
   public:
-    NodeBooks(Step& step, IoThread& state);
+    NodeStorage(Step& step, IoThread& state);
 
     // What the entries that the step stores live as long as. A promise also names the processes.
     void set_lifetimes(Scope step, Scope job, std::vector<Process> processes);

@@ -1,4 +1,4 @@
-#include "spank/keeper/node_books.hpp"
+#include "spank/keeper/node_storage.hpp"
 
 #include <algorithm>
 #include <ctime>
@@ -35,12 +35,12 @@ void update_devices(std::vector<Device>& known, const std::vector<Device>& now, 
 
 }  // namespace
 
-class NodeBooks::Locked final : public Transaction {
+class NodeStorage::Locked final : public Transaction {
   public:
-    Locked(NodeBooks& books, Reading reading, bool has_freed)
-        : books_(books), reading_(std::move(reading)), has_freed_(has_freed) {
+    Locked(NodeStorage& storage, Reading reading, bool has_freed)
+        : storage_(storage), reading_(std::move(reading)), has_freed_(has_freed) {
         // Its own job computes afresh a promise that cannot be read.
-        const uint32_t own = books.step_.job.id;
+        const uint32_t own = storage.step_.job.id;
         if (reading_.damaged_jobs.contains(own))
             std::erase_if(holdings().jobs, [&](const JobEntry& job) { return job.job == own; });
     }
@@ -48,13 +48,13 @@ class NodeBooks::Locked final : public Transaction {
     Locked& operator=(const Locked&) = delete;
 
     ~Locked() override {
-        books_.state_.finish([ledger = books_.ledger_] { ledger->unlock(); });
-        books_.remember(std::move(reading_));
-        if (has_freed_) books_.wake_next();
+        storage_.state_.finish([ledger = storage_.ledger_] { ledger->unlock(); });
+        storage_.remember(std::move(reading_));
+        if (has_freed_) storage_.wake_next();
     }
 
     Situation situation() const override {
-        const Step& step = books_.step_;
+        const Step& step = storage_.step_;
         return {step.inventory,
                 step.policy,
                 reading_.holdings,
@@ -66,25 +66,26 @@ class NodeBooks::Locked final : public Transaction {
     Result<> store(const JobEntry& job) override {
         const JobEntry* before = holdings().find_job(job.job);
         JobEntry entry = job;
-        entry.scope = books_.job_scope_;
+        entry.scope = storage_.job_scope_;
         // An entry that names no processes stays so, as its job's earlier steps are not known.
         if (!entry.processes.empty() || before == nullptr) {
-            const std::vector<Process>& ours = books_.processes_;
+            const std::vector<Process>& ours = storage_.processes_;
             std::erase_if(entry.processes, [&](const Process& process) {
                 return std::count(ours.begin(), ours.end(), process) > 0 || has_departed(process);
             });
             entry.processes.insert(entry.processes.end(), ours.begin(), ours.end());
         }
         if (before != nullptr && *before == entry) return {};
-        return books_.state_.call([ledger = books_.ledger_, entry] { return ledger->store(entry); })
+        return storage_.state_
+            .call([ledger = storage_.ledger_, entry] { return ledger->store(entry); })
             .map([&] { holdings().put(entry); });
     }
 
     Result<> store(const StepEntry& step, std::string_view grant_json) override {
         StepEntry entry = step;
-        entry.scope = books_.step_scope_;
-        return books_.state_
-            .call([ledger = books_.ledger_, entry, grant = std::string(grant_json)] {
+        entry.scope = storage_.step_scope_;
+        return storage_.state_
+            .call([ledger = storage_.ledger_, entry, grant = std::string(grant_json)] {
                 return ledger->store(entry, grant);
             })
             .map([&] {
@@ -97,13 +98,13 @@ class NodeBooks::Locked final : public Transaction {
 
     void drop(const StepEntry& step) override {
         if (holdings().find_step(step) == nullptr) return;
-        books_.state_.finish([ledger = books_.ledger_, step] { ledger->drop(step); });
+        storage_.state_.finish([ledger = storage_.ledger_, step] { ledger->drop(step); });
         holdings().erase(step);
         has_freed_ = true;
     }
 
     void drop_job(uint32_t job) {
-        books_.state_.finish([ledger = books_.ledger_, job] { ledger->drop_job(job); });
+        storage_.state_.finish([ledger = storage_.ledger_, job] { ledger->drop_job(job); });
         std::erase_if(holdings().jobs, [&](const JobEntry& entry) { return entry.job == job; });
         if (reading_.doubtful_jobs.erase(job) > 0)
             std::erase_if(holdings().steps, [&](const StepEntry& step) { return step.job == job; });
@@ -119,25 +120,25 @@ class NodeBooks::Locked final : public Transaction {
     Occupancy occupancy;
 
   private:
-    NodeBooks& books_;
+    NodeStorage& storage_;
     Reading reading_;
     bool has_freed_;
 };
 
-NodeBooks::NodeBooks(Step& step, IoThread& state)
+NodeStorage::NodeStorage(Step& step, IoThread& state)
     : step_(step),
       state_(state),
       log_("the log", kLogTimeout),
       metrics_("the metrics' file", kLogTimeout),
       ledger_(std::make_shared<Ledger>(ledger_folder(step.policy), step.inventory.devices)) {}
 
-void NodeBooks::set_lifetimes(Scope step, Scope job, std::vector<Process> processes) {
+void NodeStorage::set_lifetimes(Scope step, Scope job, std::vector<Process> processes) {
     step_scope_ = std::move(step);
     job_scope_ = std::move(job);
     processes_ = std::move(processes);
 }
 
-Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock(Access access) {
+Result<std::unique_ptr<NodeStorage::Locked>> NodeStorage::lock(Access access) {
     struct Opened {
         Reading reading;
         std::vector<Device> devices;
@@ -164,15 +165,15 @@ Result<std::unique_ptr<NodeBooks::Locked>> NodeBooks::lock(Access access) {
     return std::make_unique<Locked>(*this, std::move(opened->reading), opened->has_removed);
 }
 
-Result<std::unique_ptr<Transaction>> NodeBooks::begin() {
+Result<std::unique_ptr<Transaction>> NodeStorage::begin() {
     return open(Access::write);
 }
 
-Result<std::unique_ptr<const Transaction>> NodeBooks::peek() {
+Result<std::unique_ptr<const Transaction>> NodeStorage::peek() {
     return open(Access::read);
 }
 
-Result<std::unique_ptr<Transaction>> NodeBooks::open(Access access) {
+Result<std::unique_ptr<Transaction>> NodeStorage::open(Access access) {
     if (step_.fault) return tl::unexpected(*step_.fault);
     const std::vector<Device>& devices = step_.inventory.devices;
     std::optional<std::vector<HfiUser>> users;
@@ -180,21 +181,21 @@ Result<std::unique_ptr<Transaction>> NodeBooks::open(Access access) {
     for (bool has_asked = false;;) {
         auto locked = lock(access);
         if (!locked) return pass_on(locked);
-        Locked& books = **locked;
+        Locked& storage = **locked;
         // With no controller to ask, a job that is observed is promised nothing between its steps.
         if (step_.policy.mode == Mode::observe) {
-            for (const uint32_t job : std::exchange(doubtful_jobs_, {})) books.drop_job(job);
+            for (const uint32_t job : std::exchange(doubtful_jobs_, {})) storage.drop_job(job);
         }
-        if (!has_asked && may_ask() && is_crowded(books.situation())) {
+        if (!has_asked && may_ask() && is_crowded(storage.situation())) {
             locked->reset();
             has_asked = true;
             drop_ended_jobs();
             continue;
         }
-        std::set<uid_t> in_doubt = users_in_doubt(devices, books.holdings());
+        std::set<uid_t> in_doubt = users_in_doubt(devices, storage.holdings());
         if (users || in_doubt.empty()) {
-            books.occupancy =
-                occupancy_of(devices, books.holdings(), users.value_or(std::vector<HfiUser>{}));
+            storage.occupancy =
+                occupancy_of(devices, storage.holdings(), users.value_or(std::vector<HfiUser>{}));
             return std::move(*locked);
         }
         locked->reset();
@@ -206,14 +207,14 @@ Result<std::unique_ptr<Transaction>> NodeBooks::open(Access access) {
     }
 }
 
-void NodeBooks::drop_later(const StepEntry& step) {
+void NodeStorage::drop_later(const StepEntry& step) {
     state_.finish([ledger = ledger_, step] {
         if (ledger->lock()) ledger->drop(step);
         ledger->unlock();
     });
 }
 
-void NodeBooks::note_doubts(const Reading& reading) {
+void NodeStorage::note_doubts(const Reading& reading) {
     std::set<uint32_t> jobs = reading.doubtful_jobs;
     jobs.erase(step_.job.id);
     if (!std::includes(doubtful_jobs_.begin(), doubtful_jobs_.end(), jobs.begin(), jobs.end())) {
@@ -223,21 +224,21 @@ void NodeBooks::note_doubts(const Reading& reading) {
     doubtful_jobs_ = std::move(jobs);
 }
 
-void NodeBooks::remember(Reading reading) {
+void NodeStorage::remember(Reading reading) {
     note_doubts(reading);
     holdings_ = std::make_shared<const Holdings>(std::move(reading.holdings));
 }
 
-void NodeBooks::look() {
+void NodeStorage::look() {
     auto reading = state_.call([ledger = ledger_] { return ledger->read(); });
     if (reading) remember(std::move(*reading));
 }
 
-bool NodeBooks::may_ask() const {
+bool NodeStorage::may_ask() const {
     return step_.managed && !doubtful_jobs_.empty() && Clock::now() >= next_question_;
 }
 
-bool NodeBooks::drop_ended_jobs() {
+bool NodeStorage::drop_ended_jobs() {
     if (!may_ask()) return false;
     const std::vector<uint32_t> ended =
         ask_ended_jobs(step_.facts.node, {doubtful_jobs_.begin(), doubtful_jobs_.end()});
@@ -256,7 +257,7 @@ bool NodeBooks::drop_ended_jobs() {
 }
 
 // That the step is the last is the user's word, which must not make the gate forget anything.
-void NodeBooks::end_job() {
+void NodeStorage::end_job() {
     if (!holdings_ || holdings_->find_job(step_.job.id) == nullptr) look();
     if (!holdings_ || holdings_->find_job(step_.job.id) == nullptr) return;
     {
@@ -274,12 +275,12 @@ void NodeBooks::end_job() {
     update_metrics();
 }
 
-Queue NodeBooks::queue() const {
+Queue NodeStorage::queue() const {
     if (!holdings_) return {};
     return queue_in(*holdings_, usable_resources(step_.inventory, step_.policy));
 }
 
-void NodeBooks::wake_next(const std::string& after_pipe) {
+void NodeStorage::wake_next(const std::string& after_pipe) {
     if (!holdings_ || !step_.managed) return;
     state_.finish([folder = ledger_folder(step_.policy), after_pipe, holdings = holdings_,
                    capacity = usable_resources(step_.inventory, step_.policy)] {
@@ -287,7 +288,7 @@ void NodeBooks::wake_next(const std::string& after_pipe) {
     });
 }
 
-void NodeBooks::record(Decision decision) {
+void NodeStorage::record(Decision decision) {
     decision.time = std::time(nullptr);
     decision.node = step_.facts.node;
     decision.job = step_.facts.job;
@@ -309,11 +310,11 @@ void NodeBooks::record(Decision decision) {
     write_metrics(std::move(decision));
 }
 
-void NodeBooks::update_metrics() {
+void NodeStorage::update_metrics() {
     write_metrics(std::nullopt);
 }
 
-void NodeBooks::write_metrics(std::optional<Decision> decision) {
+void NodeStorage::write_metrics(std::optional<Decision> decision) {
     if (step_.policy.metrics.empty()) return;
     metrics_.finish(
         [policy = step_.policy, devices = step_.inventory.devices, decision = std::move(decision)] {
@@ -327,7 +328,7 @@ void NodeBooks::write_metrics(std::optional<Decision> decision) {
         });
 }
 
-void NodeBooks::flush() {
+void NodeStorage::flush() {
     log_.drain();
     metrics_.drain();
 }

@@ -1,5 +1,5 @@
 // The ledger and the decision log, as one step's keeper sees them. Its decisions do no other I/O,
-// so a test can run them on books of its own.
+// so a test can run them on storage of its own.
 #pragma once
 
 #include <memory>
@@ -19,9 +19,9 @@ class Transaction {
     virtual void drop(const StepEntry& step) = 0;
 };
 
-class Books {
+class Storage {
   public:
-    virtual ~Books() = default;
+    virtual ~Storage() = default;
 
     // An error is a fault of Berth's own.
     virtual Result<std::unique_ptr<Transaction>> begin() = 0;
