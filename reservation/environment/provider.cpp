@@ -54,6 +54,23 @@ constexpr Setting kSettings[] = {
     {"I_MPI_WAIT_MODE", "0", "", kAnyValue},
 };
 
+// Tunings for other providers. An MPI ignores them on its usual transport, and fails by them on
+// this one. Each value is the MPI's default, and is set so as to win over files and older names.
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): the compiler counts the rows.
+constexpr Setting kTunings[] = {
+    // The provider has no thread that moves data,
+    {"OMPI_MCA_mtl_ofi_data_progress", "unspec", "", "manual"},
+    {"OMPI_MCA_btl_ofi_progress_mode", "unspec", "", "manual"},
+    {"MPIR_CVAR_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS", "-1", "", "0"},
+    {"MVP_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS", nullptr, "", "-1,0"},
+    // and no scalable endpoints.
+    {"OMPI_MCA_mtl_ofi_enable_sep", "0", ""},
+    {"OMPI_MCA_mtl_ofi_thread_grouping", "0", ""},
+    // On any provider, the other tag modes hang in MPI_Ssend, and mode 1 aborts in a window.
+    {"OMPI_MCA_mtl_ofi_tag_mode", "auto", "", "ofi_tag_full"},
+    {"OMPI_MCA_btl_ofi_mode", nullptr, "", "0,2"},
+};
+
 bool fits(const Setting& setting, const std::optional<std::string>& own) {
     const bool takes_any = std::string_view(setting.allows) == kAnyValue;
     if (!own || takes_any) return own || setting.value == nullptr;
@@ -74,24 +91,37 @@ std::string assignment(const char* name, const std::optional<std::string>& value
     return value ? fmt::format("{}={}", name, printable(value->substr(0, 100))) : name;
 }
 
+// One that is merely absent does no harm.
+std::optional<std::string> harmful_tuning(const Environment& rank, std::string_view prefix) {
+    for (const Setting& tuning : kTunings) {
+        const auto own = lookup(rank, tuning.name);
+        if (own && std::string_view(tuning.name).starts_with(prefix) && !fits(tuning, own))
+            return assignment(tuning.name, own);
+    }
+    return std::nullopt;
+}
+
 }  // namespace
 
 Exports provider_exports(const Environment& user) {
     Exports exports;
     std::vector<std::string> overridden;
-    for (const Setting& setting : kSettings) {
+    const auto apply = [&](const Setting& setting) {
         const auto own = lookup(user, setting.name);
-        if (fits(setting, own)) continue;
+        if (fits(setting, own)) return;
         if (setting.value != nullptr) {
             exports.edits.set[setting.name] = setting.value;
         } else {
             exports.edits.unset.emplace_back(setting.name);
         }
         if (own) overridden.push_back(assignment(setting.name, own));
-    }
+    };
+    std::ranges::for_each(kSettings, apply);
+    std::ranges::for_each(kTunings, apply);
     if (!overridden.empty()) {
         exports.notes.push_back(
-            fmt::format("--berth-fabric overrides your {}, which would keep MPI off the provider",
+            fmt::format("--berth-fabric overrides your {}, which would keep MPI off the provider "
+                        "or make it fail there",
                         join(overridden, " and ")));
     }
     return exports;
@@ -113,13 +143,16 @@ std::optional<std::string> setting_against_provider(const Environment& rank,
         if (!fits(setting, own) && std::string_view(setting.allows) != kAnyValue)
             return assignment(setting.name, own);
     }
-    return std::nullopt;
+    return harmful_tuning(rank, prefix);
 }
 
 std::optional<std::string> setting_around_provider(const Environment& rank,
                                                    std::string_view prefix) {
-    const char* name = prefix == "OMPI_MCA_" ? open_mpi_choice_against_ofi(rank) : nullptr;
-    return name != nullptr ? std::optional(assignment(name, lookup(rank, name))) : std::nullopt;
+    if (prefix != "OMPI_MCA_") return std::nullopt;
+    if (const char* name = open_mpi_choice_against_ofi(rank))
+        return assignment(name, lookup(rank, name));
+    // If it stops mtl/ofi, Open MPI turns to ob1, and btl/ofi still opens the provider.
+    return harmful_tuning(rank, "OMPI_MCA_mtl_");
 }
 
 }  // namespace berth

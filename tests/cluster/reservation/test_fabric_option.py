@@ -28,6 +28,15 @@ int main(void) {
     return fputs(value ? value : "unset", stdout) < 0 || MPI_Initialized(&has_started);
 }
 """
+# Each alone fails a job over the provider.
+OPEN_MPIS_TUNINGS = {
+    "OMPI_MCA_mtl_ofi_data_progress": "auto",
+    "OMPI_MCA_btl_ofi_progress_mode": "auto",
+    "OMPI_MCA_mtl_ofi_enable_sep": "1",
+    "OMPI_MCA_mtl_ofi_thread_grouping": "1",
+    "OMPI_MCA_mtl_ofi_tag_mode": "ofi_tag_1",
+    "OMPI_MCA_btl_ofi_mode": "1",
+}
 
 
 def test_a_bare_srun_is_one_world_on_one_context_for_each_rank(lab):
@@ -91,6 +100,35 @@ def test_an_mpich_without_libfabric_runs_and_gets_one_line(lab, launcher):
     assert "ok ranks=4 nodes=2" in done.stdout
     (line,) = said(done)
     assert NOT_USED in line and "ch4:ucx" in line
+
+
+@pytest.mark.parametrize(
+    ("mpi", "tunings"),
+    [
+        ("openmpi5", OPEN_MPIS_TUNINGS),
+        ("mpich5", {"MPIR_CVAR_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS": "1"}),
+        ("mvapich", {"MVP_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS": "1"}),
+    ],
+)
+def test_tunings_for_another_provider_are_overridden_and_named(lab, mpi, tunings):
+    program = (fabric.traffic(mpi), "--small", "synchronous", "operators")
+    done = lab.run("srun", *FOUR, *program, env=tunings)
+    assert "ok ranks=4" in done.stdout
+    (line,) = said(done)
+    assert all(f"{name}={value}" in line for name, value in tunings.items())
+
+
+def test_such_a_tuning_loses_in_a_file_and_is_named_on_mpiruns_command_line(lab):
+    file = lab.write("mca-params.conf", "mtl_ofi_data_progress = auto\n")
+    mpirun = "mpirun.openmpi --bind-to none"
+    script = f"""
+        {mpirun} --mca mca_base_param_files {file} {MPI_ALLREDUCE}
+        {mpirun} --mca mtl_ofi_data_progress auto {MPI_ALLREDUCE} || true
+    """
+    done = lab.sbatch(script, *FOUR)
+    assert PASSED in done.stdout
+    (line,) = said(done)
+    assert "OMPI_MCA_mtl_ofi_data_progress=auto was set" in line
 
 
 def test_each_mpirun_that_goes_round_the_provider_gets_one_line_whether_it_runs_or_aborts(lab):

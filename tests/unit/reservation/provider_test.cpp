@@ -13,6 +13,7 @@ TEST(Provider, AUsersSettingStandsIfItKeepsMpiOnTheProvider) {
                            {"OMPI_MCA_osc", "pt2pt"},
                            {"OMPI_MCA_mpi_yield_when_idle", "1"},
                            {"OMPI_MCA_mtl_ofi_provider_include", "berth"},
+                           {"OMPI_MCA_mtl_ofi_data_progress", "manual"},
                            {"I_MPI_FABRICS", "shm:ofi"}};
     EXPECT_THAT(on_provider(user), testing::IsSupersetOf(user));
     EXPECT_THAT(provider_exports(user).notes, testing::IsEmpty());
@@ -28,6 +29,8 @@ TEST(Provider, AnyOtherIsOverriddenAndNamed) {
                      {"OMPI_MCA_mtl", ""},
                      {"OMPI_MCA_btl", "self,tcp"},
                      {"OMPI_MCA_opal_common_ofi_provider_exclude", "shm"},
+                     {"OMPI_MCA_mtl_ofi_enable_sep", "1"},
+                     {"OMPI_MCA_btl_ofi_mode", "1"},
                      {"MPIR_CVAR_OFI_USE_PROVIDER", "verbs"},
                      {"I_MPI_FABRICS", "shm"}}) {
         const std::string setting = fmt::format("{}={}", name, value);
@@ -47,6 +50,13 @@ TEST(Provider, AnotherMpisVariableIsNotBlamed) {
     EXPECT_EQ(setting_around_provider(rank, "MPIR_CVAR_"), std::nullopt);
     rank.erase("FI_PROVIDER");
     EXPECT_EQ(setting_against_provider(rank, "MPIR_CVAR_"), "FI_PROVIDER");
+}
+
+TEST(Provider, ATuningThatIsAbsentIsNotBlamed) {
+    Environment rank = on_provider({});
+    ASSERT_EQ(rank.erase("OMPI_MCA_mtl_ofi_enable_sep"), 1);
+    EXPECT_EQ(setting_against_provider(rank, "OMPI_MCA_"), std::nullopt);
+    EXPECT_EQ(setting_around_provider(rank, "OMPI_MCA_"), std::nullopt);
 }
 
 TEST(Provider, OpenMpiMayGoRoundItOnlyWhereItWouldPreferAnotherWay) {
