@@ -149,6 +149,33 @@ static void set_for_intel(bool is_intel) {
     }
 }
 
+// Whether the program itself, and not a library of its, has that in the name of a dynamic symbol.
+static bool program_names(const char* text) {
+    struct link_map* program = NULL;
+    if (dlinfo(dlopen(NULL, RTLD_LAZY), RTLD_DI_LINKMAP, (void*)&program) != 0) return false;
+    ElfW(Addr) names = 0;
+    size_t size = 0;
+    for (const ElfW(Dyn)* entry = program->l_ld; entry->d_tag != DT_NULL; ++entry) {
+        if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
+        if (entry->d_tag == DT_STRSZ) size = entry->d_un.d_val;
+    }
+    // The loader relocates that entry on most processors only.
+    if (names < program->l_addr) names += program->l_addr;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): ELF gives addresses as numbers.
+    return memmem((const void*)names, size, text, strlen(text)) != NULL;
+}
+
+// The fault is in pml/cm, Open MPI's only way to a provider's tagged messages, and may give no
+// error.
+static void warn_of_persistent_buffered_sends(void) {
+    if (!program_names("MPI_Bsend_init") && !program_names("mpi_bsend_init")) return;
+    fputs(
+        "berth: warning: this program can call MPI_Bsend_init. Over any libfabric provider, Open "
+        "MPI may send wrong data when such a request is started a second time. If the program "
+        "does that, use --berth-fabric=no.\n",
+        stderr);
+}
+
 __attribute__((constructor)) static void load(void) {
     // A script that adds to LD_PRELOAD leaves this library there for steps without the option.
     const char* folder = getenv(BERTH_FABRIC_FOLDER);
@@ -161,6 +188,7 @@ __attribute__((constructor)) static void load(void) {
     if (mpi != NULL) {
         const struct mpi_facts facts = identify(mpi);
         if (is_first) report(BERTH_CALL_MPI_START, &facts);
+        if (is_first && strcmp(facts.prefix, "OMPI_MCA_") == 0) warn_of_persistent_buffered_sends();
         // MPI_Init would fail on a netmod that it does not have.
         if (facts.device[0] != '\0') unsetenv("MPIR_CVAR_CH4_NETMOD");
         is_intel = strcmp(facts.prefix, "I_MPI_") == 0;

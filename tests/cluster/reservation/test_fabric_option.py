@@ -28,6 +28,15 @@ int main(void) {
     return fputs(value ? value : "unset", stdout) < 0 || MPI_Initialized(&has_started);
 }
 """
+CAN_CALL_BSEND_INIT = """
+#include <mpi.h>
+int main(int argc, char** argv) {
+    MPI_Request request;
+    MPI_Init(&argc, &argv);
+    if (argc > 1) MPI_Bsend_init(&argc, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
+    return MPI_Finalize();
+}
+"""
 # Each alone fails a job over the provider.
 OPEN_MPIS_TUNINGS = {
     "OMPI_MCA_mtl_ofi_data_progress": "auto",
@@ -156,6 +165,14 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
     assert (stopped.returncode, said(stopped)) == (2, [])
     (line,) = said(lab.run(*one, program, "go", check=False))
     assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
+
+
+def test_only_open_mpis_users_are_warned_of_persistent_buffered_sends(lab):
+    source = lab.write("bsend.c", CAN_CALL_BSEND_INIT)
+    for flags in ((), ("-no-pie",)):
+        (line,) = said(lab.run("srun", *FOUR, compile_with("openmpi4", source, *flags)))
+        assert "MPI_Bsend_init" in line
+    assert said(lab.run("srun", *FOUR, compile_with("mpich5", source))) == []
 
 
 def test_intels_module_leaves_another_mpis_one_sided_calls_alone(lab):

@@ -272,3 +272,32 @@ void flood(void) {
     finish_sends(sends, count);
     free(sends);
 }
+
+// Each round starts the same two requests, and then makes a buffered send.
+void persistent(void) {
+    int room = 2 * (kLargestKind + MPI_BSEND_OVERHEAD);
+    void* buffer = malloc(room);
+    for (int i = 0; i < COUNT(kKinds); ++i) {
+        const int size = kKinds[i];
+        unsigned char *out = blank(size), *in = blank(size);
+        MPI_Request requests[2];
+        MPI_Send_init(out, size, MPI_BYTE, to, 30, WORLD, &requests[0]);
+        MPI_Recv_init(in, size, MPI_BYTE, from, 30, WORLD, &requests[1]);
+        for (int round = 0; round < 2; ++round) {
+            fill(out, size, rank, round);
+            MPI_Startall(2, requests);
+            for (int each = 0; each < 2; ++each) MPI_Wait(&requests[each], MPI_STATUS_IGNORE);
+            CHECK(received(in, size, from, round));
+
+            MPI_Buffer_attach(buffer, room);
+            MPI_Bsend(out, size, MPI_BYTE, to, 31, WORLD);
+            memset(out, 0, size);
+            expect(size, round, from, 31, WORLD);
+            MPI_Buffer_detach((void*)&buffer, &room);
+        }
+        for (int each = 0; each < 2; ++each) MPI_Request_free(&requests[each]);
+        free(in);
+        free(out);
+    }
+    free(buffer);
+}

@@ -59,6 +59,11 @@ void synchronous(void);
 void truncation(void);
 void datatypes(void);
 void flood(void);
+void persistent(void);
+
+// process.c
+void forks(void);
+void signals(void);
 
 // collectives.c
 void collectives(void);
