@@ -113,7 +113,7 @@ static bool is_first_rank(void) {
 
 static void report(const char* call, const struct mpi_facts* mpi) {
     static const char* const kPrefixes[] = {"FI_PROVIDER", "I_MPI_FABRICS=", "I_MPI_OFI_",
-                                            "MPIR_CVAR_", "OMPI_MCA_"};
+                                            "MPIR_CVAR_",  "MVP_CH4_OFI_",   "OMPI_MCA_"};
     static struct claim_packet packet;
     packet.size = 0;
     claim_add(&packet, BERTH_FIELD_CALL, call);
@@ -172,7 +172,7 @@ static void warn_of_persistent_buffered_sends(void) {
     fputs(
         "berth: warning: this program can call MPI_Bsend_init. Over any libfabric provider, Open "
         "MPI may send wrong data when such a request is started a second time. If the program "
-        "does that, use --berth-fabric=no.\n",
+        "does that, use --berth-fabric=no and OMPI_MCA_pml=ob1.\n",
         stderr);
 }
 

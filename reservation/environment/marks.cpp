@@ -14,6 +14,7 @@ constexpr const char* kSavedPrefix = "BERTH_SAVED_";
 constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 constexpr const char* kProviderPath = "FI_PROVIDER_PATH";
 constexpr const char* kFabricFolder = "BERTH_FABRIC_FOLDER";
+constexpr const char* kIntelsRma = "MPIR_CVAR_CH4_OFI_ENABLE_RMA";
 constexpr const char* kFabricHooks = "FI_HOOK";
 
 std::vector<std::string> with_twin(const std::string& name) {
@@ -64,6 +65,9 @@ Environment without_exports(Environment environment) {
             if (saved) environment[variable] = *saved;
         }
     }
+    // The witness sets this pair for Intel MPI, in a job's script too.
+    if (environment.erase("BERTH_FABRIC_SET_RMA") != 0 && lookup(environment, kIntelsRma) == "0")
+        environment.erase(kIntelsRma);
     // These are Berth's whoever set them.
     for (const auto& [name, value] : to_environment(RankGrant{})) environment.erase(name);
     for (const char* name : {kMarks, "BERTH_GRANT", "BERTH_HFI_QUOTA"}) environment.erase(name);

@@ -9,6 +9,7 @@ namespace berth {
 namespace {
 
 constexpr const char* kAnyValue = "*";
+constexpr std::string_view kOpenMpi = "OMPI_MCA_";
 
 // A user's own value stands if it lists all of `needs`, and nothing beyond those and `allows`.
 struct Setting {
@@ -68,7 +69,7 @@ constexpr Setting kTunings[] = {
     {"OMPI_MCA_mtl_ofi_thread_grouping", "0", ""},
     // On any provider, the other tag modes hang in MPI_Ssend, and mode 1 aborts in a window.
     {"OMPI_MCA_mtl_ofi_tag_mode", "auto", "", "ofi_tag_full"},
-    {"OMPI_MCA_btl_ofi_mode", nullptr, "", "0,2"},
+    {"OMPI_MCA_btl_ofi_mode", "0", "", "2"},
 };
 
 bool fits(const Setting& setting, const std::optional<std::string>& own) {
@@ -89,16 +90,6 @@ bool fits(const Setting& setting, const std::optional<std::string>& own) {
 
 std::string assignment(const char* name, const std::optional<std::string>& value) {
     return value ? fmt::format("{}={}", name, printable(value->substr(0, 100))) : name;
-}
-
-// One that is merely absent does no harm.
-std::optional<std::string> harmful_tuning(const Environment& rank, std::string_view prefix) {
-    for (const Setting& tuning : kTunings) {
-        const auto own = lookup(rank, tuning.name);
-        if (own && std::string_view(tuning.name).starts_with(prefix) && !fits(tuning, own))
-            return assignment(tuning.name, own);
-    }
-    return std::nullopt;
 }
 
 }  // namespace
@@ -143,16 +134,23 @@ std::optional<std::string> setting_against_provider(const Environment& rank,
         if (!fits(setting, own) && std::string_view(setting.allows) != kAnyValue)
             return assignment(setting.name, own);
     }
-    return harmful_tuning(rank, prefix);
+    return std::nullopt;
 }
 
 std::optional<std::string> setting_around_provider(const Environment& rank,
                                                    std::string_view prefix) {
-    if (prefix != "OMPI_MCA_") return std::nullopt;
-    if (const char* name = open_mpi_choice_against_ofi(rank))
-        return assignment(name, lookup(rank, name));
-    // If it stops mtl/ofi, Open MPI turns to ob1, and btl/ofi still opens the provider.
-    return harmful_tuning(rank, "OMPI_MCA_mtl_");
+    const char* name = prefix == kOpenMpi ? open_mpi_choice_against_ofi(rank) : nullptr;
+    return name != nullptr ? std::optional(assignment(name, lookup(rank, name))) : std::nullopt;
+}
+
+std::optional<std::string> harmful_tuning(const Environment& rank, std::string_view prefix) {
+    for (const Setting& tuning : kTunings) {
+        // The other MPIs are of one family, and read each other's variables.
+        if (std::string_view(tuning.name).starts_with(kOpenMpi) != (prefix == kOpenMpi)) continue;
+        const auto own = lookup(rank, tuning.name);
+        if (own && !fits(tuning, own)) return assignment(tuning.name, own);
+    }
+    return std::nullopt;
 }
 
 }  // namespace berth

@@ -25,4 +25,7 @@ std::optional<std::string> setting_against_provider(const Environment& rank,
 std::optional<std::string> setting_around_provider(const Environment& rank,
                                                    std::string_view prefix);
 
+// Likewise, for a tuning that is meant for another provider, and by which MPI can fail on this one.
+std::optional<std::string> harmful_tuning(const Environment& rank, std::string_view prefix);
+
 }  // namespace berth

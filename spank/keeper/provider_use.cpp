@@ -10,12 +10,16 @@ namespace {
 
 using Call = ClaimRequest::Call;
 
+constexpr const char* kLikelyReason =
+    "its MPI may have been built without libfabric, or it ended before MPI_Init was done. "
+    "FI_LOG_LEVEL=info shows what libfabric was asked";
+
 std::string changed(const std::string& setting) {
     return fmt::format("{} was {} after the step began, by a script or on mpirun's command line",
                        setting, setting.find('=') != setting.npos ? "set" : "removed");
 }
 
-std::string likely_reason(const ClaimRequest& request) {
+std::optional<std::string> known_reason(const ClaimRequest& request) {
     if (!request.mpi_device.empty()) {
         return fmt::format(
             "its MPICH was built without libfabric (its device is {}). Build it with ch4:ofi, or "
@@ -24,19 +28,28 @@ std::string likely_reason(const ClaimRequest& request) {
     }
     if (const auto setting = setting_against_provider(request.sent, request.mpi_prefix))
         return changed(*setting);
-    return "its MPI may have been built without libfabric, or it ended before MPI_Init was done. "
-           "FI_LOG_LEVEL=info shows what libfabric was asked";
+    return std::nullopt;
+}
+
+// Empty if the rank has no such tuning.
+std::string line_for_tuning(const ClaimRequest& request) {
+    const auto tuning = harmful_tuning(request.sent, request.mpi_prefix);
+    if (!tuning) return "";
+    return fmt::format("warning: a setting can make MPI fail under --berth-fabric: {}.",
+                       changed(*tuning));
 }
 
 std::string line_for(const ClaimRequest& request) {
+    const auto reason = known_reason(request);
+    if (std::string line = line_for_tuning(request); !reason && !line.empty()) return line;
     return fmt::format("warning: an MPI program did not use the provider of --berth-fabric: {}.",
-                       likely_reason(request));
+                       reason.value_or(kLikelyReason));
 }
 
 // For a rank that has opened the provider. Empty if its messages surely take it.
 std::string line_for_user(const ClaimRequest& request) {
     const auto setting = setting_around_provider(request.sent, request.mpi_prefix);
-    if (!setting) return "";
+    if (!setting) return line_for_tuning(request);
     return fmt::format(
         "warning: Open MPI's messages may have gone round the provider of --berth-fabric: {}.",
         changed(*setting));

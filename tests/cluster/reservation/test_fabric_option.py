@@ -137,7 +137,14 @@ def test_such_a_tuning_loses_in_a_file_and_is_named_on_mpiruns_command_line(lab)
     done = lab.sbatch(script, *FOUR)
     assert PASSED in done.stdout
     (line,) = said(done)
-    assert "OMPI_MCA_mtl_ofi_data_progress=auto was set" in line
+    assert "can make MPI fail" in line and "OMPI_MCA_mtl_ofi_data_progress=auto was set" in line
+
+
+def test_a_tuning_that_a_wrapper_sets_is_blamed_for_a_failed_mpi_init(lab):
+    tuning = "MVP_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS=1"
+    program = compile_with("mvapich", ALLREDUCE_SOURCE)
+    (line,) = said(lab.run("srun", "--berth-fabric", "-n1", "env", tuning, program, check=False))
+    assert f"{tuning} was set" in line
 
 
 def test_each_mpirun_that_goes_round_the_provider_gets_one_line_whether_it_runs_or_aborts(lab):
@@ -181,6 +188,13 @@ def test_intels_module_leaves_another_mpis_one_sided_calls_alone(lab):
     for mpi, expected in (("intel", "0"), ("mpich5", "unset")):
         done = lab.run(*wrapper, compile_with(mpi, source), env={"I_MPI_ROOT": "/opt/intel"})
         assert done.stdout == expected
+
+
+def test_a_step_without_the_option_does_not_inherit_intels_setting(lab):
+    show = "sh -c 'echo ${MPIR_CVAR_CH4_OFI_ENABLE_RMA-unset}'"
+    script = f"{show}; srun --berth-fabric=no {show}"
+    done = lab.sbatch(script, "--berth-fabric", "-n1", env={"I_MPI_ROOT": "/opt/intel"})
+    assert done.stdout.split() == ["0", "unset"]
 
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"])

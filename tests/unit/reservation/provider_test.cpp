@@ -29,8 +29,6 @@ TEST(Provider, AnyOtherIsOverriddenAndNamed) {
                      {"OMPI_MCA_mtl", ""},
                      {"OMPI_MCA_btl", "self,tcp"},
                      {"OMPI_MCA_opal_common_ofi_provider_exclude", "shm"},
-                     {"OMPI_MCA_mtl_ofi_enable_sep", "1"},
-                     {"OMPI_MCA_btl_ofi_mode", "1"},
                      {"MPIR_CVAR_OFI_USE_PROVIDER", "verbs"},
                      {"I_MPI_FABRICS", "shm"}}) {
         const std::string setting = fmt::format("{}={}", name, value);
@@ -52,11 +50,17 @@ TEST(Provider, AnotherMpisVariableIsNotBlamed) {
     EXPECT_EQ(setting_against_provider(rank, "MPIR_CVAR_"), "FI_PROVIDER");
 }
 
-TEST(Provider, ATuningThatIsAbsentIsNotBlamed) {
-    Environment rank = on_provider({});
-    ASSERT_EQ(rank.erase("OMPI_MCA_mtl_ofi_enable_sep"), 1);
-    EXPECT_EQ(setting_against_provider(rank, "OMPI_MCA_"), std::nullopt);
-    EXPECT_EQ(setting_around_provider(rank, "OMPI_MCA_"), std::nullopt);
+TEST(Provider, ATuningIsOverriddenAndOnlyItsOwnFamilyIsBlamedForIt) {
+    for (const auto& [name, prefix, other] :
+         {std::array{"OMPI_MCA_btl_ofi_mode", "OMPI_MCA_", "MPIR_CVAR_"},
+          {"MPIR_CVAR_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS", "I_MPI_", "OMPI_MCA_"},
+          {"MVP_CH4_OFI_ENABLE_DATA_AUTO_PROGRESS", "MPIR_CVAR_", "OMPI_MCA_"}}) {
+        const Environment rank{{name, "1"}};
+        EXPECT_EQ(on_provider(rank), on_provider({}));
+        EXPECT_EQ(harmful_tuning(rank, prefix), fmt::format("{}=1", name));
+        EXPECT_EQ(harmful_tuning(rank, other), std::nullopt);
+        EXPECT_EQ(harmful_tuning(on_provider(rank), prefix), std::nullopt);
+    }
 }
 
 TEST(Provider, OpenMpiMayGoRoundItOnlyWhereItWouldPreferAnotherWay) {
