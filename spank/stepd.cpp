@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 #include "common/packet.hpp"
 #include "common/subprocess.hpp"
 #include "rendezvous/vote/agent_protocol.hpp"
@@ -79,12 +81,21 @@ void tell_keeper(uint16_t type, std::string_view body) {
     if (const auto sent = send_packet(socket->get(), type, body); !sent) socket = pass_on(sent);
 }
 
-// Until its tasks have ended, slurmstepd's stderr is the first one's.
+// Until its tasks have ended, slurmstepd's stderr is the first one's. Both waits fit in
+// kSendTimeout.
 void say_exit_notice() {
+    constexpr std::chrono::milliseconds kLongestDelayedAck{200};
     const std::string line = read_exit_notice(exit_notice.get());
     pollfd room{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
-    if (!line.empty() && ::poll(&room, 1, kSendTimeout.count()) == 1 && room.revents == POLLOUT)
-        say({line});
+    if (line.empty() || ::poll(&room, 1, (kSendTimeout - kLongestDelayedAck).count()) != 1 ||
+        room.revents != POLLOUT) {
+        return;
+    }
+    say({line});
+    // If a task was killed, srun stops reading once it hears that the last has ended. Slurm's
+    // socket holds a short write until the one before is acknowledged, and no hook can see when
+    // that is.
+    std::this_thread::sleep_for(kLongestDelayedAck);
 }
 
 }  // namespace

@@ -174,6 +174,11 @@ def test_a_failed_mpi_init_gets_a_line_and_a_program_that_stops_before_it_none(l
     assert NOT_USED in line and "FI_PROVIDER=missing was set" in line
 
 
+def test_the_line_reaches_srun_though_an_abort_kills_the_step(lab):
+    done = lab.run("srun", *FOUR, "env", "FI_PROVIDER=missing", MPI_ALLREDUCE, check=False)
+    assert "aborted the step" in done.stderr and "FI_PROVIDER=missing was set" in done.stderr
+
+
 def test_only_open_mpis_users_are_warned_of_persistent_buffered_sends(lab):
     source = lab.write("bsend.c", CAN_CALL_BSEND_INIT)
     for flags in ((), ("-no-pie",)):
