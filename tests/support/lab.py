@@ -289,6 +289,16 @@ class Lab:
         """Submits a job and waits for it."""
         return self.submit(script, *arguments, **options).wait(timeout, check)
 
+    def endless_input(self):
+        """A shell's redirection to a stdin that never ends, for a launcher of a brief command.
+
+        Hydra's mpiexec dies of SIGPIPE if it passes on the end after its ranks have exited.
+        """
+        pipe = self.new_path()
+        os.mkfifo(pipe)
+        pipe.chmod(0o666)
+        return f"0<>{pipe}"
+
     def contexts(self, node):
         """How many contexts the emulated driver has handed out on the node."""
         return sum(self.contexts_by_hfi(node))

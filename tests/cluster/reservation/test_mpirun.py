@@ -277,7 +277,7 @@ def test_hydras_ranks_get_the_users_variables_however_they_are_started(even):
     ssh = even.write("ssh", f'#!/bin/sh\n{skip_to_command}\nexec env -i /bin/sh -c "$*"\n')
     for launcher in ("", f"-launcher ssh -launcher-exec {ssh}"):
         mpiexec = f"mpiexec.hydra {launcher} -np 2 -ppn 1 /usr/bin/printenv KEPT"
-        script = f"export KEPT=yes; {mpiexec}"
+        script = f"export KEPT=yes; {mpiexec} {even.endless_input()}"
         assert even.sbatch(script, "-N2").stdout.split() == ["yes", "yes"]
 
 

@@ -88,7 +88,7 @@ class TestVerbsDevices:
         set_cards(lab, "n1", mlx5_0=self.SLOW, mlx5_1=self.FAST)
         ucx_info = conda_prefix("mpich5") / "bin/ucx_info"
         show = f"echo $(hostname) $({ucx_info} -c | grep ^UCX_NET_DEVICES)"
-        done = lab.sbatch(f"{launcher} sh -c {shlex.quote(show)}", *JOB)
+        done = lab.sbatch(f"{launcher} sh -c {shlex.quote(show)} {lab.endless_input()}", *JOB)
         assert set(done.stdout.splitlines()) == {
             "n0 UCX_NET_DEVICES=mlx5_0:1,eth0",
             "n1 UCX_NET_DEVICES=mlx5_1:1,eth0",

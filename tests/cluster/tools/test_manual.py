@@ -51,6 +51,7 @@ def test_the_troubleshooting_page_has_the_real_error_texts():
     files = [libraries / name for name in patterns]
     files += [*Path("/usr/share/openmpi").glob("help-*.txt"), *BIN.glob("berth-*")]
     files += [*Path("/usr/share/prte").glob("help-*.txt"), BUILD / "lib/spank_berth.so"]
+    files.append(BIN / "libberth-witness.so")
     sources = [file.read_bytes() for file in files]
     # These are put together when they are printed, or come from what Debian does not have.
     elsewhere = {
