@@ -10,25 +10,9 @@ namespace {
 
 using Call = ClaimRequest::Call;
 
-constexpr const char* kLikelyReason =
-    "its MPI may have been built without libfabric, or it ended before MPI_Init was done. "
-    "FI_LOG_LEVEL=info shows what libfabric was asked";
-
 std::string changed(const std::string& setting) {
     return fmt::format("{} was {} after the step began, by a script or on mpirun's command line",
                        setting, setting.find('=') != setting.npos ? "set" : "removed");
-}
-
-std::optional<std::string> known_reason(const ClaimRequest& request) {
-    if (!request.mpi_device.empty()) {
-        return fmt::format(
-            "its MPICH was built without libfabric (its device is {}). Build it with ch4:ofi, or "
-            "use another MPI",
-            printable(request.mpi_device.substr(0, 40)));
-    }
-    if (const auto setting = setting_against_provider(request.sent, request.mpi_prefix))
-        return changed(*setting);
-    return std::nullopt;
 }
 
 // Empty if the rank has no such tuning.
@@ -39,11 +23,25 @@ std::string line_for_tuning(const ClaimRequest& request) {
                        changed(*tuning));
 }
 
-std::string line_for(const ClaimRequest& request) {
-    const auto reason = known_reason(request);
-    if (std::string line = line_for_tuning(request); !reason && !line.empty()) return line;
+std::string line_for_unused(std::string_view reason) {
     return fmt::format("warning: an MPI program did not use the provider of --berth-fabric: {}.",
-                       reason.value_or(kLikelyReason));
+                       reason);
+}
+
+// For a rank that has not opened the provider. The surest cause comes first.
+std::string line_for(const ClaimRequest& request) {
+    if (!request.mpi_device.empty()) {
+        return line_for_unused(fmt::format(
+            "its MPICH was built without libfabric (its device is {}). Build it with ch4:ofi, or "
+            "use another MPI",
+            printable(request.mpi_device.substr(0, 40))));
+    }
+    if (const auto setting = setting_against_provider(request.sent, request.mpi_prefix))
+        return line_for_unused(changed(*setting));
+    if (std::string line = line_for_tuning(request); !line.empty()) return line;
+    return line_for_unused(
+        "its MPI may have been built without libfabric, or it ended before MPI_Init was done. "
+        "FI_LOG_LEVEL=info shows what libfabric was asked");
 }
 
 // For a rank that has opened the provider. Empty if its messages surely take it.
