@@ -59,6 +59,12 @@ UNBOUND = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 
+# In a step of fewer nodes than TreeWidth, the tree that Slurm's PMIx uses for a fence without data
+# waits for no other node, and Open MPI 5 then crashes now and then in MPI_Init. So labs use the
+# ring, and a test of what Berth does about that fault asks for the default.
+SOUND_FENCE = {"SLURM_PMIX_FENCE": "ring"}
+SLURMS_DEFAULT_FENCE = dict.fromkeys(SOUND_FENCE)
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's lab has distinct users")
 
 
@@ -212,6 +218,7 @@ class Lab:
         outer = ("SLURM_", "SBATCH_", "SALLOC_", "SRUN_")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(outer)}
         self.environment |= {"LAB_DIR": str(self.folder / "lab"), "BERTH_BUILD": str(BUILD)}
+        self.environment |= SOUND_FENCE
 
         words = [f"--nodes={nodes}", f"--owner={os.getpid()}"]
         for name, value in {"cpus": cpus, "contexts": contexts, "hfis": hfis}.items():

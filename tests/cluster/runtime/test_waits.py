@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from support.lab import SLURMS_DEFAULT_FENCE
 from support.runtime import SCENARIO, SURVIVE, srun
 from support.stacks import groups
 
@@ -61,6 +62,17 @@ def test_a_rank_that_throws_does_not_wait_for_those_that_wait_for_it(lab, nodes)
 
 def test_a_wait_for_a_neighbour_that_is_closing_fails_in_a_job_of_several_nodes(lab):
     assert lab.run(*srun(2, 4, SCENARIO, "closed")).stdout == "told\n"
+
+
+@pytest.mark.parametrize("pmi", ["--berth-pmi", "--mpi=pmix"])
+def test_closing_waits_for_the_ranks_of_other_nodes(lab, pmi):
+    release = lab.new_path()
+    env = SHORT_STALL | SLURMS_DEFAULT_FENCE | {"BERTH_TRANSPORTS": "shm,tcp"}
+    job = lab.start(*srun(2, 4, SCENARIO, "uneven", release, pmi=pmi), env=env)
+    job.wait_for_output(" s to close its endpoint, for the other ranks to close theirs")
+    assert job.stdout == ""
+    release.touch()
+    assert job.wait(check=True).stdout == "closed\n" * 4
 
 
 def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):

@@ -166,6 +166,20 @@ void close_too_soon(const Job& job) {
     say("told");
 }
 
+// The last rank computes while its neighbour waits for any source. All others close at once.
+void close_unevenly(const Job& job) {
+    Endpoint endpoint(job);
+    const int last = job.size() - 1;
+    greet_everyone(job, endpoint);
+    if (job.rank() == last) {
+        await_file();
+        endpoint.send(last - 1, 0, {});
+    }
+    if (job.rank() == last - 1) endpoint.recv(Match::exactly(BERTH_ANY_SOURCE, 0), {});
+    endpoint.close();
+    say("closed");
+}
+
 // The last rank computes. The first waits for a message from it, and the others in a barrier.
 void stall_a_wait(const Job& job) {
     Endpoint endpoint(job);
@@ -297,11 +311,14 @@ void count_allocations(const Job& job) {
 
 int main(int argc, char** argv) try {
     const std::map<std::string, void (*)(const Job&)> scenarios{
-        {"grant", show_grant},         {"endpoints", open_all_endpoints}, {"death", lose_a_rank},
-        {"stranger", lose_a_stranger}, {"early", lose_a_rank_early},      {"throw", give_up_alone},
-        {"closed", close_too_soon},    {"stall", stall_a_wait},           {"late", stall_an_open},
-        {"busy", send_to_a_busy_rank}, {"signals", open_under_signals},   {"idle", wait_idly},
-        {"memory", weigh_memory},      {"allocations", count_allocations}};
+        {"grant", show_grant},           {"endpoints", open_all_endpoints},
+        {"death", lose_a_rank},          {"stranger", lose_a_stranger},
+        {"early", lose_a_rank_early},    {"throw", give_up_alone},
+        {"closed", close_too_soon},      {"stall", stall_a_wait},
+        {"late", stall_an_open},         {"busy", send_to_a_busy_rank},
+        {"signals", open_under_signals}, {"idle", wait_idly},
+        {"memory", weigh_memory},        {"allocations", count_allocations},
+        {"uneven", close_unevenly}};
     EXPECT(argc >= 2 && scenarios.contains(argv[1]));
     if (argc > 2) release_file = argv[2];
     const Job job;
