@@ -15,7 +15,8 @@ from support.fabric import (
     traffic,
     transports_in_use,
 )
-from support.lab import DEADLINE, wait_until
+from support.lab import DEADLINE, ROOT, wait_until
+from support.pmi import compile_with
 from support.steps import said
 
 ACTIVE = ("PENDING", "RUNNING")
@@ -100,3 +101,21 @@ def test_intel_mpi_starts_on_ranks_that_are_spread_unevenly(lab):
     program = ["sh", "-c", 'echo "$SLURM_STEP_TASKS_PER_NODE"; exec "$0" order', traffic("intel")]
     done = submit(lab, "intel", "srun", ("-N2", "-n9"), *program).wait(check=True)
     assert "8,1\n" in done.stdout and "ok ranks=9" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("mpi", "transport"),
+    cases(["openmpi4", "openmpi5"], ["psm2", "tcp"], in_every_run={("openmpi4", "tcp")}),
+)
+def test_ranks_go_on_after_those_of_another_node_have_finalized(lab, mpi, transport):
+    shape, env = ROUTES[transport]
+    program = compile_with(mpi, ROOT / "tests/programs/fabric/early_finalize.c")
+    release = lab.new_path()
+    # Slurm's default fence has the same effect as this setting.
+    env = env | {"OMPI_MCA_async_mpi_finalize": 1}
+    job = lab.start("srun", "--berth-fabric", "--mpi=pmix", *shape, program, release, env=env)
+    job.wait_for_output("finalized", 2)
+    release.touch()
+    done = job.wait(check=True)
+    assert done.stdout.count("finalized") == 4
+    assert said(done) == []
