@@ -52,7 +52,7 @@ target_link_libraries(berth-probe PRIVATE
   berth_cli berth_spank berth_reservation berth_topology ${SLURM_LIBRARY})
 
 # It runs inside programs that have no sanitizer's runtime.
-add_library(berth-witness MODULE witness.c)
+add_library(berth-witness MODULE witness/loaded_mpi.c witness/witness.c witness/workarounds.c)
 target_link_libraries(berth-witness PRIVATE berth_claim_client ${CMAKE_DL_LIBS})
 target_compile_options(berth-witness PRIVATE -fno-sanitize=all)
 target_link_options(berth-witness PRIVATE -fno-sanitize=all LINKER:--exclude-libs,ALL)
