@@ -17,12 +17,6 @@ namespace {
 // Variables in which launchers without PMIx give the job's size.
 constexpr std::array<const char*, 2> kSizeVariables{"PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
 
-// In a step of fewer nodes than TreeWidth, Slurm's server lets each node through a fence by itself,
-// unless the fence collects data.
-bool must_collect_to_wait(const Identity& identity) {
-    return identity.job_name.starts_with("slurm.pmix.");
-}
-
 // PMIx hands its event handlers no context, so what they learn is kept for the process.
 struct Deaths {
     std::mutex mutex;
@@ -182,13 +176,18 @@ FaultOr<std::shared_ptr<Fence>> Launcher::start_fence(bool collect) {
     pmix_info_t info{};
     std::string_view(PMIX_COLLECT_DATA).copy(info.key, PMIX_MAX_KEYLEN);
     info.value.type = PMIX_BOOL;
-    info.value.data.flag = collect || must_collect_to_wait(identity_);
+    info.value.data.flag = collect;
     const pmix_proc_t everyone = process_of(identity_, PMIX_RANK_WILDCARD);
     auto* context = new std::shared_ptr<Fence>(fence);
     const pmix_status_t status = PMIx_Fence_nb(&everyone, 1, &info, 1, end_fence, context);
     if (status != PMIX_SUCCESS)
         end_fence(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, context);
     return fence;
+}
+
+// Slurm's tree has no edges in a step of fewer nodes than TreeWidth.
+bool Launcher::may_fence_by_node() const {
+    return identity_.job_name.starts_with("slurm.pmix.");
 }
 
 std::vector<int> Launcher::dead_ranks() const {

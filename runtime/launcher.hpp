@@ -36,6 +36,8 @@ class Launcher {
     FaultOr<std::string> fetch(int rank, const std::string& key) const;
     // Across all ranks. With `collect`, what they have published can be fetched afterwards.
     FaultOr<std::shared_ptr<Fence>> start_fence(bool collect);
+    // Whether a fence without `collect` may end when only this node's ranks have reached it.
+    bool may_fence_by_node() const;
 
     // Keeps this rank from signing off, so that its exit counts as a death and the others are told.
     void give_up() { given_up_ = true; }

@@ -8,6 +8,10 @@
 namespace berth::runtime {
 namespace {
 
+// A card's byte of kinds. A libberth that does not know the other bits ignores them.
+constexpr uint32_t kKindBits = 0xf;
+constexpr uint32_t kClosesByTokensBit = 0x10;
+
 struct Placed {
     const NodeCards* node;
     const Card* card;
@@ -82,7 +86,8 @@ FaultOr<Kinds> judge(const std::vector<NodeCards>& nodes) {
 std::string encode_cards(const NodeCards& node, uint32_t version) {
     std::string bytes = encode(version, node.node);
     for (const Card& card : node.cards) {
-        bytes += encode(card.rank, static_cast<uint8_t>(card.kinds.bits()), card.addresses,
+        const uint32_t bits = card.kinds.bits() | (card.closes_by_tokens ? kClosesByTokensBit : 0);
+        bytes += encode(card.rank, static_cast<uint8_t>(bits), card.addresses,
                         format_ranges(card.cpus), card.failure);
     }
     return bytes;
@@ -99,7 +104,9 @@ FaultOr<NodeCards> decode_cards(std::string_view bytes, uint32_t expected) {
     while (reader.ok() && !reader.rest().empty()) {
         Card& card = node.cards.emplace_back();
         reader.get(card.rank);
-        card.kinds = Kinds(reader.get<uint8_t>() & 0xfU);
+        const uint32_t bits = reader.get<uint8_t>();
+        card.kinds = Kinds(bits & kKindBits);
+        card.closes_by_tokens = (bits & kClosesByTokensBit) != 0;
         reader.get(card.addresses);
         card.cpus = parse_ranges(reader.get<std::string_view>()).value_or(std::vector<int>());
         reader.get(card.failure);
@@ -130,6 +137,7 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
     const size_t texts_at = sizeof(Roster::Head) + entries.size() * sizeof(Roster::Entry);
     std::string texts;
     size_t placed = 0;
+    bool closes_by_tokens = true;
     for (const NodeCards& node : nodes) {
         const int leader = node.cards.front().rank;
         for (const Card& card : node.cards) {
@@ -140,6 +148,7 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
                                                        card.kinds.bits(), texts_at + texts.size()};
             texts += encode(card.addresses);
             if (card.rank == leader) texts += encode(node.node);
+            closes_by_tokens &= card.closes_by_tokens;
             ++placed;
         }
     }
@@ -148,7 +157,8 @@ std::string build_roster(const std::vector<NodeCards>& nodes, int size, bool ove
             {Code::kSystem, fmt::format("the nodes hold {} of the job's {} ranks", placed, size)});
     }
     Writer table;
-    table.put(Roster::Head{static_cast<uint32_t>(size), in_use->bits(), oversubscribed ? 1U : 0U});
+    table.put(Roster::Head{static_cast<uint32_t>(size), in_use->bits(), oversubscribed,
+                           closes_by_tokens});
     for (const Roster::Entry& entry : entries) table.put(entry);
     return table.take() + texts;
 }

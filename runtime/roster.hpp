@@ -22,6 +22,7 @@ struct Card {
     std::array<std::string, 4> addresses;  // By Kind.
     std::optional<Fault> failure;          // Why it could not open.
     std::vector<int> cpus;                 // Where it may run. Only its own node needs them.
+    bool closes_by_tokens = false;         // It can. An older libberth cannot.
 };
 
 struct NodeCards {
@@ -52,6 +53,8 @@ class Roster {
     static FaultOr<Roster> read(std::string_view bytes);
 
     bool oversubscribed() const { return head_.oversubscribed != 0; }
+    // Whether every rank can.
+    bool closes_by_tokens() const { return head_.closes_by_tokens != 0; }
     Kinds kinds_in_use() const { return Kinds(head_.kinds_in_use); }
     Kind route(int from, int to) const;
     std::string address_of(int rank, Kind kind) const;
@@ -66,8 +69,9 @@ class Roster {
     struct Head {
         uint32_t size;  // 0 if it holds a fault.
         uint32_t kinds_in_use;
-        uint32_t oversubscribed;
-        BERTH_FIELDS(size, kinds_in_use, oversubscribed)
+        uint16_t oversubscribed;
+        uint16_t closes_by_tokens;
+        BERTH_FIELDS(size, kinds_in_use, oversubscribed, closes_by_tokens)
     };
     struct Entry {
         uint32_t leader;

@@ -12,6 +12,9 @@
 namespace berth::runtime {
 namespace {
 
+// With a round's number added. A barrier's tags are below it.
+constexpr uint64_t kClosingTag = transport::kInternalTag | 0x100;
+
 class SharedDirectory final : public transport::Directory {
   public:
     SharedDirectory(transport::Mapping mapping, const Roster& roster, const Launcher& launcher)
@@ -48,6 +51,7 @@ class SharedDirectory final : public transport::Directory {
 Card card_of(int rank, const FaultOr<Opened>& opened) {
     Card card{rank};
     card.cpus = own_cpus();
+    card.closes_by_tokens = true;
     if (!opened) {
         card.failure = opened.error();
         return card;
@@ -100,6 +104,8 @@ FaultOr<> Session::open() {
     const Kinds in_use = roster.kinds_in_use();
     transports_ = in_use.empty() ? "self" : in_use.names();
     networked_ = !(in_use & kNetworks).empty();
+    closes_by_tokens_ =
+        job_.launcher->may_fence_by_node() && !me.is_on_one_node() && roster.closes_by_tokens();
     const bool crowded = roster.oversubscribed() || job_.allowance.grant.oversubscribed;
     const auto idling = job_.settings.idling.value_or(crowded ? transport::Idling::kSleep
                                                               : transport::Idling::kAdaptive);
@@ -125,19 +131,58 @@ FaultOr<> Session::close() {
     if (!networked_) return {};
     if (endpoint_.shm() != nullptr) endpoint_.shm()->leave(transport::shm::Presence::kClosed);
 
-    const auto started = job_.launcher->start_fence(false);
-    if (!started) return pass_on(started);
-    const Fence& all_settled = **started;
-    const auto lost = [&] { return endpoint_.first_death().has_value(); };
+    if (auto fenced = pass_closing_fence(); !fenced || !closes_by_tokens_) return fenced;
+
+    // That fence may have gathered only this node. One that collects data would gather all, but
+    // Slurm fails it if a node comes minutes late. So the nodes' first ranks wait for each other,
+    // while a second fence holds the rest.
+    const auto passed = pass_closing_tokens();
+    const auto fenced = pass_closing_fence();
+    // A peer may still await this rank's acknowledgement of its token.
+    endpoint_.say_goodbye();
+    return passed ? fenced : passed;
+}
+
+// False if a rank has died first.
+bool Session::await_closing(const std::function<bool()>& reached, int fd) {
     const char* awaited = "the other ranks to close theirs";
     ClosingGoal closing(
-        awaited, [&] { return all_settled.ended || lost(); }, all_settled.event.get());
+        awaited, [&] { return reached() || endpoint_.first_death().has_value(); }, fd);
     endpoint_.wait(closing, transport::kForever);
-    // Peers hang up as soon as their own fence ends, which may be a little before this rank's.
-    ClosingGoal closing_late(
-        awaited, [&] { return all_settled.ended.load(); }, all_settled.event.get());
-    if (endpoint_.wait(closing_late, kClosingGrace)) return all_settled.outcome();
+    // Peers hang up as soon as their own wait ends, which may be a little before this rank's.
+    ClosingGoal closing_late(awaited, reached, fd);
+    return endpoint_.wait(closing_late, kClosingGrace);
+}
+
+FaultOr<> Session::pass_closing_fence() {
+    const auto started = job_.launcher->start_fence(false);
+    if (!started) return pass_on(started);
+    const Fence& fence = **started;
+    if (await_closing([&] { return fence.ended.load(); }, fence.event.get()))
+        return fence.outcome();
     return fault(Code::kPeerDead, "{}", endpoint_.explain_loss(transport::kAnySource));
+}
+
+// Its requests end with the endpoint.
+FaultOr<> Session::pass_closing_tokens() {
+    uint64_t tag = kClosingTag;
+    for (const auto [to, from] :
+         transport::token_rounds(endpoint_.directory().leaders(), endpoint_.rank())) {
+        transport::MessageRequest& heard = *endpoint_.make_own_request(from, tag, nullptr, 0);
+        transport::MessageRequest& told = *endpoint_.make_own_request(to, tag++, nullptr, 0);
+        heard.mask = ~uint64_t{0};
+        endpoint_.start_receive(heard);
+        endpoint_.start_send(told);
+        const bool ended = await_closing([&] {
+            return heard.code != Code::kPending && told.code != Code::kPending &&
+                   endpoint_.settled();
+        });
+        if (!ended || heard.code != Code::kOk) {
+            return fault(Code::kPeerDead, "{}",
+                         endpoint_.explain_loss(ended ? from : transport::kAnySource));
+        }
+    }
+    return {};
 }
 
 void Session::abandon() {

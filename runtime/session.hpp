@@ -1,6 +1,7 @@
 // Opening and closing an endpoint together with the job's other ranks.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -28,12 +29,17 @@ class Session {
     const std::string& transports() const { return transports_; }
 
   private:
+    bool await_closing(const std::function<bool()>& reached, int fd = -1);
+    FaultOr<> pass_closing_fence();
+    FaultOr<> pass_closing_tokens();
+
     Job& job_;
     uint64_t serial_;
     transport::RankEndpoint endpoint_;
     std::unique_ptr<transport::Barrier> barrier_;
     std::string transports_;
     bool networked_ = false;
+    bool closes_by_tokens_ = false;
 };
 
 }  // namespace berth::runtime

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <new>
+#include <numeric>
 
 namespace berth::transport {
 namespace {
@@ -14,18 +15,26 @@ constexpr Timeout kTimeoutAboveTurns = std::chrono::minutes(1);
 
 }  // namespace
 
-Barrier::Barrier(RankEndpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(endpoint.shm()) {
-    const std::vector<int> leaders = by_node ? endpoint.directory().leaders() : std::vector<int>();
-    const size_t members = by_node ? leaders.size() : static_cast<size_t>(endpoint.size());
-    const auto member = [&](size_t i) {
-        return by_node ? leaders[i % members] : static_cast<int>(i % members);
-    };
-    const auto me = static_cast<size_t>(
-        by_node ? std::ranges::find(leaders, endpoint.rank()) - leaders.begin() : endpoint.rank());
-    several_nodes_ = members > 1;
-    for (size_t step = 1; me < members && step < members; step *= 2) {
-        rounds_.push_back({member(me + step), member(me + members - step)});
+std::vector<TokenRound> token_rounds(const std::vector<int>& members, int rank) {
+    const size_t count = members.size();
+    const auto me = static_cast<size_t>(std::ranges::find(members, rank) - members.begin());
+    std::vector<TokenRound> rounds;
+    for (size_t step = 1; me < count && step < count; step *= 2) {
+        rounds.push_back({members[(me + step) % count], members[(me + count - step) % count]});
     }
+    return rounds;
+}
+
+Barrier::Barrier(RankEndpoint& endpoint, bool by_node) : endpoint_(endpoint), shm_(endpoint.shm()) {
+    std::vector<int> members;
+    if (by_node) {
+        members = endpoint.directory().leaders();
+    } else {
+        members.resize(static_cast<size_t>(endpoint.size()));
+        std::iota(members.begin(), members.end(), 0);
+    }
+    several_nodes_ = members.size() > 1;
+    rounds_ = token_rounds(members, endpoint.rank());
 }
 
 FaultOr<> Barrier::run(Timeout timeout) {

@@ -12,6 +12,15 @@
 
 namespace berth::transport {
 
+struct TokenRound {
+    int to;
+    int from;
+};
+
+// After these rounds, `rank` has heard from all `members`, at first hand or not. None if it is not
+// one of them.
+std::vector<TokenRound> token_rounds(const std::vector<int>& members, int rank);
+
 class Barrier final : private Goal {
   public:
     // `by_node` is the same in every rank: whether the job uses shared memory.
@@ -22,10 +31,6 @@ class Barrier final : private Goal {
 
   private:
     enum class Stage { kOutside, kGathering, kPassing, kAwaitingRelease, kSpreadingNews };
-    struct Round {
-        int to;
-        int from;
-    };
     static constexpr int32_t kNobody = -1;
 
     bool reached() override;
@@ -45,7 +50,7 @@ class Barrier final : private Goal {
     RankEndpoint& endpoint_;
     Shm* shm_;
     bool several_nodes_ = false;
-    std::vector<Round> rounds_;  // Empty in a rank that passes no tokens.
+    std::vector<TokenRound> rounds_;  // Empty in a rank that passes no tokens.
     Stage stage_ = Stage::kOutside;
     size_t round_ = 0;
     std::vector<MessageRequest*> requests_;

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from support.lab import BUILD, wait_until
+from support.lab import BUILD, SLURMS_DEFAULT_FENCE, wait_until
 from support.runtime import BESIDE_MPI, CONFORMANCE, SCENARIO, srun, verdict
 
 
@@ -121,7 +121,8 @@ MPI_MUST_START_FIRST = pytest.mark.xfail(
     ],
 )
 def test_beside_mpi_each_has_an_endpoint_of_its_own(lab, order, pmi):
-    done = lab.run(*srun(2, 4, "--hfi-endpoints-per-task=2", BESIDE_MPI, order, pmi=pmi))
+    words = srun(2, 4, "--hfi-endpoints-per-task=2", BESIDE_MPI, order, pmi=pmi)
+    done = lab.run(*words, env=SLURMS_DEFAULT_FENCE)
     assert done.stdout == "BERTH_OK: shm,psm2\n"
 
 

@@ -1,7 +1,7 @@
 """The conformance suite on each transport but verbs, and how a transport is chosen."""
 
 import pytest
-from support.lab import wait_until
+from support.lab import SLURMS_DEFAULT_FENCE, wait_until
 from support.runtime import CONFORMANCE, SCENARIO, srun, verdict
 
 
@@ -37,7 +37,7 @@ def test_the_conformance_suite_passes(lab, nodes, ranks, variables, transports):
 def test_the_conformance_suite_passes_on_shared_contexts_under_slurms_pmix(lab):
     release = lab.new_path()
     words = srun(2, 4, "--hfi-contexts=1", CONFORMANCE, f"--hold={release}", pmi="--mpi=pmix")
-    job = lab.start(*words)
+    job = lab.start(*words, env=SLURMS_DEFAULT_FENCE)
     job.wait_for_output("holding")
     assert [lab.contexts(node) for node in lab.nodes].count(1) == 2
     release.touch()

@@ -64,15 +64,17 @@ def test_a_wait_for_a_neighbour_that_is_closing_fails_in_a_job_of_several_nodes(
     assert lab.run(*srun(2, 4, SCENARIO, "closed")).stdout == "told\n"
 
 
-@pytest.mark.parametrize("pmi", ["--berth-pmi", "--mpi=pmix"])
-def test_closing_waits_for_the_ranks_of_other_nodes(lab, pmi):
+@pytest.mark.parametrize(
+    ("pmi", "network"), [("--berth-pmi", "tcp"), ("--mpi=pmix", "tcp"), ("--mpi=pmix", "psm2")]
+)
+def test_closing_waits_for_the_ranks_of_other_nodes(lab, pmi, network):
     release = lab.new_path()
-    env = SHORT_STALL | SLURMS_DEFAULT_FENCE | {"BERTH_TRANSPORTS": "shm,tcp"}
-    job = lab.start(*srun(2, 4, SCENARIO, "uneven", release, pmi=pmi), env=env)
-    job.wait_for_output(" s to close its endpoint, for the other ranks to close theirs")
+    env = SHORT_STALL | SLURMS_DEFAULT_FENCE | {"BERTH_TRANSPORTS": f"shm,{network}"}
+    job = lab.start(*srun(3, 6, SCENARIO, "uneven", release, pmi=pmi), env=env)
+    job.wait_for_output(" s to close its endpoint, for the other ranks to close theirs", 4)
     assert job.stdout == ""
     release.touch()
-    assert job.wait(check=True).stdout == "closed\n" * 4
+    assert job.wait(check=True).stdout == "closed\n" * 6
 
 
 def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):

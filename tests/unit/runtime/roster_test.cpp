@@ -53,6 +53,23 @@ TEST(Roster, CardsKeepTheirReleasedForm) {
               "\7\0\0\0\0\0\0\0\10\0\0\0\0\0\0\0\11\0\0\0\0\0\0\0\2\0\0\0no");
 }
 
+TEST(Roster, RanksCloseByTokensOnlyIfNoneRunsAnOlderLibrary) {
+    for (const int older : {-1, 0, 1, 2}) {
+        const Kinds kinds{Kind::kShm, Kind::kTcp};
+        std::vector<NodeCards> nodes{{"a", {sample_card(0, kinds)}},
+                                     {"b", {sample_card(1, kinds), sample_card(2, kinds)}}};
+        for (NodeCards& node : nodes) {
+            for (Card& card : node.cards) card.closes_by_tokens = card.rank != older;
+            node = decode_cards(encode_cards(node)).value();
+            EXPECT_EQ(node.cards.front().kinds, kinds);
+        }
+        const std::string bytes = build_roster(nodes, 3, true);
+        const Roster roster = Roster::read(bytes).value();
+        EXPECT_EQ(roster.closes_by_tokens(), older == -1);
+        EXPECT_TRUE(roster.oversubscribed());
+    }
+}
+
 TEST(Roster, JudgesAJobAsComparingEveryPairWould) {
     for (unsigned seed = 0; seed < 3000; ++seed) {
         std::mt19937 random(seed);
