@@ -27,6 +27,11 @@ class ClosingGoal final : public transport::Goal {
     int fd_;
 };
 
+inline void settle(transport::RankEndpoint& endpoint, transport::Timeout timeout) {
+    ClosingGoal settling("its last messages to be taken", [&] { return endpoint.settled(); });
+    endpoint.wait(settling, timeout);
+}
+
 inline void abandon_shared_memory(transport::RankEndpoint& endpoint) {
     transport::Shm* shm = endpoint.shm();
     if (shm == nullptr) return;

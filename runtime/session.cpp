@@ -125,8 +125,7 @@ FaultOr<> Session::open() {
 }
 
 FaultOr<> Session::close() {
-    ClosingGoal settling("its last messages to be taken", [&] { return endpoint_.settled(); });
-    endpoint_.wait(settling, transport::kForever);
+    settle(endpoint_, transport::kForever);
     // What is in shared memory stays there for its receiver.
     if (!networked_) return {};
     if (endpoint_.shm() != nullptr) endpoint_.shm()->leave(transport::shm::Presence::kClosed);
@@ -165,6 +164,8 @@ FaultOr<> Session::pass_closing_fence() {
 
 // Its requests end with the endpoint.
 FaultOr<> Session::pass_closing_tokens() {
+    // A token may be behind messages that the program has left unread.
+    endpoint_.inbox().keep_all();
     uint64_t tag = kClosingTag;
     for (const auto [to, from] :
          transport::token_rounds(endpoint_.directory().leaders(), endpoint_.rank())) {
@@ -173,15 +174,15 @@ FaultOr<> Session::pass_closing_tokens() {
         heard.mask = ~uint64_t{0};
         endpoint_.start_receive(heard);
         endpoint_.start_send(told);
-        const bool ended = await_closing([&] {
-            return heard.code != Code::kPending && told.code != Code::kPending &&
-                   endpoint_.settled();
-        });
+        const bool ended = await_closing(
+            [&] { return heard.code != Code::kPending && told.code != Code::kPending; });
         if (!ended || heard.code != Code::kOk) {
             return fault(Code::kPeerDead, "{}",
                          endpoint_.explain_loss(ended ? from : transport::kAnySource));
         }
     }
+    // A peer that has left repeats no acknowledgement.
+    settle(endpoint_, kClosingGrace);
     return {};
 }
 

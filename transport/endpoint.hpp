@@ -185,7 +185,7 @@ class RankEndpoint final : private Peers {
 
     // Whether every finished send has left this process.
     bool settled() const;
-    // For an endpoint that opened alone, as it closes.
+    // As it closes, if no fence will tell its peers.
     void say_goodbye();
     void report_dead(int rank, std::string reason) override;
     // Those that unfinished requests name, and those that try_send() and probe() last failed for.

@@ -60,8 +60,8 @@ class Inbox {
     [[nodiscard]] bool announce(const Envelope& envelope, Transport& carrier, uint64_t cookie,
                                 WhenFull when_full = WhenFull::kRefuse);
 
-    // For an MPI, whose program may need a message that is behind those that fill the inbox. From
-    // now on nothing is refused for the limit.
+    // For a caller such as an MPI, which may need a message that is behind those that fill the
+    // inbox. From now on nothing is refused for the limit.
     void keep_all() { keeps_all_ = true; }
     bool keeps_all() const { return keeps_all_; }
 

@@ -151,7 +151,7 @@ class Transport {
     // this holds, and then until it holds in every rank.
     virtual bool settled() const = 0;
 
-    // An endpoint that opened alone is about to close, and no fence will tell its peers.
+    // The endpoint is about to close, and no fence will tell its peers.
     virtual void say_goodbye() {}
 
     virtual void add_usage(Usage& usage) const = 0;

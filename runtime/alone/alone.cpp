@@ -198,8 +198,7 @@ void Alone::tick(transport::Clock::time_point now, transport::Clock::duration wa
 }
 
 void Alone::close() {
-    ClosingGoal settling("its last messages to be taken", [&] { return endpoint_.settled(); });
-    endpoint_.wait(settling, kClosingGrace);
+    settle(endpoint_, kClosingGrace);
     endpoint_.say_goodbye();
 }
 

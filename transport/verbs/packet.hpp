@@ -34,7 +34,7 @@ enum class Type : uint8_t {
     kMessageWith,   // Extras, then as kMessage.
     kAnnounceWith,  // Extras, then as kAnnounce.
     kGreeting,      // It comes first from an endpoint that opened alone, to one that it contacts.
-    kGoodbye,       // From such an endpoint as it closes. It has no place in the stream.
+    kGoodbye,       // From an endpoint as it closes. It has no place in the stream.
 };
 
 // Between endpoints that opened alone, `job` and `source` are the halves of the pair's key.

@@ -77,6 +77,12 @@ def test_closing_waits_for_the_ranks_of_other_nodes(lab, pmi, network):
     assert job.wait(check=True).stdout == "closed\n" * 6
 
 
+def test_closing_under_slurms_pmix_gets_past_a_full_inbox(lab):
+    env = SLURMS_DEFAULT_FENCE | {"BERTH_TRANSPORTS": "shm,tcp"}
+    done = lab.run(*srun(2, 2, SCENARIO, "unread", pmi="--mpi=pmix"), env=env)
+    assert done.stdout == "closed\n" * 2
+
+
 def test_a_stalled_wait_names_its_peers_and_then_goes_on(lab):
     release = lab.new_path()
     job = lab.start(*srun(2, 6, SCENARIO, "stall", release), env=SHORT_STALL)

@@ -180,6 +180,24 @@ void close_unevenly(const Job& job) {
     say("closed");
 }
 
+// Two ranks close while the first has a full inbox, and one more message on its way.
+void close_with_unread(const Job& job) {
+    Endpoint endpoint(job);
+    const Bytes message(8000);
+    if (job.rank() == 0) {
+        berth_status status = BERTH_OK;
+        while (status == BERTH_OK)
+            status = berth_send(endpoint.get(), 0, 0, message.data(), message.size());
+        EXPECT(status == BERTH_ERR_EXHAUSTED);
+        endpoint.send(1, 0, {});
+    } else {
+        endpoint.recv(Match::exactly(0, 0), {});
+        endpoint.send(0, 0, message);
+    }
+    endpoint.close();
+    say("closed");
+}
+
 // The last rank computes. The first waits for a message from it, and the others in a barrier.
 void stall_a_wait(const Job& job) {
     Endpoint endpoint(job);
@@ -318,7 +336,7 @@ int main(int argc, char** argv) try {
         {"late", stall_an_open},         {"busy", send_to_a_busy_rank},
         {"signals", open_under_signals}, {"idle", wait_idly},
         {"memory", weigh_memory},        {"allocations", count_allocations},
-        {"uneven", close_unevenly}};
+        {"uneven", close_unevenly},      {"unread", close_with_unread}};
     EXPECT(argc >= 2 && scenarios.contains(argv[1]));
     if (argc > 2) release_file = argv[2];
     const Job job;
