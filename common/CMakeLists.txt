@@ -1,6 +1,6 @@
 add_library(berth_common STATIC
-  file.cpp hostlist.cpp interface_addresses.cpp io_thread.cpp linkage.cpp local_socket.cpp
-  packet.cpp slurm_counts.cpp subprocess.cpp tcp.cpp text.cpp)
+  file.cpp format.cpp hostlist.cpp interface_addresses.cpp io_thread.cpp linkage.cpp
+  local_socket.cpp packet.cpp slurm_counts.cpp subprocess.cpp tcp.cpp text.cpp)
 target_link_libraries(berth_common PUBLIC fmt::fmt-header-only tl::expected Threads::Threads)
 
 # Only the header is needed: libibverbs is loaded at run time, on a node that has a device.

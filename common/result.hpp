@@ -2,11 +2,11 @@
 // each result, or drops it with `(void)` and a comment that says why it may.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cerrno>
 #include <string>
 #include <system_error>
+
+#include "common/format.hpp"
 
 // An alias cannot carry the attribute, and the library's own declaration lacks it. This one must
 // come first, so no other file includes the library.

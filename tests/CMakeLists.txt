@@ -23,7 +23,8 @@ endforeach()
 # Tests and benchmarks compile these with each MPI. Here they meet the warnings and the linters.
 if(TARGET PkgConfig::open_mpi)
   file(GLOB traffic CONFIGURE_DEPENDS programs/fabric/traffic/*.c)
-  add_library(mpi_programs OBJECT ${traffic} programs/pmi/mpi_client.c programs/pmi/shmem_client.c
+  add_library(mpi_programs OBJECT ${traffic} programs/fabric/early_finalize.c
+              programs/pmi/mpi_client.c programs/pmi/shmem_client.c
               programs/verbs/mpi_alltoall.c ../contrib/bench/peers/mpi_spawn.c)
   # Open MPI has fault tolerance from release 5.
   if(open_mpi_VERSION VERSION_GREATER_EQUAL 5)

@@ -1,0 +1,5 @@
+#include "common/format.hpp"
+
+#ifdef BERTH_FORMATTER
+template BERTH_FORMATTER;
+#endif
